@@ -1,0 +1,48 @@
+#pragma once
+
+#include <shoal/export.h>
+
+#include <stdexcept>
+#include <string>
+
+namespace shoal {
+
+/// The base of shoal's errors. A bad argument is a std::invalid_argument instead: it is thrown
+/// before anything is sent, and leaves the group usable.
+class SHOAL_API Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Ranks made different calls. Breaks the group.
+class SHOAL_API MismatchError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A rank died, left or gave up while others needed it. Breaks the group.
+class SHOAL_API PeerError : public Error {
+ public:
+  PeerError(const std::string& message, int rank) : Error(message), rank_(rank) {}
+
+  /// The lost rank, within the group whose call threw.
+  [[nodiscard]] int rank() const noexcept { return rank_; }
+
+ private:
+  int rank_;
+};
+
+/// A wait passed its deadline. Breaks the group.
+class SHOAL_API TimeoutError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Shared memory was refused. Group::empty and Group::share throw it on every member and leave the
+/// group usable.
+class SHOAL_API MemoryError : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace shoal

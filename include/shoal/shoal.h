@@ -1,0 +1,8 @@
+#pragma once
+
+#include <shoal/error.h>
+#include <shoal/group.h>
+#include <shoal/setup.h>
+#include <shoal/shared_array.h>
+#include <shoal/types.h>
+#include <shoal/work.h>

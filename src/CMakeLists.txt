@@ -1,0 +1,67 @@
+# The core is compiled once. The shared library exports its public names; the command, the Python
+# extension and the tests link it statically and see its internals.
+add_library(shoal_objects OBJECT
+  comm/call.cpp
+  comm/channel.cpp
+  comm/communicator.cpp
+  comm/group.cpp
+  comm/handover.cpp
+  comm/health.cpp
+  comm/join.cpp
+  comm/mailbox.cpp
+  comm/matcher.cpp
+  comm/movement.cpp
+  comm/objects.cpp
+  comm/reduction.cpp
+  comm/region.cpp
+  comm/segment.cpp
+  comm/sequencer.cpp
+  comm/signature.cpp
+  comm/tuning.cpp
+  comm/view.cpp
+  comm/work.cpp
+  env/threads.cpp
+  kernels/copy.cpp
+  kernels/reduce.cpp
+  os/cgroup.cpp
+  os/child.cpp
+  os/cpus.cpp
+  os/environment.cpp
+  os/fd.cpp
+  os/guardian.cpp
+  os/memory.cpp
+  os/process.cpp
+  os/self.cpp
+  os/signals.cpp
+  os/socket.cpp
+  os/text.cpp
+  os/wait.cpp
+  setup.cpp
+)
+target_include_directories(shoal_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_link_libraries(shoal_objects PUBLIC hwy::hwy fmt::fmt Threads::Threads shoal_warnings)
+target_compile_definitions(shoal_objects PUBLIC SHOAL_VERSION="${PROJECT_VERSION}")
+# Fused multiply-adds would make a complex product depend on the vector target.
+set_source_files_properties(kernels/reduce.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
+add_library(shoal_core STATIC)
+target_link_libraries(shoal_core PUBLIC shoal_objects)
+
+add_library(shoal_launch STATIC launch/launch.cpp launch/ranks.cpp launch/supervisor.cpp)
+target_link_libraries(shoal_launch PUBLIC shoal_core)
+
+add_executable(shoal_command cli/main.cpp cli/run.cpp)
+target_link_libraries(shoal_command PRIVATE shoal_launch CLI11::CLI11)
+set_target_properties(shoal_command PROPERTIES
+  OUTPUT_NAME shoal RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+if(NOT SKBUILD OR SHOAL_DEVELOP)
+  add_library(shoal SHARED)
+  add_library(shoal::shoal ALIAS shoal)
+  target_link_libraries(shoal PRIVATE shoal_objects)
+  target_compile_features(shoal PUBLIC cxx_std_20)
+  target_include_directories(shoal PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  set_target_properties(shoal PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()

@@ -1,0 +1,295 @@
+#include "comm/call.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "comm/movement.h"
+#include "comm/reduction.h"
+
+namespace shoal::comm {
+namespace {
+
+// No array is this long, and multiplying it by an element's size or a group's cannot overflow.
+constexpr std::uint64_t impossible_count = std::uint64_t{1} << 50U;
+
+template <class... Arguments>
+[[noreturn]] void reject(std::string_view called, fmt::format_string<Arguments...> format,
+                         Arguments&&... arguments) {
+  throw std::invalid_argument(
+      fmt::format("{}: {}", called, fmt::format(format, std::forward<Arguments>(arguments)...)));
+}
+
+// Checks a Call, and fills in its signature on the way.
+class Checker {
+ public:
+  Checker(const Call& call, int rank, int size, Signature& signature)
+      : call_(call), rank_(rank), size_(size), signature_(signature) {}
+
+  void check() {
+    switch (call_.operation) {
+      case Operation::broadcast:
+        return broadcast();
+      case Operation::all_reduce:
+        check_output(called(), call_.out);
+        return reduction(call_.out);
+      case Operation::reduce:
+        rooted_in_place(is_root());
+        return reduction(call_.out);
+      case Operation::all_gather:
+      case Operation::gather:
+        return gather();
+      case Operation::reduce_scatter:
+        return reduce_scatter();
+      case Operation::all_to_all:
+        return all_to_all();
+      case Operation::scatter:
+        return scatter();
+      default:
+        return;
+    }
+  }
+
+ private:
+  [[nodiscard]] std::string_view called() const { return name_of(call_.operation); }
+  [[nodiscard]] bool is_root() const { return rank_ == call_.root; }
+
+  void rooted() {
+    check_rank(called(), "root", call_.root, size_);
+    signature_.root = call_.root;
+  }
+
+  void rooted_in_place(bool written) {
+    rooted();
+    (written ? check_output : check_input)(called(), call_.out);
+  }
+
+  void sign(const View& view, Form with_extents = Form::shaped) {
+    signature_.form = call_.extents.empty() ? Form::flat : with_extents;
+    signature_.dtype = view.dtype();
+    signature_.count = view.count();
+    if (!call_.extents.empty()) signature_.extents = call_.extents;
+  }
+
+  void sign_counts(const std::vector<std::size_t>& counts) {
+    signature_.form = Form::counted;
+    signature_.count = 0;
+    signature_.extents.assign(counts.begin(), counts.end());
+  }
+
+  void reduction(const View& view) {
+    if (!kernels::is_valid(call_.op)) reject(called(), "unknown reduction");
+    if (!kernels::supports(view.dtype(), call_.op)) {
+      reject(called(), "{} has no reduction \"{}\".{}", kernels::name_of(view.dtype()),
+             kernels::name_of(call_.op),
+             call_.op == Op::avg ? " Use \"sum\" and divide, or a floating type." : "");
+    }
+    sign(view);
+    signature_.op = call_.op;
+  }
+
+  void expect(std::string_view what, const View& view, DType dtype, std::size_t count) const {
+    if (view.dtype() == dtype && view.count() == count) return;
+    reject(called(), "the {} must be {}, but is {}.", what, describe_array(dtype, count),
+           describe_array(view.dtype(), view.count()));
+  }
+
+  void expect_output(std::size_t count) const {
+    check_output(called(), call_.out);
+    expect("output", call_.out, call_.in.dtype(), count);
+  }
+
+  [[nodiscard]] std::size_t total_of(const std::vector<std::size_t>& counts) const {
+    if (counts.size() != index(size_)) {
+      reject(called(), "got {} counts for {} ranks.", counts.size(), size_);
+    }
+    std::size_t total = 0;
+    for (const std::size_t count : counts) {
+      if (count >= impossible_count) reject(called(), "the count {} is impossible.", count);
+      total += count;
+    }
+    return total;
+  }
+
+  [[nodiscard]] std::size_t equal_part() const {
+    if (call_.in.count() % index(size_) != 0) {
+      reject(called(), "{} elements do not divide among {} ranks.", call_.in.count(), size_);
+    }
+    return call_.in.count() / index(size_);
+  }
+
+  void broadcast() {
+    rooted_in_place(!is_root());
+    sign(call_.out, Form::list);
+  }
+
+  void gather() {
+    const bool has_root = call_.operation == Operation::gather;
+    if (has_root) rooted();
+    check_input(called(), call_.in);
+    sign(call_.in);
+    if (!call_.out_counts.empty()) {
+      expect_output(total_of(call_.out_counts));
+      expect("input", call_.in, call_.in.dtype(), call_.out_counts[index(rank_)]);
+      sign_counts(call_.out_counts);
+    } else if (!has_root || is_root()) {
+      expect_output(call_.in.count() * index(size_));
+    }
+  }
+
+  void reduce_scatter() {
+    check_input(called(), call_.in);
+    reduction(call_.in);
+    if (call_.in_counts.empty()) return expect_output(equal_part());
+    expect("input", call_.in, call_.in.dtype(), total_of(call_.in_counts));
+    expect_output(call_.in_counts[index(rank_)]);
+    sign_counts(call_.in_counts);
+  }
+
+  void all_to_all() {
+    check_input(called(), call_.in);
+    if (call_.in_counts.empty() && call_.out_counts.empty()) {
+      expect_output(equal_part() * index(size_));
+      return sign(call_.in);
+    }
+    expect("input", call_.in, call_.in.dtype(), total_of(call_.in_counts));
+    expect_output(total_of(call_.out_counts));
+    signature_.form = Form::typed;
+    signature_.dtype = call_.in.dtype();
+  }
+
+  void scatter() {
+    rooted();
+    check_output(called(), call_.out);
+    sign(call_.out);
+    if (!is_root()) return;
+    check_input(called(), call_.in);
+    expect_output(equal_part());
+  }
+
+  const Call& call_;
+  int rank_;
+  int size_;
+  Signature& signature_;
+};
+
+Blocks blocks_of(const std::vector<std::size_t>& counts, const View& one_block) {
+  return counts.empty() ? Blocks(one_block.bytes())
+                        : Blocks(counts, kernels::size_of(one_block.dtype()));
+}
+
+// A call's input, or a copy of it if writing the output could destroy it before it is read.
+class SafeInput {
+ public:
+  // `harmless` is the one distance from the output's start to the input's at which every byte is
+  // read before it is written.
+  SafeInput(const Call& call, std::optional<std::ptrdiff_t> harmless) : view_(call.in) {
+    if (!call.in.may_overlap(call.out)) return;
+    if (call.in.contiguous() && call.out.contiguous() &&
+        call.in.data() - call.out.data() == harmless) {
+      return;
+    }
+    copy_.resize(call.in.bytes());
+    call.in.read(0, copy_.size(), copy_.data());
+    view_ = View(copy_.data(), call.in.count(), call.in.dtype());
+  }
+
+  [[nodiscard]] const View& view() const { return view_; }
+
+ private:
+  std::vector<std::byte> copy_;
+  View view_;
+};
+
+std::ptrdiff_t start_of(const Blocks& blocks, int rank) {
+  return static_cast<std::ptrdiff_t>(blocks[rank].offset);
+}
+
+void execute_gather(Channel& channel, const Call& call, std::optional<int> root) {
+  const Blocks blocks = blocks_of(call.out_counts, call.in);
+  const SafeInput in(call, start_of(blocks, channel.rank()));
+  gather(channel, in.view(), call.out, blocks, root);
+}
+
+void execute_scatter(Channel& channel, const Call& call) {
+  const Blocks blocks = blocks_of(call.in_counts, call.out);
+  const SafeInput in(call, -start_of(blocks, channel.rank()));
+  if (call.operation == Operation::scatter) return scatter(channel, in.view(), call.out, call.root);
+  reduce_scatter(channel, in.view(), call.out, blocks, call.op);
+}
+
+void execute_all_to_all(Channel& channel, const Call& call) {
+  if (call.in_counts.empty()) return all_to_all(channel, SafeInput(call, 0).view(), call.out);
+  all_to_all(channel, SafeInput(call, std::nullopt).view(), call.out, call.in_counts,
+             call.out_counts);
+}
+
+}  // namespace
+
+void check_rank(std::string_view called, std::string_view what, int rank, int size) {
+  if (rank < 0 || rank >= size) {
+    reject(called, "{} {} is out of range; the group has ranks 0 to {}.", what, rank, size - 1);
+  }
+}
+
+void check_input(std::string_view called, const View& view) {
+  if (!kernels::is_valid(view.dtype())) reject(called, "unknown dtype");
+  if (view.count() >= impossible_count) reject(called, "the count {} is impossible.", view.count());
+  if (view.count() > 0 && view.contiguous() && view.data() == nullptr) {
+    reject(called, "the array's data is null.");
+  }
+}
+
+void check_output(std::string_view called, const View& view) {
+  check_input(called, view);
+  if (!view.contiguous() && view.may_overlap_itself()) {
+    reject(called, "elements of the output share memory, as in a broadcast view. Pass a copy.");
+  }
+}
+
+Signature empty_signature(DType dtype, std::span<const std::uint64_t> shape) {
+  Signature signature{.operation = Operation::empty, .form = Form::flat, .dtype = dtype, .count = 1};
+  for (const std::uint64_t extent : shape) {
+    // An absurd size saturates, and is refused like any other that does not fit in memory.
+    if (__builtin_mul_overflow(signature.count, extent, &signature.count) ||
+        signature.count > impossible_count) {
+      signature.count = impossible_count;
+    }
+  }
+  if (shape.size() > 1) {
+    signature.form = Form::shaped;
+    signature.extents.assign(shape.begin(), shape.end());
+  }
+  return signature;
+}
+
+Signature check(const Call& call, int rank, int size) {
+  Signature signature{.operation = call.operation};
+  Checker(call, rank, size, signature).check();
+  return signature;
+}
+
+void execute(Channel& channel, const Call& call) {
+  switch (call.operation) {
+    case Operation::broadcast:
+      return broadcast(channel, call.out, call.root);
+    case Operation::all_reduce:
+      return reduce(channel, call.out, call.op, std::nullopt);
+    case Operation::reduce:
+      return reduce(channel, call.out, call.op, call.root);
+    case Operation::all_gather:
+      return execute_gather(channel, call, std::nullopt);
+    case Operation::gather:
+      return execute_gather(channel, call, call.root);
+    case Operation::reduce_scatter:
+    case Operation::scatter:
+      return execute_scatter(channel, call);
+    case Operation::all_to_all:
+      return execute_all_to_all(channel, call);
+    default:
+      return barrier(channel);
+  }
+}
+
+}  // namespace shoal::comm

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "comm/channel.h"
+#include "comm/signature.h"
+#include "comm/view.h"
+
+namespace shoal::comm {
+
+/// A collective call on arrays that the caller provides.
+struct Call {
+  Operation operation = Operation::barrier;
+  View in{};
+  View out{};  ///< The only array of a call that works in place.
+  Op op = Op::sum;
+  int root = 0;
+  /// The shape of `in`, if the result's layout depends on it. For a broadcast of several arrays,
+  /// their list_extent()s.
+  std::vector<std::uint64_t> extents{};
+  /// For the uneven forms: how `in` and `out` divide among the ranks.
+  std::vector<std::size_t> in_counts{};
+  std::vector<std::size_t> out_counts{};
+};
+
+/// Returns what the other ranks must match. Throws std::invalid_argument if `call` is wrong in
+/// itself for `rank` of `size`.
+Signature check(const Call& call, int rank, int size);
+
+/// Runs a call that check() has accepted.
+void execute(Channel& channel, const Call& call);
+
+// Each of these throws std::invalid_argument, with `called` at the front of the message.
+
+/// `what` is the argument's name, such as "root".
+void check_rank(std::string_view called, std::string_view what, int rank, int size);
+void check_input(std::string_view called, const View& view);
+void check_output(std::string_view called, const View& view);
+
+/// The signature of Group::empty. Its `count` times the size of `dtype` does not overflow.
+Signature empty_signature(DType dtype, std::span<const std::uint64_t> shape);
+
+}  // namespace shoal::comm

@@ -1,0 +1,165 @@
+#include "comm/channel.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace shoal::comm {
+
+Channel::Channel(const Segment& segment, Health& health)
+    : segment_(segment),
+      health_(health),
+      tuning_(choose_tuning(segment.size(), false)),
+      pointers_(index(segment.size())) {}
+
+void Channel::run(const Signature& signature, os::FunctionRef<void(Channel&)> body) {
+  if (health_.broken()) health_.raise();
+  ++calls_;
+  finished_ = false;
+  fingerprint_ = fingerprint_of(signature);
+  Member& self = segment_.member(rank());
+  self.extent_count = signature.extents.size();
+  std::copy_n(signature.extents.begin(), std::min(signature.extents.size(), self.extents.size()),
+              self.extents.begin());
+  try {
+    body(*this);
+  } catch (...) {
+    if (!finished_) health_.report_giving_up(where());
+    throw;
+  }
+  finish();
+}
+
+void Channel::finish() {
+  finished_ = true;
+  // Release: pairs with the acquire in find_lost_peer().
+  segment_.member(rank()).finished_calls.store(calls_, std::memory_order_release);
+}
+
+// Sleepers all wait for every rank, so only the last to arrive has anything to tell them. Of ranks
+// that arrive together, the fence in has_sleepers() lets at least one see all the others.
+template <class HasArrived>
+void Channel::wake_if_last(const HasArrived& has_arrived) {
+  os::Bell& bell = segment_.control().bell;
+  if (!bell.has_sleepers()) return;
+  for (int peer = 0; peer < size(); ++peer) {
+    if (!has_arrived(peer)) return;
+  }
+  bell.wake();
+}
+
+template <class HasArrived>
+void Channel::wait_for_all(const HasArrived& has_arrived) {
+  int next = 0;
+  const auto all_arrived = [&] {
+    while (next < size() && (next == rank() || has_arrived(next))) ++next;
+    return next == size();
+  };
+  if (all_arrived()) return;
+  Deadline deadline(health_.patience());
+  os::wait_until(
+      segment_.control().bell, [&] { return all_arrived() || health_.broken(); },
+      [&](os::Seconds waited) { check_wait(has_arrived, waited, deadline); });
+  // A group that broke in a later call does not spoil this one.
+  if (!all_arrived()) health_.raise();
+}
+
+void Channel::check_wait(os::FunctionRef<bool(int)> has_arrived, os::Seconds waited,
+                         Deadline& deadline) {
+  auto failure = find_lost_peer();
+  // The flags are read after the deaths, since a peer may have done its part and then gone.
+  std::vector<int> missing;
+  for (int peer = 0; peer < size(); ++peer) {
+    if (!has_arrived(peer)) missing.push_back(peer);
+  }
+  if (missing.empty()) return;
+  if (!failure) {
+    const bool first_of_the_waiting = std::ranges::lower_bound(missing, rank()) - missing.begin() == rank();
+    failure = deadline.check(waited, where(), missing, first_of_the_waiting);
+  }
+  if (failure) health_.report(*failure);
+}
+
+void Channel::open() {
+  Header& mine = segment_.header(rank(), turn_);
+  mine.fingerprint = fingerprint_;
+  // Release: pairs with the acquire below, after which peers read the header and the first window.
+  mine.exchange.store(exchange_, std::memory_order_release);
+  const auto has_opened = [&](int peer) {
+    return segment_.header(peer, turn_).exchange.load(std::memory_order_acquire) >= exchange_;
+  };
+  wake_if_last(has_opened);
+  wait_for_all(has_opened);
+  for (int peer = 0; peer < size(); ++peer) {
+    if (segment_.header(peer, turn_).fingerprint != fingerprint_) fail_with_mismatch();
+  }
+}
+
+std::uint64_t Channel::arrive() {
+  // Release: pairs with the acquire in await(), after which peers read or reuse windows.
+  segment_.steps(rank()).value.store(++step_, std::memory_order_release);
+  wake_if_last([&](int peer) {
+    return segment_.steps(peer).value.load(std::memory_order_acquire) >= step_;
+  });
+  return step_;
+}
+
+void Channel::await(std::uint64_t step) {
+  wait_for_all([&](int peer) {
+    return segment_.steps(peer).value.load(std::memory_order_acquire) >= step;
+  });
+}
+
+std::optional<Failure> Channel::find_lost_peer() const {
+  for (const Departure& gone : health_.departures()) {
+    if (segment_.member(gone.rank).finished_calls.load(std::memory_order_acquire) < calls_) {
+      return Failure{FailureKind::peer, gone.rank,
+                     fmt::format("{}: {} before it finished this call.", where(), gone.how)};
+    }
+  }
+  return std::nullopt;
+}
+
+void Channel::check_peers() {
+  if (const auto failure = find_lost_peer()) health_.report(*failure);
+  if (health_.broken()) health_.raise();
+}
+
+void Channel::check_waiting_for(std::span<const int> missing, os::Seconds waited,
+                                Deadline& deadline) {
+  check_peers();
+  if (const auto failure = deadline.check(waited, where(), missing, true)) {
+    health_.report(*failure);
+    health_.raise();
+  }
+}
+
+void Channel::fail(FailureKind kind, int rank, const std::string& what) {
+  health_.report({kind, rank, fmt::format("{}: {}", where(), what)});
+  health_.raise();
+}
+
+void Channel::fail_with_mismatch() {
+  const auto call_of = [&](int peer) { return segment_.header(peer, turn_).fingerprint; };
+  const auto described = [&](int peer) {
+    const Member& member = segment_.member(peer);
+    const std::size_t kept = std::min<std::size_t>(member.extent_count, member.extents.size());
+    return describe(call_of(peer), std::span(member.extents).first(kept), member.extent_count);
+  };
+  int odd = 1;
+  while (call_of(odd) == call_of(0)) ++odd;
+  fail(FailureKind::mismatch, odd,
+       fmt::format("rank {} called {}, but rank 0 called {}.\n"
+                   "Every rank must make the same calls in the same order.",
+                   odd, described(odd), described(0)));
+}
+
+std::string Channel::where() const {
+  if (fingerprint_.operation == Operation::join) {
+    return fmt::format("joining group \"{}\"", health_.name());
+  }
+  return fmt::format("{}, call {} on group \"{}\"", name_of(fingerprint_.operation), calls_ - 1,
+                     health_.name());
+}
+
+}  // namespace shoal::comm

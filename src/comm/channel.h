@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "comm/health.h"
+#include "comm/segment.h"
+#include "comm/signature.h"
+#include "comm/tuning.h"
+#include "os/function_ref.h"
+
+namespace shoal::comm {
+
+/// The flags and windows that collective algorithms are written on. One thread uses it at a time.
+///
+/// A call is one or more exchanges. An exchange starts with prepare(), may fill its first window,
+/// and then calls open(), which waits for all ranks and compares their calls. Later rounds are
+/// ordered by arrive() and await().
+///
+/// Exchanges use two sets of headers and windows in turn, so none needs a closing barrier: a rank
+/// reuses a set only after all have opened the exchange in between, and so have left the one before.
+class Channel {
+ public:
+  Channel(const Segment& segment, Health& health);
+
+  [[nodiscard]] int rank() const { return segment_.rank(); }
+  [[nodiscard]] int size() const { return segment_.size(); }
+  [[nodiscard]] Health& health() const { return health_; }
+  [[nodiscard]] const Tuning& tuning() const { return tuning_; }
+  void set_tuning(const Tuning& tuning) { tuning_ = tuning; }
+
+  /// Runs `body` as the group's next call. An exception that leaves it breaks the group, unless the
+  /// body has called finish().
+  void run(const Signature& signature, os::FunctionRef<void(Channel&)> body);
+
+  /// Says that the peers need nothing more from this rank in this call.
+  void finish();
+
+  /// Starts an exchange whose first round stages at most `first_bytes`, a number all ranks agree on.
+  void prepare(std::size_t first_bytes) {
+    turn_ = static_cast<int>(++exchange_ % 2);
+    first_is_inline_ = first_bytes <= sizeof(Header::payload);
+  }
+
+  /// Where `rank` stages `round`. Rounds that are window_count apart share a window.
+  [[nodiscard]] std::byte* window(int rank, std::size_t round) const {
+    return first_is_inline_ && round == 0 ? note(rank)
+                                          : segment_.window(rank, turn_, round % window_count);
+  }
+
+  /// A few bytes that travel with the flag of open(). They are the first window if that fits.
+  [[nodiscard]] std::byte* note(int rank) const {
+    return segment_.header(rank, turn_).payload.data();
+  }
+
+  /// Publishes what this rank has staged, and returns once all ranks have and their calls match.
+  void open();
+
+  /// Publishes this rank's writes, and returns the number of the step that it has reached.
+  std::uint64_t arrive();
+
+  /// Returns once all ranks have reached `step`. Their writes before it are then visible.
+  void await(std::uint64_t step);
+
+  void sync() { await(arrive()); }
+
+  /// Throws if the group is broken or a rank was lost. For long work outside this class.
+  void check_peers();
+
+  /// The same for a wait outside this class, which also throws once its deadline has passed.
+  void check_waiting_for(std::span<const int> missing, os::Seconds waited, Deadline& deadline);
+
+  /// Breaks the group with "`where()`: `what`", and throws the first cause.
+  [[noreturn]] void fail(FailureKind kind, int rank, const std::string& what);
+
+  /// Such as `all_reduce, call 12 on group "world"`.
+  [[nodiscard]] std::string where() const;
+
+  /// One pointer per rank, for a reduction's arguments.
+  std::vector<std::byte*>& pointers() { return pointers_; }
+
+ private:
+  template <class HasArrived>
+  void wake_if_last(const HasArrived& has_arrived);
+  template <class HasArrived>
+  void wait_for_all(const HasArrived& has_arrived);
+  void check_wait(os::FunctionRef<bool(int)> has_arrived, os::Seconds waited, Deadline& deadline);
+  [[nodiscard]] std::optional<Failure> find_lost_peer() const;
+  [[noreturn]] void fail_with_mismatch();
+
+  const Segment& segment_;
+  Health& health_;
+  Tuning tuning_;
+  std::vector<std::byte*> pointers_;
+
+  Fingerprint fingerprint_{};
+  std::uint64_t calls_ = 0;  ///< Started so far. Joining is the first.
+  std::uint64_t exchange_ = 0;
+  std::uint64_t step_ = 0;
+  int turn_ = 0;
+  bool first_is_inline_ = false;
+  bool finished_ = true;
+};
+
+}  // namespace shoal::comm

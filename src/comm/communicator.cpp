@@ -1,0 +1,130 @@
+#include "comm/communicator.h"
+
+#include <fmt/format.h>
+#include <shoal/error.h>
+
+#include <stdexcept>
+
+#include "os/self.h"
+
+namespace shoal::comm {
+
+std::shared_ptr<Communicator> Communicator::create(const os::Fd& file, int rank, int size,
+                                                   std::string name, Patience patience) {
+  return {new Communicator(file, rank, size, std::move(name), patience),
+          [](Communicator* communicator) {
+            // A forked child has neither the threads nor the right to leave.
+            if (!communicator->in_forked_child()) delete communicator;
+          }};
+}
+
+Communicator::Communicator(const os::Fd& file, int rank, int size, std::string name,
+                           Patience patience)
+    : fork_generation_(os::fork_generation()),
+      segment_(file, rank, size),
+      health_(segment_, std::move(name), patience),
+      channel_(segment_, health_),
+      mailbox_(segment_, health_) {}
+
+Communicator::~Communicator() { health_.leave(); }
+
+bool Communicator::in_forked_child() const { return os::fork_generation() != fork_generation_; }
+
+void Communicator::check_process() const {
+  if (in_forked_child()) {
+    throw Error(fmt::format(
+        "group \"{}\" was used in a forked child. Only the process that joined it is rank {}.",
+        name(), rank()));
+  }
+}
+
+// The inner call would wait for the outer one, which cannot go on until the handler returns.
+void Communicator::check_not_nested() const {
+  if (sequencer_.running_here()) {
+    throw Error(fmt::format(
+        "a signal handler waited on group \"{}\" in the middle of another call on it.", name()));
+  }
+}
+
+void Communicator::run(const Signature& signature, os::FunctionRef<void(Channel&)> body) {
+  check_process();
+  check_not_nested();
+  const auto job = [&] { channel_.run(signature, body); };
+  if (sequencer_.try_run(job)) return;
+  const std::shared_ptr<Completion> queued = sequencer_.submit(job);
+  try {
+    queued->wait();
+  } catch (...) {
+    if (!queued->done()) {
+      health_.report_giving_up(
+          fmt::format("{} on group \"{}\"", name_of(signature.operation), name()));
+      queued->wait_regardless();
+    }
+    throw;
+  }
+  queued->rethrow();
+}
+
+std::unique_ptr<Pending> Communicator::submit(Signature signature,
+                                              std::function<void(Channel&)> body) {
+  check_process();
+  return std::make_unique<Pending>(
+      shared_from_this(),
+      sequencer_.submit([this, call = std::move(signature), work = std::move(body)] {
+        channel_.run(call, work);
+      }));
+}
+
+void Communicator::run(const Call& call) {
+  run(comm::check(call, rank(), size()), [&](Channel& channel) { execute(channel, call); });
+}
+
+std::unique_ptr<Pending> Communicator::submit(Call call) {
+  Signature signature = comm::check(call, rank(), size());
+  return submit(std::move(signature),
+                [checked = std::move(call)](Channel& channel) { execute(channel, checked); });
+}
+
+void Communicator::check(const Message& message) const {
+  check_process();
+  const bool sends = message.side == Message::Side::send;
+  const std::string_view called = sends ? "send" : "recv";
+  if (sends || message.peer != any_source) {
+    check_rank(called, sends ? "dst" : "src", message.peer, size());
+  }
+  if (message.tag < 0) {
+    throw std::invalid_argument(fmt::format("{}: tag {} is negative.", called, message.tag));
+  }
+  (sends ? check_input : check_output)(called, message.data);
+}
+
+int Communicator::run(Message message) {
+  check(message);
+  return mailbox_.run(std::move(message));
+}
+
+std::unique_ptr<Pending> Communicator::submit(Message message) {
+  check(message);
+  return std::make_unique<Pending>(shared_from_this(), mailbox_.submit(std::move(message)));
+}
+
+Pending::~Pending() {
+  if (completion_->done() || communicator_->in_forked_child()) return;
+  communicator_->health_.leave();
+  completion_->wait_regardless();
+}
+
+bool Pending::done() const {
+  communicator_->check_process();
+  return completion_->done();
+}
+
+void Pending::wait() const {
+  if (!done()) {
+    communicator_->check_not_nested();
+    completion_->wait();
+  }
+  completion_->rethrow();
+}
+
+}  // namespace shoal::comm

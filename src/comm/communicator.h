@@ -1,0 +1,101 @@
+#pragma once
+
+#include <shoal/group.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "comm/call.h"
+#include "comm/channel.h"
+#include "comm/completion.h"
+#include "comm/health.h"
+#include "comm/mailbox.h"
+#include "comm/segment.h"
+#include "comm/sequencer.h"
+
+namespace shoal::comm {
+
+class Pending;
+
+/// One rank's membership of a group: what shoal::Group and Python's Group are handles on.
+/// Thread-safe. Every method but rank(), size() and name() throws in a forked child.
+class Communicator : public std::enable_shared_from_this<Communicator> {
+ public:
+  /// Maps `file`. The group works once all ranks have run the call that join() makes.
+  static std::shared_ptr<Communicator> create(const os::Fd& file, int rank, int size,
+                                              std::string name, Patience patience);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+
+  [[nodiscard]] int rank() const { return segment_.rank(); }
+  [[nodiscard]] int size() const { return segment_.size(); }
+  [[nodiscard]] const std::string& name() const { return health_.name(); }
+  [[nodiscard]] const Segment& segment() const { return segment_; }
+
+  /// Runs `body` as the group's next collective call.
+  void run(const Signature& signature, os::FunctionRef<void(Channel&)> body);
+  std::unique_ptr<Pending> submit(Signature signature, std::function<void(Channel&)> body);
+
+  /// Checks the arguments first.
+  void run(const Call& call);
+  std::unique_ptr<Pending> submit(Call call);
+
+  /// Checks the arguments first. Returns the peer.
+  int run(Message message);
+  std::unique_ptr<Pending> submit(Message message);
+
+ private:
+  friend class Pending;
+
+  Communicator(const os::Fd& file, int rank, int size, std::string name, Patience patience);
+  ~Communicator();
+
+  [[nodiscard]] bool in_forked_child() const;
+  void check_process() const;
+  void check_not_nested() const;
+  void check(const Message& message) const;
+
+  std::uint32_t fork_generation_;
+  Segment segment_;
+  Health health_;
+  Channel channel_;
+  Mailbox mailbox_;
+  Sequencer sequencer_;
+};
+
+/// A call that runs in the background. Keeps its group alive.
+class Pending {
+ public:
+  Pending(std::shared_ptr<Communicator> communicator, std::shared_ptr<Completion> completion)
+      : communicator_(std::move(communicator)), completion_(std::move(completion)) {}
+  Pending(const Pending&) = delete;
+  Pending& operator=(const Pending&) = delete;
+  /// If the call is not done, leaves the group, so that the call ends and lets go of its arrays.
+  ~Pending();
+
+  [[nodiscard]] bool done() const;
+
+  /// Waits for the call and throws its error.
+  void wait() const;
+
+  /// Where the sender of a receive will be, once that is done.
+  [[nodiscard]] std::shared_ptr<int> sender() const { return {completion_, &completion_->source}; }
+
+ private:
+  std::shared_ptr<Communicator> communicator_;
+  std::shared_ptr<Completion> completion_;
+};
+
+/// The way between the public handle and what is behind it.
+struct GroupAccess {
+  static Group wrap(std::shared_ptr<Communicator> communicator) {
+    return Group(std::move(communicator));
+  }
+  static const std::shared_ptr<Communicator>& unwrap(const Group& group) {
+    return group.communicator_;
+  }
+};
+
+}  // namespace shoal::comm

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "comm/segment.h"
+#include "os/clock.h"
+#include "os/process.h"
+
+namespace shoal::comm {
+
+/// How long a wait may last.
+struct Patience {
+  os::Seconds timeout{1800};
+  os::Seconds warn_after{60};
+};
+
+/// Why a group broke.
+struct Failure {
+  FailureKind kind;
+  int rank;  ///< The rank at fault.
+  std::string message;
+};
+
+/// A member that will make no more calls.
+struct Departure {
+  int rank;
+  bool failed;      ///< It is known to have been killed, or to have exited with an error.
+  std::string how;  ///< Such as "rank 2 (process 123) was killed by SIGKILL".
+};
+
+/// One wait's view of its deadline.
+class Deadline {
+ public:
+  explicit Deadline(Patience patience) : patience_(patience) {}
+
+  /// Returns the timeout once it is due. Before that, prints one warning if `may_warn`.
+  /// `where` names the call, and `missing` the ranks that it waits for.
+  std::optional<Failure> check(os::Seconds waited, std::string_view where,
+                               std::span<const int> missing, bool may_warn);
+
+ private:
+  Patience patience_;
+  bool warned_ = false;
+};
+
+/// Whether a group still works: who has gone, and the first cause if it broke. Thread-safe.
+class Health {
+ public:
+  Health(const Segment& segment, std::string name, Patience patience);
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] Patience patience() const { return patience_; }
+
+  [[nodiscard]] bool broken() const {
+    // Acquire: pairs with the release in report(), so that cause() can read the cause.
+    return control_.failed_member.load(std::memory_order_acquire) != 0 ||
+           has_left_.load(std::memory_order_relaxed);
+  }
+
+  /// The first cause. The group must be broken.
+  [[nodiscard]] std::exception_ptr cause() const;
+  [[noreturn]] void raise() const { std::rethrow_exception(cause()); }
+
+  /// Breaks the group and wakes all members, unless it is broken already.
+  void report(const Failure& failure);
+
+  /// Reports that this rank abandons the call at `where`, because of the exception in flight.
+  void report_giving_up(std::string_view where);
+
+  /// Ends this rank's waits, and tells the others that it will make no more calls.
+  void leave();
+
+  /// Starts to watch the members that have arrived.
+  void watch_members();
+
+  /// The members that have gone, those killed by a signal first.
+  std::vector<Departure> departures();
+
+ private:
+  const Segment& segment_;
+  Control& control_;
+  std::string name_;
+  Patience patience_;
+  std::atomic<bool> has_left_{false};
+
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<const os::Process>> processes_;
+  std::vector<std::optional<os::Clock::time_point>> seen_leaving_;
+};
+
+}  // namespace shoal::comm

@@ -1,0 +1,177 @@
+#include "comm/join.h"
+
+#include <fmt/format.h>
+#include <shoal/error.h>
+
+#include <algorithm>
+#include <array>
+#include <bitset>
+#include <limits>
+#include <stdexcept>
+
+#include "comm/handover.h"
+#include "comm/movement.h"
+#include "os/cgroup.h"
+#include "os/cpus.h"
+#include "os/self.h"
+#include "os/socket.h"
+
+namespace shoal::comm {
+namespace {
+
+struct Resources {
+  std::bitset<1024> cpus;  ///< Folded on a larger machine, which has enough of them anyway.
+  int quota;
+  bool crowded;  ///< By another group of this process.
+};
+
+Resources own_resources() {
+  Resources mine{{}, os::cgroup_cpu_quota().value_or(max_ranks), os::crowded()};
+  for (const int cpu : os::allowed_cpus()) mine.cpus.set(index(cpu) % mine.cpus.size());
+  return mine;
+}
+
+// Ranks that are bound to a CPU each are not crowded, so it takes all their masks to tell.
+bool are_crowded(std::span<const Resources> ranks) {
+  Resources all{{}, max_ranks, false};
+  for (const Resources& each : ranks) {
+    all = {all.cpus | each.cpus, std::min(all.quota, each.quota), all.crowded || each.crowded};
+  }
+  return all.crowded || ranks.size() > std::min(all.cpus.count(), index(all.quota));
+}
+
+std::string where(const JoinRequest& request) {
+  return fmt::format("joining group \"{}\"", request.name);
+}
+
+void check_request(const JoinRequest& request) {
+  if (request.size < 1 || request.size > max_ranks) {
+    throw std::invalid_argument(
+        fmt::format("{}: a group has 1 to {} ranks on one machine, not {}.", where(request),
+                    max_ranks, request.size));
+  }
+  check_rank(where(request), "rank", request.rank, request.size);
+}
+
+// Keys may be of any length; socket names may not.
+std::string socket_name(std::string_view key) {
+  std::uint64_t hash = 0xcbf29ce484222325U;  // FNV-1a, which is the same in every build.
+  for (const char each : key) hash = (hash ^ static_cast<unsigned char>(each)) * 0x100000001b3U;
+  return name_from(hash);
+}
+
+os::Fd fetch_segment(const JoinRequest& request) {
+  Deadline deadline(request.patience);
+  const auto watch = [&](os::Seconds waited) {
+    if (request.watch) request.watch();
+    if (const auto failure = deadline.check(waited, where(request), std::array{0}, true)) {
+      throw TimeoutError(failure->message);
+    }
+  };
+  os::Fd file;
+  try {
+    file = fetch(socket_name(request.key), request.rank, request.size, watch);
+  } catch (const MismatchError& refusal) {
+    throw MismatchError(fmt::format("{}: {}", where(request), refusal.what()));
+  }
+  if (!file) throw PeerError(where(request) + ": rank 0 ended or gave up.", 0);
+  return file;
+}
+
+std::optional<std::string> admit(const Segment& segment, const Guest& guest) {
+  if (guest.size != segment.size() || guest.rank < 0 || guest.rank >= guest.size) {
+    return fmt::format("rank {} expects {} ranks, but rank 0 expects {}.", guest.rank, guest.size,
+                       segment.size());
+  }
+  std::atomic<std::int32_t>& pid = segment.member(guest.rank).pid;
+  if (const int earlier = pid.load(std::memory_order_relaxed); earlier != 0) {
+    return fmt::format("processes {} and {} both claim rank {}.", earlier, guest.pid, guest.rank);
+  }
+  // Relaxed: the guest reads it after the file has reached it, and the others after its first flag.
+  pid.store(guest.pid, std::memory_order_relaxed);
+  return std::nullopt;
+}
+
+void host(const JoinRequest& request, const Segment& segment, Channel& channel,
+          const os::Fd& file) {
+  segment.member(0).pid.store(os::process_id(), std::memory_order_relaxed);
+  auto& greeting = segment.control().greeting;
+  request.greeting.copy(greeting.data(), greeting.size() - 1);
+  if (request.size == 1) return;
+
+  os::Fd listener = os::listen_on(socket_name(request.key));
+  if (!listener) {
+    throw MismatchError(where(request) + ": another process claims rank 0 of the same job.");
+  }
+  Deadline deadline(request.patience);
+  const auto watch = [&](os::Seconds waited) {
+    if (request.watch) request.watch();
+    std::vector<int> missing;
+    for (int peer = 0; peer < request.size; ++peer) {
+      if (segment.member(peer).pid.load(std::memory_order_relaxed) == 0) missing.push_back(peer);
+    }
+    channel.check_waiting_for(missing, waited, deadline);
+  };
+  const auto refusal = hand_out(
+      std::move(listener), file, request.size - 1,
+      [&](const Guest& guest) { return admit(segment, guest); }, watch);
+  if (refusal) channel.fail(FailureKind::mismatch, 0, *refusal);
+}
+
+}  // namespace
+
+std::shared_ptr<Communicator> join(const JoinRequest& request) {
+  check_request(request);
+  const Resources mine = own_resources();
+  const os::Fd file = request.rank == 0
+                          ? os::create_memory_file("shoal-group", Segment::file_bytes(request.size))
+                          : fetch_segment(request);
+  auto group = Communicator::create(file, request.rank, request.size, request.name, request.patience);
+  group->run({.operation = Operation::join}, [&](Channel& channel) {
+    if (request.rank == 0) host(request, group->segment(), channel, file);
+    const bool crowded = are_crowded(all_gather_value(channel, mine));
+    if (crowded) os::set_crowded();
+    channel.set_tuning(request.tuning.value_or(choose_tuning(request.size, crowded)));
+    // Nobody leaves before all are watched, so no process id can have passed to a stranger.
+    channel.health().watch_members();
+    channel.sync();
+  });
+  return group;
+}
+
+std::string greeting_of(const Communicator& communicator) {
+  return communicator.segment().control().greeting.data();
+}
+
+std::shared_ptr<Communicator> split(Communicator& parent, std::optional<std::int64_t> color,
+                                    std::int64_t key) {
+  struct Wish {
+    std::optional<std::int64_t> color;
+    std::int64_t key;
+    std::uint64_t nonce;
+    int rank;
+  };
+  const Wish mine{color, key, os::random_bits(), parent.rank()};
+  std::shared_ptr<Communicator> group;
+  parent.run({.operation = Operation::split}, [&](Channel& channel) {
+    std::vector<Wish> members = all_gather_value(channel, mine);
+    if (!color) return;
+    std::erase_if(members, [&](const Wish& wish) { return wish.color != color; });
+    std::ranges::stable_sort(members, {}, &Wish::key);
+    const auto place = std::ranges::find(members, mine.rank, &Wish::rank) - members.begin();
+    try {
+      group = join({.key = name_from(members.front().nonce),
+                    .rank = static_cast<int>(place),
+                    .size = static_cast<int>(members.size()),
+                    .name = fmt::format("{}/{}", parent.name(), *color),
+                    .patience = channel.health().patience(),
+                    .watch = [&] { channel.check_peers(); }});
+    } catch (const PeerError&) {
+      channel.check_peers();  // Names the lost rank as the caller knows it.
+      throw;
+    }
+  });
+  return group;
+}
+
+}  // namespace shoal::comm

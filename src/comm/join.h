@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "comm/communicator.h"
+
+namespace shoal::comm {
+
+struct JoinRequest {
+  std::string key;  ///< The same on all members, and used by no other group that is forming.
+  int rank = 0;
+  int size = 1;
+  std::string name = "world";  ///< For messages.
+  Patience patience{};
+  std::string greeting{};           ///< Rank 0's reaches all members; see greeting_of().
+  std::optional<Tuning> tuning{};   ///< In place of the automatic choice.
+  std::function<void()> watch{};    ///< Runs now and then, and throws to stop waiting.
+};
+
+/// Forms a group of the processes on this machine that make the same request with different ranks.
+///
+/// Rank 0 makes the shared memory and hands it to each member as it arrives. They wait for the rest
+/// in there, so each of them can name a rank that dies or never comes.
+std::shared_ptr<Communicator> join(const JoinRequest& request);
+
+/// Up to 63 characters.
+std::string greeting_of(const Communicator& communicator);
+
+/// Collective on `parent`. Returns null to a rank without a colour.
+std::shared_ptr<Communicator> split(Communicator& parent, std::optional<std::int64_t> color,
+                                    std::int64_t key);
+
+}  // namespace shoal::comm

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "comm/signature.h"
+#include "os/wait.h"
+
+// What the members of a group keep in shared memory. Zeroed memory is the initial state of all of
+// it, and none of it holds a pointer or a lock.
+namespace shoal::comm {
+
+/// Joining compares it. Raise it with any change to these layouts or to the algorithms' protocol.
+inline constexpr std::uint32_t layout_version = 1;
+
+inline constexpr int max_ranks = 1024;
+
+/// Flags lie this far apart, because CPUs fetch 64-byte lines in pairs.
+inline constexpr std::size_t line = 128;
+
+/// A rank stages a call through this many windows in turn. The next call uses a second set.
+inline constexpr std::size_t window_count = 4;
+inline constexpr std::size_t window_bytes = std::size_t{512} * 1024;
+
+/// One per group.
+struct alignas(line) Control {
+  os::Bell bell;                            ///< Rung when all ranks have reached a flag.
+  std::atomic<std::int32_t> failed_member;  ///< One more than the rank that holds the first cause.
+  std::array<char, 64> greeting;            ///< From rank 0, written before anyone joins.
+};
+
+/// Opens one exchange of a call. Each rank has two, which it uses in turn.
+struct alignas(line) Header {
+  std::atomic<std::uint64_t> exchange;  ///< The flag: the number of the exchange.
+  Fingerprint fingerprint;
+  std::array<std::byte, 32> payload;  ///< The smallest inputs, or where a large one lies.
+};
+
+/// A count that one rank raises and others read.
+struct alignas(line) Counter {
+  std::atomic<std::uint64_t> value;
+};
+
+enum class FailureKind : std::uint32_t { mismatch, peer, timeout };
+
+/// One per rank. Others read it only while they sleep or fail, except for the bell.
+struct alignas(line) Member {
+  alignas(line) os::Bell mail_bell;
+
+  alignas(line) std::atomic<std::int32_t> pid;  ///< Set by rank 0 as the member arrives.
+  std::atomic<std::uint32_t> has_left;
+  std::atomic<std::uint64_t> finished_calls;
+  std::uint64_t extent_count;  ///< Of the current call, to describe a mismatch.
+  std::array<std::uint64_t, 13> extents;
+
+  FailureKind failure_kind;  ///< Written at most once, before Control::failed_member.
+  std::int32_t failure_rank;
+  std::array<char, 1784> failure_message;
+};
+
+/// The ends of the ring of messages from one rank to another, as counts of bytes.
+struct RingEnds {
+  Counter written;
+  Counter consumed;
+};
+
+static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
+static_assert(sizeof(Fingerprint) == 24 && offsetof(Header, payload) == 32);
+static_assert(sizeof(Control) == line && sizeof(Header) == line && sizeof(Counter) == line);
+static_assert(sizeof(Member) == 16 * line && sizeof(RingEnds) == 2 * line);
+
+}  // namespace shoal::comm

@@ -1,0 +1,158 @@
+#include "comm/mailbox.h"
+
+#include <fmt/format.h>
+#include <shoal/group.h>
+
+#include <algorithm>
+
+#include "os/self.h"
+
+namespace shoal::comm {
+
+Mailbox::Mailbox(const Segment& segment, Health& health)
+    : segment_(segment),
+      health_(health),
+      bell_(segment.member(segment.rank()).mail_bell),
+      matcher_(segment, health) {}
+
+Mailbox::~Mailbox() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  has_work_.notify_one();
+  if (thread_.joinable()) thread_.join();
+}
+
+int Mailbox::run(Message message) {
+  const TransferPtr transfer = post(std::move(message));
+  try {
+    if (!transfer->done()) drive([&] { return transfer->done(); });
+  } catch (...) {
+    give_up(transfer);
+    throw;
+  }
+  transfer->rethrow();
+  return transfer->source;
+}
+
+std::shared_ptr<Completion> Mailbox::submit(Message message) {
+  const TransferPtr transfer = post(std::move(message));
+  if (transfer->done()) return transfer;
+  try {
+    const std::scoped_lock lock(mutex_);
+    if (!thread_.joinable()) thread_ = os::start_thread("shoal-mail", [this] { work(); });
+    background_wanted_ = true;
+  } catch (...) {
+    give_up(transfer);
+    throw;
+  }
+  has_work_.notify_one();
+  return transfer;
+}
+
+TransferPtr Mailbox::post(Message message) {
+  auto transfer = std::make_shared<Transfer>(std::move(message), health_.patience());
+  {
+    const std::scoped_lock lock(mutex_);
+    if (health_.broken()) {
+      transfer->finish(health_.cause());
+      return transfer;
+    }
+    matcher_.post(transfer);
+  }
+  advance();
+  return transfer;
+}
+
+// Returns whether anything moved. Whoever moves things wakes this rank's other threads, since one of
+// them may be waiting for a transfer that has just finished.
+bool Mailbox::advance() {
+  const std::scoped_lock lock(mutex_);
+  // Read first: all that was sent before the group broke is then still delivered.
+  const bool broken = health_.broken();
+  bool moved = false;
+  try {
+    moved = matcher_.advance();
+  } catch (...) {
+    health_.report_giving_up(fmt::format("a message on group \"{}\"", health_.name()));
+    matcher_.fail_all(health_.cause());
+    return true;
+  }
+  if (broken) matcher_.fail_all(health_.cause());
+  if (moved || broken) bell_.ring();
+  return moved;
+}
+
+void Mailbox::drive(os::FunctionRef<bool()> done) {
+  os::Checks checks;
+  while (!done()) {
+    os::wait_until(
+        bell_, [&] { return advance() || done(); }, [&](os::Seconds /*waited*/) { check(); });
+    // Steady traffic keeps the wait above from ever checking on a transfer that is stuck.
+    if (!done() && checks.due()) check();
+  }
+}
+
+void Mailbox::check() {
+  const std::vector<Departure> gone = health_.departures();
+  const std::scoped_lock lock(mutex_);
+  // The rings are read after the deaths, since a peer may have done its part and then gone.
+  if (!gone.empty() && matcher_.advance()) bell_.ring();
+  for (const TransferPtr& transfer : matcher_.unfinished()) {
+    if (const auto failure = find_failure(*transfer, gone)) return health_.report(*failure);
+  }
+}
+
+std::optional<Failure> Mailbox::find_failure(Transfer& transfer, std::span<const Departure> gone) {
+  const Message& message = transfer.message;
+  std::vector<int> candidates;
+  for (int peer = 0; peer < segment_.size(); ++peer) {
+    const bool could_serve = message.peer == any_source ? peer != segment_.rank() || segment_.size() == 1 : peer == message.peer;
+    if (could_serve && std::ranges::find(gone, peer, &Departure::rank) == gone.end()) {
+      candidates.push_back(peer);
+    }
+  }
+  // A rank that ended cleanly matters only to those who wait for it. One that failed matters to all.
+  const auto lost = std::ranges::find_if(gone, [&](const Departure& each) {
+    return each.failed ||
+           (candidates.empty() && (message.peer == any_source || message.peer == each.rank));
+  });
+  const std::string where = describe(message, health_.name());
+  if (lost != gone.end()) {
+    return Failure{FailureKind::peer, lost->rank, fmt::format("{}: {}.", where, lost->how)};
+  }
+  const auto now = os::Clock::now();
+  if (!transfer.idle_since) transfer.idle_since = now;
+  return transfer.deadline.check(now - *transfer.idle_since, where, candidates, true);
+}
+
+// Called with an exception in flight. Afterwards nothing refers to the transfer's array.
+void Mailbox::give_up(const TransferPtr& transfer) {
+  const std::scoped_lock lock(mutex_);
+  if (transfer->done() || matcher_.withdraw(transfer)) return;
+  health_.report_giving_up(describe(transfer->message, health_.name()));
+  matcher_.fail_all(health_.cause());
+}
+
+void Mailbox::work() {
+  const auto nothing_left = [&] {
+    const std::scoped_lock lock(mutex_);
+    if (matcher_.idle()) background_wanted_ = false;
+    return !background_wanted_;
+  };
+  for (;;) {
+    {
+      std::unique_lock lock(mutex_);
+      has_work_.wait(lock, [&] { return stopping_ || background_wanted_; });
+      if (!background_wanted_) return;
+    }
+    try {
+      drive(nothing_left);
+    } catch (...) {
+      health_.report_giving_up(fmt::format("a message on group \"{}\"", health_.name()));
+    }
+  }
+}
+
+}  // namespace shoal::comm

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "comm/health.h"
+#include "comm/matcher.h"
+
+namespace shoal::comm {
+
+/// A group's sends and receives. Thread-safe, and independent of its collectives.
+///
+/// A blocking call drives the Matcher itself. A thread, started on first need, drives it while
+/// background transfers are unfinished.
+class Mailbox {
+ public:
+  Mailbox(const Segment& segment, Health& health);
+  Mailbox(const Mailbox&) = delete;
+  Mailbox& operator=(const Mailbox&) = delete;
+  /// The rank must have left its group, so that unfinished transfers end.
+  ~Mailbox();
+
+  /// Returns the peer once the message has been sent or received.
+  int run(Message message);
+
+  std::shared_ptr<Completion> submit(Message message);
+
+ private:
+  TransferPtr post(Message message);
+  bool advance();
+  void drive(os::FunctionRef<bool()> done);
+  void check();
+  std::optional<Failure> find_failure(Transfer& transfer, std::span<const Departure> gone);
+  void give_up(const TransferPtr& transfer);
+  void work();
+
+  const Segment& segment_;
+  Health& health_;
+  os::Bell& bell_;
+
+  std::mutex mutex_;  ///< Guards all that follows.
+  Matcher matcher_;
+  std::condition_variable has_work_;
+  bool background_wanted_ = false;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace shoal::comm

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "comm/channel.h"
+#include "comm/pipeline.h"
+#include "comm/view.h"
+
+// The collectives that move bytes without combining them. Arguments have been checked.
+namespace shoal::comm {
+
+/// Stages stretch `round` of each block of `in`, other than the skipped one, in that rank's slot of
+/// this rank's window.
+void stage_slots(const Channel& channel, const View& in, const Blocks& blocks, std::size_t round,
+                 std::size_t slot, std::optional<int> skipped);
+
+void barrier(Channel& channel);
+
+void broadcast(Channel& channel, const View& data, int root);
+
+/// Block r of `out` receives rank r's `in`: on `root`, or without one on every rank.
+void gather(Channel& channel, const View& in, const View& out, const Blocks& blocks,
+            std::optional<int> root);
+
+/// Rank r's `out` receives block r of the root's `in`.
+void scatter(Channel& channel, const View& in, const View& out, int root);
+
+void all_to_all(Channel& channel, const View& in, const View& out);
+
+/// First checks that what each rank sends is what its receiver expects.
+void all_to_all(Channel& channel, const View& in, const View& out,
+                std::span<const std::size_t> in_counts, std::span<const std::size_t> out_counts);
+
+/// Every rank's trivially copyable `value`.
+template <class T>
+std::vector<T> all_gather_value(Channel& channel, const T& value) {
+  std::vector<T> values(index(channel.size()));
+  gather(channel, View::bytes_of(value), View::bytes_of(values), Blocks(sizeof(T)), std::nullopt);
+  return values;
+}
+
+}  // namespace shoal::comm

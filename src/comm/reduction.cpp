@@ -1,0 +1,265 @@
+// Three algorithms, chosen by size and by where the inputs lie.
+//
+// Whole: a small input is staged once, and every rank that wants the result reduces all inputs. It
+// takes a single round.
+//
+// Sliced: a large input streams through the windows. Each rank reduces one slice of every round and
+// writes the result over that slice of every window, from where the owners copy it home. A rank
+// touches each byte of its input a fixed number of times, however many ranks there are.
+//
+// Direct: when all inputs lie in the same shared array, each rank reduces its slice where it lies.
+#include "comm/reduction.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <span>
+
+#include "comm/movement.h"
+#include "comm/region.h"
+#include "kernels/reduce.h"
+
+namespace shoal::comm {
+namespace {
+
+// The pointers that `locate` gives for all ranks, valid until the next call.
+template <class Locate>
+std::span<std::byte*> locate_all(Channel& channel, const Locate& locate) {
+  std::vector<std::byte*>& pointers = channel.pointers();
+  for (int peer = 0; peer < channel.size(); ++peer) pointers[index(peer)] = locate(peer);
+  return pointers;
+}
+
+// This rank's share of `range`. Shares are whole cache lines, so no two ranks write the same line.
+Range own_slice(const Channel& channel, Range range) {
+  const std::size_t length = round_up(divide_up(range.bytes, index(channel.size())), 64);
+  return range.stretch(index(channel.rank()), length);
+}
+
+// What a rank tells the others about an input that is too large for its header.
+struct Placement {
+  std::uint64_t region = 0;  ///< Zero for private memory.
+  std::uint64_t offset = 0;
+};
+
+Placement placement_of(const Channel& channel, int peer) {
+  Placement placement;
+  std::memcpy(&placement, channel.note(peer), sizeof(placement));
+  return placement;
+}
+
+// Opens the exchange. If all ranks' inputs lie in the same region, returns its first byte.
+// Otherwise returns null, and the first round is staged and visible on all ranks.
+template <class Stage>
+std::byte* open_for_large(Channel& channel, const View& in, const Stage& stage) {
+  const std::optional<RegionBase> region = find_region(in);
+  Placement mine;
+  if (region) mine = {region->id, static_cast<std::uint64_t>(in.data() - region->data)};
+  channel.prepare(window_bytes);
+  if (!region) stage(0);
+  std::memcpy(channel.note(channel.rank()), &mine, sizeof(mine));
+  channel.open();
+
+  bool any_shared = false;
+  bool all_alike = true;
+  for (int peer = 0; peer < channel.size(); ++peer) {
+    const std::uint64_t theirs = placement_of(channel, peer).region;
+    any_shared = any_shared || theirs != 0;
+    all_alike = all_alike && theirs == mine.region;
+  }
+  if (region && all_alike) return region->data;
+  if (any_shared) {
+    if (region) stage(0);
+    channel.sync();
+  }
+  return nullptr;
+}
+
+// Calls `work` for each round of a direct algorithm, and returns once no peer uses this rank's
+// array any more. The steps in between make a lost peer show in the middle of a large call.
+template <class Work>
+void run_direct(Channel& channel, std::size_t rounds, const Work& work) {
+  stream(channel, rounds, [](std::size_t /*round*/) {}, work);
+  channel.sync();
+}
+
+class Reduction {
+ public:
+  Reduction(Channel& channel, const View& data, Op op, std::optional<int> root)
+      : channel_(channel),
+        data_(data),
+        kernel_(kernels::reducer(data.dtype(), op)),
+        root_(root),
+        me_(channel.rank()),
+        wants_result_(root.value_or(me_) == me_),
+        all_{0, data.bytes()},
+        round_bytes_(channel.tuning().slice * index(channel.size())) {}
+
+  void whole() {
+    channel_.prepare(all_.bytes);
+    data_.read(0, all_.bytes, channel_.window(me_, 0));
+    channel_.open();
+    if (!wants_result_) return;
+    const auto sources = locate_all(channel_, [&](int peer) { return channel_.window(peer, 0); });
+    // Peers are still reading the first window, so a strided result passes through the second.
+    std::byte* target = data_.contiguous() ? data_.data() : channel_.window(me_, 1);
+    kernel_(sources, {&target, 1}, all_.bytes);
+    if (!data_.contiguous()) data_.write(0, all_.bytes, target);
+  }
+
+  void large() {
+    const auto stage = [&](std::size_t round) {
+      for_staged_parts(round, [&](Range part, std::byte* in_window) {
+        data_.read(part.offset, part.bytes, in_window);
+      });
+    };
+    if (std::byte* region = open_for_large(channel_, data_, stage)) return direct(region);
+
+    const std::size_t rounds = rounds_for(all_.bytes, round_bytes_);
+    stream(channel_, rounds, stage, [&](std::size_t round) {
+      reduce_own_slice(round);
+      if (round >= 2) collect(round - 2);
+    });
+    if (!wants_result_) {
+      channel_.arrive();
+      return;
+    }
+    channel_.sync();
+    if (rounds >= 2) collect(rounds - 2);
+    collect(rounds - 1);
+  }
+
+ private:
+  void reduce_in_place(std::span<std::byte*> arrays, std::size_t bytes) const {
+    kernel_(arrays, root_ ? arrays.subspan(index(*root_), 1) : arrays, bytes);
+  }
+
+  // Visits what passes through this rank's window in `round`. Its own slice need not, if the kernel
+  // can reach it in the caller's array.
+  template <class Visit>
+  void for_staged_parts(std::size_t round, const Visit& visit) const {
+    const Range chunk = all_.stretch(round, round_bytes_);
+    const Range own = data_.contiguous() ? own_slice(channel_, chunk) : Range{chunk.end(), 0};
+    std::byte* window = channel_.window(me_, round);
+    visit(Range{chunk.offset, own.offset - chunk.offset}, window);
+    visit(Range{own.end(), chunk.end() - own.end()}, window + (own.end() - chunk.offset));
+  }
+
+  void reduce_own_slice(std::size_t round) {
+    const Range chunk = all_.stretch(round, round_bytes_);
+    const Range own = own_slice(channel_, chunk);
+    const auto slices = locate_all(channel_, [&](int peer) {
+      return peer == me_ && data_.contiguous()
+                 ? data_.data() + own.offset
+                 : channel_.window(peer, round) + (own.offset - chunk.offset);
+    });
+    reduce_in_place(slices, own.bytes);
+  }
+
+  void collect(std::size_t round) const {
+    if (!wants_result_) return;
+    for_staged_parts(round, [&](Range part, const std::byte* in_window) {
+      data_.write(part.offset, part.bytes, in_window);
+    });
+  }
+
+  void direct(std::byte* region) {
+    const std::size_t length = channel_.tuning().direct_slice * index(channel_.size());
+    run_direct(channel_, rounds_for(all_.bytes, length), [&](std::size_t round) {
+      const Range own = own_slice(channel_, all_.stretch(round, length));
+      const auto slices = locate_all(channel_, [&](int peer) {
+        return region + placement_of(channel_, peer).offset + own.offset;
+      });
+      reduce_in_place(slices, own.bytes);
+    });
+  }
+
+  Channel& channel_;
+  const View& data_;
+  kernels::Reduce kernel_;
+  std::optional<int> root_;
+  int me_;
+  bool wants_result_;
+  Range all_;
+  std::size_t round_bytes_;
+};
+
+// Each rank's window has one slot per block, and rank r reduces slot r of all windows.
+class ScatteredReduction {
+ public:
+  ScatteredReduction(Channel& channel, const View& in, const View& out, const Blocks& blocks, Op op)
+      : channel_(channel),
+        in_(in),
+        out_(out),
+        blocks_(blocks),
+        kernel_(kernels::reducer(in.dtype(), op)),
+        me_(channel.rank()),
+        slot_(std::min(blocks.largest(), channel.tuning().slice)) {}
+
+  void run() {
+    const std::size_t rounds = rounds_for(blocks_.largest(), slot_);
+    const auto stage = [&](std::size_t round) {
+      stage_slots(channel_, in_, blocks_, round, slot_,
+                  in_.contiguous() ? std::optional(me_) : std::nullopt);
+    };
+    const auto consume = [&](std::size_t round) {
+      reduce_round(round, [&](int peer, Range part) {
+        return peer == me_ && in_.contiguous() ? in_.data() + part.offset : own_slot(peer, round);
+      });
+    };
+    if (in_.bytes() <= channel_.tuning().whole_limit) {
+      exchange(channel_, rounds, slot_ * index(channel_.size()), stage, consume);
+    } else if (std::byte* region = open_for_large(channel_, in_, stage)) {
+      run_direct(channel_, rounds, [&](std::size_t round) {
+        reduce_round(round, [&](int peer, Range part) {
+          return region + placement_of(channel_, peer).offset + part.offset;
+        });
+      });
+    } else {
+      stream(channel_, rounds, stage, consume);
+    }
+  }
+
+ private:
+  [[nodiscard]] std::byte* own_slot(int peer, std::size_t round) const {
+    return channel_.window(peer, round) + (index(me_) * slot_);
+  }
+
+  template <class Locate>
+  void reduce_round(std::size_t round, const Locate& locate) {
+    const Range part = blocks_[me_].stretch(round, slot_);
+    const std::size_t offset = part.offset - blocks_[me_].offset;
+    const auto sources = locate_all(channel_, [&](int peer) { return locate(peer, part); });
+    // No peer reads this rank's own slot, so a strided result can pass through it.
+    std::byte* target = out_.contiguous() ? out_.data() + offset : own_slot(me_, round);
+    kernel_(sources, {&target, 1}, part.bytes);
+    if (!out_.contiguous()) out_.write(offset, part.bytes, target);
+  }
+
+  Channel& channel_;
+  const View& in_;
+  const View& out_;
+  const Blocks& blocks_;
+  kernels::Reduce kernel_;
+  int me_;
+  std::size_t slot_;
+};
+
+}  // namespace
+
+void reduce(Channel& channel, const View& data, Op op, std::optional<int> root) {
+  if (channel.size() == 1) return;
+  Reduction reduction(channel, data, op, root);
+  if (data.bytes() <= channel.tuning().whole_limit) {
+    reduction.whole();
+  } else {
+    reduction.large();
+  }
+}
+
+void reduce_scatter(Channel& channel, const View& in, const View& out, const Blocks& blocks,
+                    Op op) {
+  ScatteredReduction(channel, in, out, blocks, op).run();
+}
+
+}  // namespace shoal::comm

@@ -1,0 +1,89 @@
+#include "comm/signature.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <array>
+
+#include "kernels/dtype.h"
+
+namespace shoal::comm {
+namespace {
+
+struct Spelling {
+  std::string_view name;
+  bool rooted = false;
+  bool reduces = false;
+};
+
+// Indexed by Operation.
+constexpr std::array<Spelling, 15> spellings{{
+    {.name = "join"},
+    {.name = "barrier"},
+    {.name = "broadcast", .rooted = true},
+    {.name = "all_reduce", .reduces = true},
+    {.name = "reduce", .rooted = true, .reduces = true},
+    {.name = "all_gather"},
+    {.name = "reduce_scatter", .reduces = true},
+    {.name = "all_to_all"},
+    {.name = "gather", .rooted = true},
+    {.name = "scatter", .rooted = true},
+    {.name = "broadcast_object", .rooted = true},
+    {.name = "all_gather_object"},
+    {.name = "split"},
+    {.name = "empty"},
+    {.name = "share", .rooted = true},
+}};
+
+const Spelling& spelling_of(Operation operation) {
+  return spellings.at(static_cast<std::size_t>(operation));
+}
+
+std::string list_extents(Form form, std::span<const std::uint64_t> extents, std::size_t count) {
+  std::vector<std::string> items;
+  for (const std::uint64_t extent : extents) {
+    items.push_back(form == Form::list
+                        ? describe_array(static_cast<DType>(extent & 0xffU), extent >> 8U)
+                        : std::to_string(extent));
+  }
+  if (count > extents.size()) items.push_back(fmt::format("and {} more", count - extents.size()));
+  return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+std::string describe_form(const Fingerprint& call, const std::string& extents) {
+  const std::string_view dtype = kernels::name_of(call.dtype);
+  switch (call.form) {
+    case Form::flat:
+      return describe_array(call.dtype, call.count);
+    case Form::shaped:
+      return fmt::format("{}{}", dtype, extents);
+    case Form::counted:
+      return fmt::format("{}, counts={}", dtype, extents);
+    case Form::list:
+      return extents;
+    default:
+      return std::string(dtype);
+  }
+}
+
+}  // namespace
+
+std::string_view name_of(Operation operation) { return spelling_of(operation).name; }
+
+std::string describe_array(DType dtype, std::uint64_t count) {
+  return fmt::format("{}[{}]", kernels::name_of(dtype), count);
+}
+
+std::string describe(const Fingerprint& call, std::span<const std::uint64_t> extents,
+                     std::size_t extent_count) {
+  const Spelling& spelling = spelling_of(call.operation);
+  std::vector<std::string> arguments;
+  if (call.form != Form::none) {
+    arguments.push_back(describe_form(call, list_extents(call.form, extents, extent_count)));
+  }
+  if (spelling.rooted) arguments.push_back(fmt::format("root={}", call.root));
+  if (spelling.reduces) arguments.push_back(fmt::format("op={}", kernels::name_of(call.op)));
+  return fmt::format("{}({})", spelling.name, fmt::join(arguments, ", "));
+}
+
+}  // namespace shoal::comm

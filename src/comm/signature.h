@@ -1,0 +1,87 @@
+#pragma once
+
+#include <shoal/types.h>
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shoal::comm {
+
+enum class Operation : std::uint8_t {
+  join,
+  barrier,
+  broadcast,
+  all_reduce,
+  reduce,
+  all_gather,
+  reduce_scatter,
+  all_to_all,
+  gather,
+  scatter,
+  broadcast_object,
+  all_gather_object,
+  split,
+  empty,
+  share,
+};
+
+std::string_view name_of(Operation operation);
+
+/// What a call says about its array, and so what Signature::extents holds.
+enum class Form : std::uint8_t {
+  none,     ///< It has none, or only the root knows it.
+  typed,    ///< A dtype alone.
+  flat,     ///< A dtype and a count.
+  shaped,   ///< Extents: the shape, of two or more axes.
+  counted,  ///< Extents: a count per rank.
+  list,     ///< Extents: the dtype and count of each array, as list_extent() packs them.
+};
+
+/// All that the ranks of a collective call must agree on.
+struct Signature {
+  Operation operation = Operation::barrier;
+  Form form = Form::none;
+  DType dtype = DType::uint8;
+  Op op = Op::sum;
+  int root = 0;
+  std::uint64_t count = 0;
+  std::vector<std::uint64_t> extents{};
+};
+
+constexpr std::uint64_t list_extent(DType dtype, std::uint64_t count) {
+  return (count << 8U) | static_cast<std::uint8_t>(dtype);
+}
+
+/// A signature in a fixed size, which travels in the cache line of the call's flag.
+struct Fingerprint {
+  Operation operation;
+  Form form;
+  DType dtype;
+  Op op;
+  std::int32_t root;
+  std::uint64_t count;
+  std::uint64_t extents_hash;
+
+  bool operator==(const Fingerprint&) const = default;
+};
+
+inline Fingerprint fingerprint_of(const Signature& call) {
+  std::uint64_t hash = call.extents.size();
+  for (const std::uint64_t extent : call.extents) {
+    hash = (hash ^ extent) * 0x9e3779b97f4a7c15U;
+    hash ^= hash >> 32U;
+  }
+  return {call.operation, call.form, call.dtype, call.op, call.root, call.count, hash};
+}
+
+/// Such as "reduce(float32[1000], root=1, op=sum)". `extents` are the first of `extent_count`.
+std::string describe(const Fingerprint& call, std::span<const std::uint64_t> extents,
+                     std::size_t extent_count);
+
+/// Such as "float32[1000]".
+std::string describe_array(DType dtype, std::uint64_t count);
+
+}  // namespace shoal::comm

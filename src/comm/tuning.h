@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+
+namespace shoal::comm {
+
+/// The sizes, in bytes, that choose and shape the algorithms. All ranks of a group hold the same.
+/// They change speed and never a result.
+struct Tuning {
+  /// Up to here, every rank reduces the whole of every input.
+  std::size_t whole_limit;
+  /// What one rank stages per round for all others to read. A multiple of 64.
+  std::size_t piece;
+  /// What one rank stages per round for each other rank. A multiple of 64.
+  std::size_t slice;
+  /// What one rank reduces of shared arrays between two looks at its peers. A multiple of 64.
+  std::size_t direct_slice;
+  /// From here on, an output is written past the caches.
+  std::size_t uncached_from;
+};
+
+/// `crowded` says that ranks outnumber CPUs, so that every round costs context switches.
+Tuning choose_tuning(int ranks, bool crowded);
+
+}  // namespace shoal::comm

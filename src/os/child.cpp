@@ -1,0 +1,73 @@
+#include "os/child.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <system_error>
+
+namespace shoal::os {
+namespace {
+
+std::vector<char*> pointers_to(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& each : strings) pointers.push_back(each.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+bool prepare_child(const Command& command, int parent) {
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  // The parent may have died before the request took effect.
+  if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) return false;
+  if (setpgid(0, 0) != 0) return false;
+  return command.keeps_input || dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0;
+}
+
+}  // namespace
+
+int spawn(const Command& command) {
+  std::vector<std::string> arguments = command.arguments;
+  std::vector<std::string> variables;
+  for (const auto& [name, value] : command.variables) {
+    variables.push_back(fmt::format("{}={}", name, value));
+  }
+  const std::vector<char*> argv = pointers_to(arguments);
+  const std::vector<char*> envp = pointers_to(variables);
+
+  // Closes on a successful exec, and otherwise carries errno.
+  Pipe report = make_pipe();
+  const int parent = getpid();
+  const int pid = fork();
+  if (pid < 0) throw_errno("start a process");
+  if (pid == 0) {
+    if (prepare_child(command, parent)) execvpe(argv[0], argv.data(), envp.data());
+    write_all(report.write_end.get(), std::string(1, static_cast<char>(errno)));
+    _exit(127);
+  }
+  report.write_end = {};
+  const std::string failure = read_some(report.read_end.get());
+  if (failure.empty()) return pid;
+  waitpid(pid, nullptr, 0);
+  const int code = static_cast<unsigned char>(failure[0]);
+  throw SpawnError(
+      fmt::format("cannot run {}: {}", arguments[0], std::generic_category().message(code)),
+      code == ENOENT);
+}
+
+std::optional<Collected> collect_child(std::optional<int> pid) {
+  int status = 0;
+  const int ended = waitpid(pid.value_or(-1), &status, WNOHANG);
+  if (ended <= 0) return std::nullopt;
+  return Collected{ended, Ending::from_wait_status(status)};
+}
+
+}  // namespace shoal::os

@@ -1,0 +1,88 @@
+#include "os/fd.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <shoal/error.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+namespace shoal::os {
+
+void throw_errno(std::string_view what) {
+  const int code = errno;
+  const char* hint = code == EMFILE ? ". Raise the limit with `ulimit -n`." : "";
+  throw Error(fmt::format("cannot {}: {}{}", what, std::generic_category().message(code), hint));
+}
+
+Fd::~Fd() {
+  if (fd_ >= 0) close(fd_);
+}
+
+Fd checked_fd(long result, std::string_view what) {
+  if (result < 0) throw_errno(what);
+  return Fd(static_cast<int>(result));
+}
+
+Pipe make_pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("make a pipe");
+  return {Fd(ends[0]), Fd(ends[1])};
+}
+
+std::string read_some(int fd) {
+  std::array<char, std::size_t{16} * 1024> block;
+  for (;;) {
+    const ssize_t length = read(fd, block.data(), block.size());
+    if (length >= 0) return {block.data(), static_cast<std::size_t>(length)};
+    if (errno != EINTR) return {};
+  }
+}
+
+std::vector<std::size_t> readable(std::span<const int> fds, Seconds patience) {
+  std::vector<pollfd> polled;
+  polled.reserve(fds.size());
+  for (const int fd : fds) polled.push_back({.fd = fd, .events = POLLIN, .revents = 0});
+  const timespec limit = to_timespec(patience);
+  if (ppoll(polled.data(), polled.size(), &limit, nullptr) < 0 && errno != EINTR) {
+    throw_errno("wait for descriptors");
+  }
+  std::vector<std::size_t> ready;
+  for (std::size_t index = 0; index < polled.size(); ++index) {
+    if (polled[index].revents != 0) ready.push_back(index);
+  }
+  return ready;
+}
+
+bool write_all(int fd, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t written = write(fd, text.data(), text.size());
+    if (written >= 0) {
+      text.remove_prefix(static_cast<std::size_t>(written));
+    } else if (errno == EAGAIN) {
+      pollfd room{.fd = fd, .events = POLLOUT, .revents = 0};
+      poll(&room, 1, -1);
+    } else if (errno != EINTR) {
+      return false;
+    }
+  }
+  return true;
+}
+
+std::optional<std::string> read_file(const std::filesystem::path& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) return std::nullopt;
+  std::string text;
+  for (std::string more; !(more = read_some(file.get())).empty();) text += more;
+  return text;
+}
+
+void warn(std::string_view message) {
+  write_all(STDERR_FILENO, fmt::format("shoal: {}\n", message));
+}
+
+}  // namespace shoal::os

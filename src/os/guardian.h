@@ -1,0 +1,26 @@
+#pragma once
+
+#include "os/fd.h"
+#include "os/function_ref.h"
+
+namespace shoal::os {
+
+/// A forked process that starts children on its parent's behalf, and ends all its descendants when
+/// it finishes. It has a session of its own, so it outlives even a SIGKILL to its parent's whole
+/// process group, and sees that as the end of its lifeline.
+struct Guardian {
+  int pid;
+  Fd lifeline;  ///< A pipe to the guardian.
+};
+
+/// The guardian runs `body` with its end of the lifeline, and exits with the status that returns.
+/// `body` must return soon after the lifeline closes.
+Guardian start_guardian(FunctionRef<int(const Fd& lifeline)> body);
+
+/// Makes orphaned descendants children of this process, so that end_descendants() finds them.
+void adopt_orphans();
+
+/// Kills and collects children until none is left.
+void end_descendants();
+
+}  // namespace shoal::os

@@ -1,0 +1,70 @@
+#include "os/memory.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <shoal/error.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <limits>
+
+#include "os/cgroup.h"
+#include "os/text.h"
+
+namespace shoal::os {
+
+std::uint64_t available_memory() {
+  constexpr auto unlimited = std::numeric_limits<std::uint64_t>::max();
+  const auto kibibytes = integer_after(read_file("/proc/meminfo").value_or(""), "MemAvailable:");
+  return std::min(kibibytes ? static_cast<std::uint64_t>(*kibibytes) * 1024 : unlimited,
+                  cgroup_memory_room().value_or(unlimited));
+}
+
+std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
+
+Fd create_memory_file(const char* label, std::size_t bytes) {
+  // Growing a file past this limit would raise SIGXFSZ.
+  rlimit file_size{};
+  if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && bytes > file_size.rlim_cur) {
+    throw MemoryError(fmt::format("{} of shared memory is over the limit that `ulimit -f` sets",
+                                  format_bytes(static_cast<double>(bytes))));
+  }
+  Fd file = checked_fd(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING), "make shared memory");
+  if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
+      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
+    throw_errno("size shared memory");
+  }
+  return file;
+}
+
+Mapping::Mapping(const Fd& file, std::size_t bytes, Sharing sharing) : bytes_(bytes) {
+  const int flags = MAP_NORESERVE | (sharing == Sharing::copy_on_write ? MAP_PRIVATE : MAP_SHARED);
+  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, file.get(), 0);
+  if (address == MAP_FAILED) {
+    if (errno != ENOMEM) throw_errno("map shared memory");
+    throw MemoryError(fmt::format(
+        "cannot map {} of shared memory. Check `ulimit -v` and the setting vm.max_map_count.",
+        format_bytes(static_cast<double>(bytes))));
+  }
+  data_ = static_cast<std::byte*>(address);
+  if (sharing == Sharing::internal) {
+    madvise(data_, bytes, MADV_DONTFORK);
+    madvise(data_, bytes, MADV_DONTDUMP);
+  }
+}
+
+Mapping::~Mapping() {
+  if (data_ != nullptr) munmap(data_, bytes_);
+}
+
+void commit(std::byte* data, std::size_t bytes) {
+  constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, since Linux 5.14.
+  if (madvise(data, bytes, populate_write) == 0) return;
+  const std::size_t page = page_size();
+  for (std::size_t at = 0; at < bytes; at += page) data[at] = std::byte{0};
+}
+
+}  // namespace shoal::os

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "os/fd.h"
+
+namespace shoal::os {
+
+/// The bytes that this process can still commit, by the machine's memory and its cgroup's limit.
+/// A memory file of any size maps without complaint, so large requests are checked against this.
+std::uint64_t available_memory();
+
+std::size_t page_size();
+
+/// A nameless, zero-filled file in memory, whose size is sealed. `label` shows in /proc/PID/maps.
+Fd create_memory_file(const char* label, std::size_t bytes);
+
+enum class Sharing : std::uint8_t {
+  shared,         ///< Writes reach every process that maps the file.
+  copy_on_write,  ///< Writes stay in this process.
+  internal,       ///< Shared, but left out of forked children and core dumps.
+};
+
+/// Owns a readable and writable mapping of a file.
+class Mapping {
+ public:
+  /// Throws MemoryError if the address space has no room.
+  Mapping(const Fd& file, std::size_t bytes, Sharing sharing);
+  Mapping(Mapping&& other) noexcept
+      : data_(std::exchange(other.data_, nullptr)), bytes_(other.bytes_) {}
+  Mapping& operator=(Mapping&&) = delete;
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  [[nodiscard]] std::byte* data() const { return data_; }
+  [[nodiscard]] std::size_t size() const { return bytes_; }
+
+ private:
+  std::byte* data_;
+  std::size_t bytes_;
+};
+
+/// Backs a page-aligned range of zeros with memory now, from the calling thread's NUMA node.
+void commit(std::byte* data, std::size_t bytes);
+
+}  // namespace shoal::os

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "os/fd.h"
+
+namespace shoal::os {
+
+/// How a process ended.
+struct Ending {
+  int signal = 0;  ///< The signal that killed it, or zero.
+  int code = 0;    ///< Otherwise, its exit code.
+
+  static Ending from_wait_status(int status);
+
+  [[nodiscard]] bool clean() const { return signal == 0 && code == 0; }
+
+  /// The status that a shell would report.
+  [[nodiscard]] int shell_status() const { return signal != 0 ? 128 + signal : code; }
+
+  /// Such as "was killed by SIGKILL" or "exited with status 3".
+  [[nodiscard]] std::string describe() const;
+};
+
+/// Such as "SIGTERM".
+std::string signal_name(int signal);
+
+std::vector<int> children_of(int pid);
+
+/// Watches any process, child or not. It uses a pidfd, because a socket or pipe would stay open in
+/// the process's forked children. Where the kernel has no pidfds it reads /proc.
+class Process {
+ public:
+  /// Watchers of the same live process share one descriptor.
+  static std::shared_ptr<const Process> watch(int pid);
+
+  explicit Process(int pid);
+
+  /// The positions of those that have ended. Null entries are skipped.
+  static std::vector<std::size_t> ended(std::span<const std::shared_ptr<const Process>> processes);
+
+  /// How an ended process ended. Before Linux 6.15 that is lost once its parent has collected it.
+  [[nodiscard]] std::optional<Ending> ending() const;
+
+ private:
+  int pid_;
+  Fd pidfd_;
+};
+
+}  // namespace shoal::os

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+namespace shoal::os {
+
+int process_id();
+
+/// Equal for processes that mean the same by a process id. Zero if unknown.
+std::uint64_t pid_namespace();
+
+/// A number that differs in a forked child. Reading it costs no system call.
+std::uint32_t fork_generation();
+
+/// Guards process-wide tables, for a few instructions at a time. A fork never inherits it locked.
+std::mutex& process_mutex();
+
+/// From the kernel, so that forked processes differ.
+std::uint64_t random_bits();
+
+/// Starts a thread that leaves all signals to the program's own threads.
+std::thread start_thread(const char* name, std::function<void()> body);
+
+}  // namespace shoal::os

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+
+#include "os/fd.h"
+
+namespace shoal::os {
+
+/// Turns signals into a readable descriptor, for a single-threaded process. They stay blocked for
+/// good. One that the process was started to ignore, as under nohup, stays ignored.
+class SignalQueue {
+ public:
+  struct Signal {
+    int number;
+    int sender;  ///< For SIGCHLD, the first child to have ended since the last one was taken.
+  };
+
+  explicit SignalQueue(std::initializer_list<int> signals);
+
+  [[nodiscard]] int fd() const { return fd_.get(); }
+  [[nodiscard]] std::optional<Signal> take() const;
+
+ private:
+  Fd fd_;
+};
+
+void signal_process(int pid, int signal);
+
+/// Signals `leader` and the process group that it started, each once, even if it has left that.
+void signal_with_group(int leader, int signal);
+
+}  // namespace shoal::os

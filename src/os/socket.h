@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "os/fd.h"
+
+// Packet sockets in Linux's abstract namespace, which leaves no file behind. Names are private to
+// the user, both ends check each other's user id, and no call blocks.
+namespace shoal::os {
+
+/// Listens under `name`. Returns no descriptor if the name is taken.
+Fd listen_on(std::string_view name);
+
+/// The next waiting connection of this user, or no descriptor. Other users' are dropped.
+Fd accept_from(const Fd& listener);
+
+/// Returns no descriptor if nobody accepts under `name` yet. Throws if another user does.
+Fd connect_to(std::string_view name);
+
+/// Sends one packet, with `attachment` if that is open. Returns false if the other end has closed.
+bool send_packet(const Fd& socket, std::span<const std::byte> bytes, const Fd& attachment = {});
+
+struct Packet {
+  std::size_t length = 0;  ///< As sent, even if the buffer was shorter. Zero if the peer has closed.
+  Fd attachment;
+};
+
+/// Receives one packet into `buffer`, or nothing if none is waiting.
+std::optional<Packet> receive_packet(const Fd& socket, std::span<std::byte> buffer);
+
+}  // namespace shoal::os

@@ -1,0 +1,102 @@
+#include "os/wait.h"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <limits>
+
+namespace shoal::os {
+namespace {
+
+// Spinning covers peers that are in step. Yielding covers ordinary skew, for about twenty times the
+// cost of a sleep and a wake-up, and lets a peer that shares this CPU run.
+constexpr Seconds spin_time{10e-6};
+constexpr Seconds yield_time{1e-3};
+constexpr int spins_per_clock_read = 32;
+
+std::atomic<bool> is_crowded{false};
+std::atomic<void (*)()> interrupt_check{nullptr};
+
+#if defined(__x86_64__) || defined(__i386__)
+void relax() { __builtin_ia32_pause(); }
+#elif defined(__aarch64__)
+void relax() { asm volatile("isb" ::: "memory"); }
+#else
+void relax() {}
+#endif
+
+bool spin_a_little(FunctionRef<bool()> ready) {
+  for (int spin = 0; spin < spins_per_clock_read; ++spin) {
+    if (ready()) return true;
+    relax();
+  }
+  return false;
+}
+
+bool spin_until(FunctionRef<bool()> ready) {
+  if (spin_a_little(ready)) return true;
+  const auto start = Clock::now();
+  do {
+    if (spin_a_little(ready)) return true;
+  } while (Clock::now() - start < spin_time);
+  return false;
+}
+
+bool yield_until(FunctionRef<bool()> ready, const Checks& checks) {
+  do {
+    sched_yield();
+    if (ready()) return true;
+  } while (checks.elapsed() < yield_time);
+  return false;
+}
+
+}  // namespace
+
+std::optional<Seconds> Checks::due() {
+  const Seconds waited = elapsed();
+  if (waited < next_) return std::nullopt;
+  next_ = waited + check_interval;
+  if (auto* check = interrupt_check.load(std::memory_order_acquire)) check();
+  return waited;
+}
+
+void Bell::wake() {
+  // Release: pairs with the acquire in sleep_unless(), which then reads the condition.
+  rings_.fetch_add(1, std::memory_order_release);
+  syscall(SYS_futex, &rings_, FUTEX_WAKE, std::numeric_limits<int>::max(), nullptr, nullptr, 0);
+}
+
+bool Bell::sleep_unless(FunctionRef<bool()> ready, Seconds patience) {
+  const std::uint32_t rings = rings_.load(std::memory_order_acquire);
+  sleepers_.fetch_add(1, std::memory_order_relaxed);
+  // Pairs with the fence in has_sleepers().
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  const bool is_ready = ready();
+  if (!is_ready) {
+    const timespec limit = to_timespec(patience);
+    syscall(SYS_futex, &rings_, FUTEX_WAIT, rings, &limit, nullptr, 0);
+  }
+  sleepers_.fetch_sub(1, std::memory_order_relaxed);
+  return is_ready;
+}
+
+void wait_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)> check) {
+  if (crowded() ? ready() : spin_until(ready)) return;
+  Checks checks;
+  if (yield_until(ready, checks)) return;
+  while (!bell.sleep_unless(ready, checks.time_to_next()) && !ready()) {
+    if (const auto waited = checks.due()) check(*waited);
+  }
+}
+
+bool crowded() { return is_crowded.load(std::memory_order_relaxed); }
+
+void set_crowded() { is_crowded.store(true, std::memory_order_relaxed); }
+
+void set_interrupt_check(void (*check)()) {
+  interrupt_check.store(check, std::memory_order_release);
+}
+
+}  // namespace shoal::os
