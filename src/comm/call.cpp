@@ -15,10 +15,10 @@ namespace {
 constexpr std::uint64_t impossible_count = std::uint64_t{1} << 50U;
 
 template <class... Arguments>
-[[noreturn]] void reject(std::string_view called, fmt::format_string<Arguments...> format,
-                         Arguments&&... arguments) {
+[[noreturn, gnu::cold, gnu::noinline]] void reject(std::string_view called, fmt::format_string<Arguments...> format,
+                         Arguments... arguments) {
   throw std::invalid_argument(
-      fmt::format("{}: {}", called, fmt::format(format, std::forward<Arguments>(arguments)...)));
+      fmt::format("{}: {}", called, fmt::format(format, std::move(arguments)...)));
 }
 
 // Checks a Call, and fills in its signature on the way.
@@ -206,20 +206,20 @@ std::ptrdiff_t start_of(const Blocks& blocks, int rank) {
   return static_cast<std::ptrdiff_t>(blocks[rank].offset);
 }
 
-void execute_gather(Channel& channel, const Call& call, std::optional<int> root) {
+[[gnu::noinline]] void execute_gather(Channel& channel, const Call& call, std::optional<int> root) {
   const Blocks blocks = blocks_of(call.out_counts, call.in);
   const SafeInput in(call, start_of(blocks, channel.rank()));
   gather(channel, in.view(), call.out, blocks, root);
 }
 
-void execute_scatter(Channel& channel, const Call& call) {
+[[gnu::noinline]] void execute_scatter(Channel& channel, const Call& call) {
   const Blocks blocks = blocks_of(call.in_counts, call.out);
   const SafeInput in(call, -start_of(blocks, channel.rank()));
   if (call.operation == Operation::scatter) return scatter(channel, in.view(), call.out, call.root);
   reduce_scatter(channel, in.view(), call.out, blocks, call.op);
 }
 
-void execute_all_to_all(Channel& channel, const Call& call) {
+[[gnu::noinline]] void execute_all_to_all(Channel& channel, const Call& call) {
   if (call.in_counts.empty()) return all_to_all(channel, SafeInput(call, 0).view(), call.out);
   all_to_all(channel, SafeInput(call, std::nullopt).view(), call.out, call.in_counts,
              call.out_counts);

@@ -14,17 +14,22 @@ namespace shoal::comm {
 
 /// A collective call on arrays that the caller provides.
 struct Call {
-  Operation operation = Operation::barrier;
-  View in{};
-  View out{};  ///< The only array of a call that works in place.
-  Op op = Op::sum;
-  int root = 0;
+  // Not an aggregate: GCC clears those with `rep stos`, which costs a tenth of a small call.
+  explicit Call(Operation called, View input = {}, View output = {}, int root_rank = 0,
+                Op reduction = Op::sum)
+      : operation(called), op(reduction), root(root_rank), in(std::move(input)), out(std::move(output)) {}
+
+  Operation operation;
+  Op op;
+  int root;
+  View in;
+  View out;  ///< The only array of a call that works in place.
   /// The shape of `in`, if the result's layout depends on it. For a broadcast of several arrays,
   /// their list_extent()s.
-  std::vector<std::uint64_t> extents{};
+  std::vector<std::uint64_t> extents;
   /// For the uneven forms: how `in` and `out` divide among the ranks.
-  std::vector<std::size_t> in_counts{};
-  std::vector<std::size_t> out_counts{};
+  std::vector<std::size_t> in_counts;
+  std::vector<std::size_t> out_counts;
 };
 
 /// Returns what the other ranks must match. Throws std::invalid_argument if `call` is wrong in

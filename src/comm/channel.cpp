@@ -10,17 +10,19 @@ Channel::Channel(const Segment& segment, Health& health)
     : segment_(segment),
       health_(health),
       tuning_(choose_tuning(segment.size(), false)),
-      pointers_(index(segment.size())) {}
+      pointers_(2 * index(segment.size())) {}
 
 void Channel::run(const Signature& signature, os::FunctionRef<void(Channel&)> body) {
   if (health_.broken()) health_.raise();
   ++calls_;
   finished_ = false;
   fingerprint_ = fingerprint_of(signature);
-  Member& self = segment_.member(rank());
-  self.extent_count = signature.extents.size();
-  std::copy_n(signature.extents.begin(), std::min(signature.extents.size(), self.extents.size()),
-              self.extents.begin());
+  if (!signature.extents.empty()) {
+    Member& self = segment_.member(rank());
+    self.extent_count = signature.extents.size();
+    std::copy_n(signature.extents.begin(), std::min(signature.extents.size(), self.extents.size()),
+                self.extents.begin());
+  }
   try {
     body(*this);
   } catch (...) {
@@ -91,7 +93,9 @@ void Channel::open() {
   wake_if_last(has_opened);
   wait_for_all(has_opened);
   for (int peer = 0; peer < size(); ++peer) {
-    if (segment_.header(peer, turn_).fingerprint != fingerprint_) fail_with_mismatch();
+    if (peer != rank() && segment_.header(peer, turn_).fingerprint != fingerprint_) {
+      fail_with_mismatch();
+    }
   }
 }
 

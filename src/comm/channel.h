@@ -80,8 +80,10 @@ class Channel {
   /// Such as `all_reduce, call 12 on group "world"`.
   [[nodiscard]] std::string where() const;
 
-  /// One pointer per rank, for a reduction's arguments.
-  std::vector<std::byte*>& pointers() { return pointers_; }
+  /// Room for one pointer per rank: list 0 for a reduction's sources, and list 1 for its targets.
+  std::span<std::byte*> pointers(std::size_t list) {
+    return std::span(pointers_).subspan(list * index(size()), index(size()));
+  }
 
  private:
   template <class HasArrived>

@@ -5,8 +5,6 @@
 
 #include <stdexcept>
 
-#include "os/self.h"
-
 namespace shoal::comm {
 
 std::shared_ptr<Communicator> Communicator::create(const os::Fd& file, int rank, int size,
@@ -28,36 +26,32 @@ Communicator::Communicator(const os::Fd& file, int rank, int size, std::string n
 
 Communicator::~Communicator() { health_.leave(); }
 
-bool Communicator::in_forked_child() const { return os::fork_generation() != fork_generation_; }
-
-void Communicator::check_process() const {
-  if (in_forked_child()) {
-    throw Error(fmt::format(
-        "group \"{}\" was used in a forked child. Only the process that joined it is rank {}.",
-        name(), rank()));
-  }
+void Communicator::refuse_forked_child() const {
+  throw Error(fmt::format(
+      "group \"{}\" was used in a forked child. Only the process that joined it is rank {}.", name(),
+      rank()));
 }
 
-// The inner call would wait for the outer one, which cannot go on until the handler returns.
-void Communicator::check_not_nested() const {
-  if (sequencer_.running_here()) {
-    throw Error(fmt::format(
-        "a signal handler waited on group \"{}\" in the middle of another call on it.", name()));
-  }
+void Communicator::refuse_nested_wait() const {
+  throw Error(fmt::format(
+      "a signal handler waited on group \"{}\" in the middle of another call on it.", name()));
 }
 
 void Communicator::run(const Signature& signature, os::FunctionRef<void(Channel&)> body) {
   check_process();
   check_not_nested();
   const auto job = [&] { channel_.run(signature, body); };
-  if (sequencer_.try_run(job)) return;
+  if (!sequencer_.try_run(job)) run_queued(signature.operation, job);
+}
+
+void Communicator::run_queued(Operation operation, os::FunctionRef<void()> job) {
   const std::shared_ptr<Completion> queued = sequencer_.submit(job);
   try {
     queued->wait();
   } catch (...) {
     if (!queued->done()) {
       health_.report_giving_up(
-          fmt::format("{} on group \"{}\"", name_of(signature.operation), name()));
+          fmt::format("{} on group \"{}\"", name_of(operation), name()));
       queued->wait_regardless();
     }
     throw;

@@ -14,6 +14,7 @@
 #include "comm/mailbox.h"
 #include "comm/segment.h"
 #include "comm/sequencer.h"
+#include "os/self.h"
 
 namespace shoal::comm {
 
@@ -52,9 +53,17 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   Communicator(const os::Fd& file, int rank, int size, std::string name, Patience patience);
   ~Communicator();
 
-  [[nodiscard]] bool in_forked_child() const;
-  void check_process() const;
-  void check_not_nested() const;
+  [[nodiscard]] bool in_forked_child() const { return os::fork_generation() != fork_generation_; }
+  void check_process() const {
+    if (in_forked_child()) refuse_forked_child();
+  }
+  /// An inner call would wait for the outer one, which cannot go on until the handler returns.
+  void check_not_nested() const {
+    if (sequencer_.running_here()) refuse_nested_wait();
+  }
+  [[noreturn]] void refuse_forked_child() const;
+  [[noreturn]] void refuse_nested_wait() const;
+  void run_queued(Operation operation, os::FunctionRef<void()> job);
   void check(const Message& message) const;
 
   std::uint32_t fork_generation_;

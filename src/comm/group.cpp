@@ -14,46 +14,16 @@ using comm::Message;
 using comm::Operation;
 using comm::View;
 
-std::vector<std::size_t> copy_of(Counts counts) { return {counts.begin(), counts.end()}; }
-
-Call broadcast_call(Buffer data, int root) {
-  return {.operation = Operation::broadcast, .out = data, .root = root};
+Call in_place(Operation operation, Buffer data, int root, Op op = Op::sum) {
+  return Call(operation, {}, data, root, op);
 }
 
-Call all_reduce_call(Buffer data, Op op) {
-  return {.operation = Operation::all_reduce, .out = data, .op = op};
-}
-
-Call reduce_call(Buffer data, int root, Op op) {
-  return {.operation = Operation::reduce, .out = data, .op = op, .root = root};
-}
-
-Call all_gather_call(ConstBuffer in, Buffer out, Counts counts) {
-  return {.operation = Operation::all_gather, .in = in, .out = out, .out_counts = copy_of(counts)};
-}
-
-Call reduce_scatter_call(ConstBuffer in, Buffer out, Op op, Counts counts) {
-  return {.operation = Operation::reduce_scatter,
-          .in = in,
-          .out = out,
-          .op = op,
-          .in_counts = copy_of(counts)};
-}
-
-Call all_to_all_call(ConstBuffer in, Buffer out, Counts in_counts, Counts out_counts) {
-  return {.operation = Operation::all_to_all,
-          .in = in,
-          .out = out,
-          .in_counts = copy_of(in_counts),
-          .out_counts = copy_of(out_counts)};
-}
-
-Call gather_call(ConstBuffer in, Buffer out, int root, int rank) {
-  return {.operation = Operation::gather, .in = in, .out = rank == root ? out : View(), .root = root};
-}
-
-Call scatter_call(ConstBuffer in, Buffer out, int root, int rank) {
-  return {.operation = Operation::scatter, .in = rank == root ? in : View(), .out = out, .root = root};
+Call divided(Operation operation, ConstBuffer in, Buffer out, Counts in_counts, Counts out_counts,
+             Op op = Op::sum) {
+  Call call(operation, in, out, 0, op);
+  if (!in_counts.empty()) call.in_counts.assign(in_counts.begin(), in_counts.end());
+  if (!out_counts.empty()) call.out_counts.assign(out_counts.begin(), out_counts.end());
+  return call;
 }
 
 }  // namespace
@@ -64,62 +34,62 @@ Group::Group(std::shared_ptr<comm::Communicator> communicator) noexcept
 int Group::rank() const noexcept { return communicator_->rank(); }
 int Group::size() const noexcept { return communicator_->size(); }
 
-void Group::barrier() const { communicator_->run(Call{}); }
-Work Group::barrier_async() const { return Work(communicator_->submit(Call{})); }
+void Group::barrier() const { communicator_->run(Call(Operation::barrier)); }
+Work Group::barrier_async() const { return Work(communicator_->submit(Call(Operation::barrier))); }
 
 void Group::broadcast(Buffer data, int root) const {
-  communicator_->run(broadcast_call(data, root));
+  communicator_->run(in_place(Operation::broadcast, data, root));
 }
 Work Group::broadcast_async(Buffer data, int root) const {
-  return Work(communicator_->submit(broadcast_call(data, root)));
+  return Work(communicator_->submit(in_place(Operation::broadcast, data, root)));
 }
 
-void Group::all_reduce(Buffer data, Op op) const { communicator_->run(all_reduce_call(data, op)); }
+void Group::all_reduce(Buffer data, Op op) const { communicator_->run(in_place(Operation::all_reduce, data, 0, op)); }
 Work Group::all_reduce_async(Buffer data, Op op) const {
-  return Work(communicator_->submit(all_reduce_call(data, op)));
+  return Work(communicator_->submit(in_place(Operation::all_reduce, data, 0, op)));
 }
 
 void Group::reduce(Buffer data, int root, Op op) const {
-  communicator_->run(reduce_call(data, root, op));
+  communicator_->run(in_place(Operation::reduce, data, root, op));
 }
 Work Group::reduce_async(Buffer data, int root, Op op) const {
-  return Work(communicator_->submit(reduce_call(data, root, op)));
+  return Work(communicator_->submit(in_place(Operation::reduce, data, root, op)));
 }
 
 void Group::all_gather(ConstBuffer in, Buffer out, Counts counts) const {
-  communicator_->run(all_gather_call(in, out, counts));
+  communicator_->run(divided(Operation::all_gather, in, out, {}, counts));
 }
 Work Group::all_gather_async(ConstBuffer in, Buffer out, Counts counts) const {
-  return Work(communicator_->submit(all_gather_call(in, out, counts)));
+  return Work(communicator_->submit(divided(Operation::all_gather, in, out, {}, counts)));
 }
 
 void Group::reduce_scatter(ConstBuffer in, Buffer out, Op op, Counts counts) const {
-  communicator_->run(reduce_scatter_call(in, out, op, counts));
+  communicator_->run(divided(Operation::reduce_scatter, in, out, counts, {}, op));
 }
 Work Group::reduce_scatter_async(ConstBuffer in, Buffer out, Op op, Counts counts) const {
-  return Work(communicator_->submit(reduce_scatter_call(in, out, op, counts)));
+  return Work(communicator_->submit(divided(Operation::reduce_scatter, in, out, counts, {}, op)));
 }
 
 void Group::all_to_all(ConstBuffer in, Buffer out, Counts in_counts, Counts out_counts) const {
-  communicator_->run(all_to_all_call(in, out, in_counts, out_counts));
+  communicator_->run(divided(Operation::all_to_all, in, out, in_counts, out_counts));
 }
 Work Group::all_to_all_async(ConstBuffer in, Buffer out, Counts in_counts,
                              Counts out_counts) const {
-  return Work(communicator_->submit(all_to_all_call(in, out, in_counts, out_counts)));
+  return Work(communicator_->submit(divided(Operation::all_to_all, in, out, in_counts, out_counts)));
 }
 
 void Group::gather(ConstBuffer in, Buffer out, int root) const {
-  communicator_->run(gather_call(in, out, root, rank()));
+  communicator_->run(Call(Operation::gather, in, rank() == root ? out : View(), root));
 }
 Work Group::gather_async(ConstBuffer in, Buffer out, int root) const {
-  return Work(communicator_->submit(gather_call(in, out, root, rank())));
+  return Work(communicator_->submit(Call(Operation::gather, in, rank() == root ? out : View(), root)));
 }
 
 void Group::scatter(ConstBuffer in, Buffer out, int root) const {
-  communicator_->run(scatter_call(in, out, root, rank()));
+  communicator_->run(Call(Operation::scatter, rank() == root ? in : View(), out, root));
 }
 Work Group::scatter_async(ConstBuffer in, Buffer out, int root) const {
-  return Work(communicator_->submit(scatter_call(in, out, root, rank())));
+  return Work(communicator_->submit(Call(Operation::scatter, rank() == root ? in : View(), out, root)));
 }
 
 void Group::send(ConstBuffer data, int dst, int tag) const {

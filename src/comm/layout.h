@@ -52,7 +52,7 @@ struct alignas(line) Member {
   alignas(line) std::atomic<std::int32_t> pid;  ///< Set by rank 0 as the member arrives.
   std::atomic<std::uint32_t> has_left;
   std::atomic<std::uint64_t> finished_calls;
-  std::uint64_t extent_count;  ///< Of the current call, to describe a mismatch.
+  std::uint64_t extent_count;  ///< Of the last call that had any, to describe a mismatch.
   std::array<std::uint64_t, 13> extents;
 
   FailureKind failure_kind;  ///< Written at most once, before Control::failed_member.

@@ -7,38 +7,57 @@
 namespace shoal::comm {
 namespace {
 
-// Writes pieces of windows into an output.
-class Sink {
+// Passes pieces through a whole window, in the way that suits the number of its readers.
+class Relay {
  public:
-  Sink(const Channel& channel, const View& out)
-      : out_(out), uncached_(out.contiguous() && out.bytes() >= channel.tuning().uncached_from) {}
+  Relay(const Channel& channel, int readers) : channel_(channel), one_reader_(readers == 1) {}
 
-  void write(Range range, const std::byte* from) const {
-    if (uncached_) {
-      kernels::copy_uncached(out_.data() + range.offset, from, range.bytes);
+  void put(const View& in, Range part, std::size_t round) const {
+    std::byte* window = channel_.window(channel_.rank(), round);
+    if (one_reader_ || !channel_.tuning().stage_uncached) {
+      in.read(part.offset, part.bytes, window);
     } else {
-      out_.write(range.offset, range.bytes, from);
+      in.read_uncached(part.offset, part.bytes, window);
+    }
+  }
+
+  void get(const View& out, Range part, int peer, std::size_t round) const {
+    std::byte* window = channel_.window(peer, round);
+    if (one_reader_) {
+      out.take(part.offset, part.bytes, window);
+    } else {
+      out.write(part.offset, part.bytes, window);
     }
   }
 
  private:
-  const View& out_;
-  bool uncached_;
+  const Channel& channel_;
+  bool one_reader_;
 };
 
-// Each rank's window has one slot per receiver. `largest` is the largest block of any rank.
+// Fills `part` of `out` with what `peer` has for this rank in `round`: from this rank's slot in the
+// peer's window, or straight from its own block of `in`.
+void take_slot(const Channel& channel, int peer, std::size_t round, std::size_t slot,
+               const View& in, const Blocks& in_blocks, const View& out, Range part) {
+  const int me = channel.rank();
+  if (peer == me) {
+    out.write(part.offset, part.bytes, in, in_blocks[me].stretch(round, slot).offset);
+  } else {
+    out.take(part.offset, part.bytes, channel.window(peer, round) + (index(me) * slot));
+  }
+}
+
+// `largest` is the largest block of any rank.
 void exchange_blocks(Channel& channel, const View& in, const Blocks& in_blocks, const View& out,
                      const Blocks& out_blocks, std::size_t largest) {
-  const int me = channel.rank();
   const std::size_t slot = std::min(largest, channel.tuning().slice);
-  const Sink sink(channel, out);
   exchange(
       channel, rounds_for(largest, slot), slot * index(channel.size()),
-      [&](std::size_t round) { stage_slots(channel, in, in_blocks, round, slot, std::nullopt); },
+      [&](std::size_t round) { stage_slots(channel, in, in_blocks, round, slot); },
       [&](std::size_t round) {
         for_each_rank(channel, [&](int peer) {
-          sink.write(out_blocks[peer].stretch(round, slot),
-                     channel.window(peer, round) + (index(me) * slot));
+          take_slot(channel, peer, round, slot, in, in_blocks, out,
+                    out_blocks[peer].stretch(round, slot));
         });
       });
 }
@@ -46,10 +65,10 @@ void exchange_blocks(Channel& channel, const View& in, const Blocks& in_blocks, 
 }  // namespace
 
 void stage_slots(const Channel& channel, const View& in, const Blocks& blocks, std::size_t round,
-                 std::size_t slot, std::optional<int> skipped) {
+                 std::size_t slot) {
   std::byte* window = channel.window(channel.rank(), round);
   for (int peer = 0; peer < channel.size(); ++peer) {
-    if (peer == skipped) continue;
+    if (peer == channel.rank()) continue;
     const Range part = blocks[peer].stretch(round, slot);
     in.read(part.offset, part.bytes, window + (index(peer) * slot));
   }
@@ -65,53 +84,51 @@ void broadcast(Channel& channel, const View& data, int root) {
   const bool is_root = channel.rank() == root;
   const Range all{0, data.bytes()};
   const std::size_t piece = std::min(all.bytes, channel.tuning().piece);
-  const Sink sink(channel, data);
+  const Relay relay(channel, channel.size() - 1);
   exchange(
       channel, rounds_for(all.bytes, piece), piece,
       [&](std::size_t round) {
-        const Range part = all.stretch(round, piece);
-        if (is_root) data.read(part.offset, part.bytes, channel.window(root, round));
+        if (is_root) relay.put(data, all.stretch(round, piece), round);
       },
       [&](std::size_t round) {
-        if (!is_root) sink.write(all.stretch(round, piece), channel.window(root, round));
+        if (!is_root) relay.get(data, all.stretch(round, piece), root, round);
       });
 }
 
 void gather(Channel& channel, const View& in, const View& out, const Blocks& blocks,
             std::optional<int> root) {
   const int me = channel.rank();
+  const bool receives = root.value_or(me) == me;
+  const bool sends = root != me && channel.size() > 1;
+  const Range all{0, in.bytes()};
   const std::size_t piece = std::min(blocks.largest(), channel.tuning().piece);
-  const bool in_place = out.contiguous() && in.contiguous() && root.value_or(me) == me &&
-                        in.data() == out.data() + blocks[me].offset;
-  const Sink sink(channel, out);
+  const Relay relay(channel, root ? 1 : channel.size() - 1);
   exchange(
       channel, rounds_for(blocks.largest(), piece), piece,
       [&](std::size_t round) {
-        const Range part = Range{0, in.bytes()}.stretch(round, piece);
-        in.read(part.offset, part.bytes, channel.window(me, round));
+        if (sends) relay.put(in, all.stretch(round, piece), round);
       },
       [&](std::size_t round) {
-        if (root.value_or(me) != me) return;
+        if (!receives) return;
         for_each_rank(channel, [&](int peer) {
-          if (peer == me && in_place) return;
-          sink.write(blocks[peer].stretch(round, piece), channel.window(peer, round));
+          const Range part = blocks[peer].stretch(round, piece);
+          if (peer != me) return relay.get(out, part, peer, round);
+          out.write(part.offset, part.bytes, in, part.offset - blocks[me].offset);
         });
       });
 }
 
 void scatter(Channel& channel, const View& in, const View& out, int root) {
-  const int me = channel.rank();
   const Range all{0, out.bytes()};
   const Blocks blocks(all.bytes);
   const std::size_t slot = std::min(all.bytes, channel.tuning().slice);
-  const Sink sink(channel, out);
   exchange(
       channel, rounds_for(all.bytes, slot), slot * index(channel.size()),
       [&](std::size_t round) {
-        if (me == root) stage_slots(channel, in, blocks, round, slot, std::nullopt);
+        if (channel.rank() == root) stage_slots(channel, in, blocks, round, slot);
       },
       [&](std::size_t round) {
-        sink.write(all.stretch(round, slot), channel.window(root, round) + (index(me) * slot));
+        take_slot(channel, root, round, slot, in, blocks, out, all.stretch(round, slot));
       });
 }
 

@@ -12,10 +12,10 @@
 // The collectives that move bytes without combining them. Arguments have been checked.
 namespace shoal::comm {
 
-/// Stages stretch `round` of each block of `in`, other than the skipped one, in that rank's slot of
-/// this rank's window.
+/// Stages stretch `round` of every other rank's block of `in`, in that rank's slot of this rank's
+/// window.
 void stage_slots(const Channel& channel, const View& in, const Blocks& blocks, std::size_t round,
-                 std::size_t slot, std::optional<int> skipped);
+                 std::size_t slot);
 
 void barrier(Channel& channel);
 

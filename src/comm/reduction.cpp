@@ -22,10 +22,10 @@
 namespace shoal::comm {
 namespace {
 
-// The pointers that `locate` gives for all ranks, valid until the next call.
+// Fills the channel's list 0 or 1 with the pointers that `locate` gives for all ranks.
 template <class Locate>
-std::span<std::byte*> locate_all(Channel& channel, const Locate& locate) {
-  std::vector<std::byte*>& pointers = channel.pointers();
+std::span<std::byte*> locate_all(Channel& channel, std::size_t list, const Locate& locate) {
+  const std::span<std::byte*> pointers = channel.pointers(list);
   for (int peer = 0; peer < channel.size(); ++peer) pointers[index(peer)] = locate(peer);
   return pointers;
 }
@@ -60,9 +60,10 @@ std::byte* open_for_large(Channel& channel, const View& in, const Stage& stage) 
   std::memcpy(channel.note(channel.rank()), &mine, sizeof(mine));
   channel.open();
 
-  bool any_shared = false;
+  bool any_shared = region.has_value();
   bool all_alike = true;
   for (int peer = 0; peer < channel.size(); ++peer) {
+    if (peer == channel.rank()) continue;
     const std::uint64_t theirs = placement_of(channel, peer).region;
     any_shared = any_shared || theirs != 0;
     all_alike = all_alike && theirs == mine.region;
@@ -100,7 +101,9 @@ class Reduction {
     data_.read(0, all_.bytes, channel_.window(me_, 0));
     channel_.open();
     if (!wants_result_) return;
-    const auto sources = locate_all(channel_, [&](int peer) { return channel_.window(peer, 0); });
+    const auto sources = locate_all(channel_, 0, [&](int peer) {
+      return peer == me_ && data_.contiguous() ? data_.data() : channel_.window(peer, 0);
+    });
     // Peers are still reading the first window, so a strided result passes through the second.
     std::byte* target = data_.contiguous() ? data_.data() : channel_.window(me_, 1);
     kernel_(sources, {&target, 1}, all_.bytes);
@@ -130,10 +133,6 @@ class Reduction {
   }
 
  private:
-  void reduce_in_place(std::span<std::byte*> arrays, std::size_t bytes) const {
-    kernel_(arrays, root_ ? arrays.subspan(index(*root_), 1) : arrays, bytes);
-  }
-
   // Visits what passes through this rank's window in `round`. Its own slice need not, if the kernel
   // can reach it in the caller's array.
   template <class Visit>
@@ -148,12 +147,16 @@ class Reduction {
   void reduce_own_slice(std::size_t round) {
     const Range chunk = all_.stretch(round, round_bytes_);
     const Range own = own_slice(channel_, chunk);
-    const auto slices = locate_all(channel_, [&](int peer) {
-      return peer == me_ && data_.contiguous()
-                 ? data_.data() + own.offset
-                 : channel_.window(peer, round) + (own.offset - chunk.offset);
+    const auto in_window = [&](int peer) {
+      return channel_.window(peer, round) + (own.offset - chunk.offset);
+    };
+    const auto slices = locate_all(channel_, 0, [&](int peer) {
+      return peer == me_ && data_.contiguous() ? data_.data() + own.offset : in_window(peer);
     });
-    reduce_in_place(slices, own.bytes);
+    if (wants_result_) return kernel_(slices, slices, own.bytes);
+    // Only the root needs it, but all windows get it, for the reason of kernels::take().
+    const auto windows = locate_all(channel_, 1, in_window);
+    kernel_(slices, windows, own.bytes);
   }
 
   void collect(std::size_t round) const {
@@ -167,10 +170,10 @@ class Reduction {
     const std::size_t length = channel_.tuning().direct_slice * index(channel_.size());
     run_direct(channel_, rounds_for(all_.bytes, length), [&](std::size_t round) {
       const Range own = own_slice(channel_, all_.stretch(round, length));
-      const auto slices = locate_all(channel_, [&](int peer) {
-        return region + placement_of(channel_, peer).offset + own.offset;
+      const auto slices = locate_all(channel_, 0, [&](int peer) {
+        return (peer == me_ ? data_.data() : region + placement_of(channel_, peer).offset) + own.offset;
       });
-      reduce_in_place(slices, own.bytes);
+      kernel_(slices, root_ ? slices.subspan(index(*root_), 1) : slices, own.bytes);
     });
   }
 
@@ -198,41 +201,49 @@ class ScatteredReduction {
 
   void run() {
     const std::size_t rounds = rounds_for(blocks_.largest(), slot_);
-    const auto stage = [&](std::size_t round) {
-      stage_slots(channel_, in_, blocks_, round, slot_,
-                  in_.contiguous() ? std::optional(me_) : std::nullopt);
-    };
-    const auto consume = [&](std::size_t round) {
-      reduce_round(round, [&](int peer, Range part) {
-        return peer == me_ && in_.contiguous() ? in_.data() + part.offset : own_slot(peer, round);
-      });
-    };
+    const auto stage = [&](std::size_t round) { stage_slots(channel_, in_, blocks_, round, slot_); };
+    const auto consume = [&](std::size_t round) { reduce_staged(round); };
     if (in_.bytes() <= channel_.tuning().whole_limit) {
       exchange(channel_, rounds, slot_ * index(channel_.size()), stage, consume);
     } else if (std::byte* region = open_for_large(channel_, in_, stage)) {
-      run_direct(channel_, rounds, [&](std::size_t round) {
-        reduce_round(round, [&](int peer, Range part) {
-          return region + placement_of(channel_, peer).offset + part.offset;
-        });
-      });
+      run_direct(channel_, rounds, [&](std::size_t round) { reduce_direct(region, round); });
     } else {
       stream(channel_, rounds, stage, consume);
     }
   }
 
  private:
-  [[nodiscard]] std::byte* own_slot(int peer, std::size_t round) const {
+  // This rank's slot in the window of `peer`. Nobody else reads it.
+  [[nodiscard]] std::byte* slot_at(int peer, std::size_t round) const {
     return channel_.window(peer, round) + (index(me_) * slot_);
   }
 
-  template <class Locate>
-  void reduce_round(std::size_t round, const Locate& locate) {
+  void reduce_staged(std::size_t round) {
     const Range part = blocks_[me_].stretch(round, slot_);
+    if (!in_.contiguous()) in_.read(part.offset, part.bytes, slot_at(me_, round));
+    const auto sources = locate_all(channel_, 0, [&](int peer) {
+      return peer == me_ && in_.contiguous() ? in_.data() + part.offset : slot_at(peer, round);
+    });
+    if (part.bytes <= kernels::few_lines) return reduce_into_output(sources, {}, part, round);
+    const auto spent = locate_all(channel_, 1, [&](int peer) { return slot_at(peer, round); });
+    reduce_into_output(sources, spent, part, round);
+  }
+
+  void reduce_direct(std::byte* region, std::size_t round) {
+    const Range part = blocks_[me_].stretch(round, slot_);
+    const auto sources = locate_all(channel_, 0, [&](int peer) {
+      return region + placement_of(channel_, peer).offset + part.offset;
+    });
+    reduce_into_output(sources, {}, part, round);
+  }
+
+  // The result also overwrites the peers' entries of `spent`, for the reason of kernels::take().
+  void reduce_into_output(kernels::Sources sources, std::span<std::byte*> spent, Range part,
+                          std::size_t round) const {
     const std::size_t offset = part.offset - blocks_[me_].offset;
-    const auto sources = locate_all(channel_, [&](int peer) { return locate(peer, part); });
-    // No peer reads this rank's own slot, so a strided result can pass through it.
-    std::byte* target = out_.contiguous() ? out_.data() + offset : own_slot(me_, round);
-    kernel_(sources, {&target, 1}, part.bytes);
+    std::byte* target = out_.contiguous() ? out_.data() + offset : slot_at(me_, round);
+    if (!spent.empty()) spent[index(me_)] = target;
+    kernel_(sources, spent.empty() ? std::span(&target, 1) : spent, part.bytes);
     if (!out_.contiguous()) out_.write(offset, part.bytes, target);
   }
 

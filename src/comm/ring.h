@@ -105,8 +105,8 @@ class RingReader : RingEnd {
 
   /// Removes `frame`, which is the front, and copies its payload to `target` at `offset`.
   void pop(const Frame& frame, const View& target = {}, std::size_t offset = 0) {
-    for_payload(frame, [&](std::size_t done, std::size_t bytes, const std::byte* from) {
-      target.write(offset + done, bytes, from);
+    for_payload(frame, [&](std::size_t done, std::size_t bytes, std::byte* from) {
+      target.take(offset + done, bytes, from);
     });
     position_ += footprint(frame);
     ends_->consumed.value.store(position_, std::memory_order_release);

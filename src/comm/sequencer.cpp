@@ -5,22 +5,6 @@
 #include "os/self.h"
 
 namespace shoal::comm {
-namespace {
-
-class RunnerMark {
- public:
-  explicit RunnerMark(std::atomic<std::thread::id>& runner) : runner_(runner) {
-    runner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
-  }
-  RunnerMark(const RunnerMark&) = delete;
-  RunnerMark& operator=(const RunnerMark&) = delete;
-  ~RunnerMark() { runner_.store({}, std::memory_order_relaxed); }
-
- private:
-  std::atomic<std::thread::id>& runner_;
-};
-
-}  // namespace
 
 Sequencer::~Sequencer() {
   {
@@ -29,16 +13,6 @@ Sequencer::~Sequencer() {
   }
   queue_changed_.notify_one();
   if (thread_.joinable()) thread_.join();
-}
-
-bool Sequencer::try_run(os::FunctionRef<void()> job) {
-  // Relaxed: `turn_` orders the jobs' effects.
-  if (unfinished_.load(std::memory_order_relaxed) != 0) return false;
-  const std::unique_lock turn(turn_, std::try_to_lock);
-  if (!turn) return false;
-  const RunnerMark mark(runner_);
-  job();
-  return true;
 }
 
 std::shared_ptr<Completion> Sequencer::submit(std::function<void()> job) {

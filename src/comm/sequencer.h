@@ -9,7 +9,6 @@
 #include <thread>
 
 #include "comm/completion.h"
-#include "os/function_ref.h"
 
 namespace shoal::comm {
 
@@ -23,17 +22,40 @@ class Sequencer {
   ~Sequencer();
 
   /// Runs `job` on this thread and returns true, unless another job is queued or running.
-  bool try_run(os::FunctionRef<void()> job);
+  template <class Job>
+  bool try_run(const Job& job) {
+  // Relaxed: `turn_` orders the jobs' effects.
+  if (unfinished_.load(std::memory_order_relaxed) != 0) return false;
+  const std::unique_lock turn(turn_, std::try_to_lock);
+  if (!turn) return false;
+  const RunnerMark mark(runner_);
+  job();
+  return true;
+}
 
   /// Queues `job` for the progress thread, which starts on first use.
   std::shared_ptr<Completion> submit(std::function<void()> job);
 
   /// Whether this thread is inside try_run(), as a signal handler called from a wait would be.
   [[nodiscard]] bool running_here() const {
-    return runner_.load(std::memory_order_relaxed) == std::this_thread::get_id();
+    const std::thread::id runner = runner_.load(std::memory_order_relaxed);
+    return runner != std::thread::id() && runner == std::this_thread::get_id();
   }
 
  private:
+class RunnerMark {
+ public:
+  explicit RunnerMark(std::atomic<std::thread::id>& runner) : runner_(runner) {
+    runner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+  }
+  RunnerMark(const RunnerMark&) = delete;
+  RunnerMark& operator=(const RunnerMark&) = delete;
+  ~RunnerMark() { runner_.store({}, std::memory_order_relaxed); }
+
+ private:
+  std::atomic<std::thread::id>& runner_;
+};
+
   struct Queued {
     std::function<void()> job;
     std::shared_ptr<Completion> completion;

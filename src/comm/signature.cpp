@@ -3,41 +3,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <array>
-
 #include "kernels/dtype.h"
 
 namespace shoal::comm {
 namespace {
-
-struct Spelling {
-  std::string_view name;
-  bool rooted = false;
-  bool reduces = false;
-};
-
-// Indexed by Operation.
-constexpr std::array<Spelling, 15> spellings{{
-    {.name = "join"},
-    {.name = "barrier"},
-    {.name = "broadcast", .rooted = true},
-    {.name = "all_reduce", .reduces = true},
-    {.name = "reduce", .rooted = true, .reduces = true},
-    {.name = "all_gather"},
-    {.name = "reduce_scatter", .reduces = true},
-    {.name = "all_to_all"},
-    {.name = "gather", .rooted = true},
-    {.name = "scatter", .rooted = true},
-    {.name = "broadcast_object", .rooted = true},
-    {.name = "all_gather_object"},
-    {.name = "split"},
-    {.name = "empty"},
-    {.name = "share", .rooted = true},
-}};
-
-const Spelling& spelling_of(Operation operation) {
-  return spellings.at(static_cast<std::size_t>(operation));
-}
 
 std::string list_extents(Form form, std::span<const std::uint64_t> extents, std::size_t count) {
   std::vector<std::string> items;
@@ -67,8 +36,6 @@ std::string describe_form(const Fingerprint& call, const std::string& extents) {
 }
 
 }  // namespace
-
-std::string_view name_of(Operation operation) { return spelling_of(operation).name; }
 
 std::string describe_array(DType dtype, std::uint64_t count) {
   return fmt::format("{}[{}]", kernels::name_of(dtype), count);

@@ -2,6 +2,7 @@
 
 #include <shoal/types.h>
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -28,7 +29,37 @@ enum class Operation : std::uint8_t {
   share,
 };
 
-std::string_view name_of(Operation operation);
+/// How messages write a call.
+struct Spelling {
+  std::string_view name;
+  bool rooted = false;
+  bool reduces = false;
+};
+
+/// Indexed by Operation.
+inline constexpr std::array<Spelling, 15> spellings{{
+    {.name = "join"},
+    {.name = "barrier"},
+    {.name = "broadcast", .rooted = true},
+    {.name = "all_reduce", .reduces = true},
+    {.name = "reduce", .rooted = true, .reduces = true},
+    {.name = "all_gather"},
+    {.name = "reduce_scatter", .reduces = true},
+    {.name = "all_to_all"},
+    {.name = "gather", .rooted = true},
+    {.name = "scatter", .rooted = true},
+    {.name = "broadcast_object", .rooted = true},
+    {.name = "all_gather_object"},
+    {.name = "split"},
+    {.name = "empty"},
+    {.name = "share", .rooted = true},
+}};
+
+constexpr const Spelling& spelling_of(Operation operation) {
+  return spellings[static_cast<std::size_t>(operation)];
+}
+
+constexpr std::string_view name_of(Operation operation) { return spelling_of(operation).name; }
 
 /// What a call says about its array, and so what Signature::extents holds.
 enum class Form : std::uint8_t {

@@ -20,7 +20,7 @@ Tuning choose_tuning(int ranks, bool crowded) {
       .piece = piece,
       .slice = std::min(piece, window_bytes / count / 64 * 64),
       .direct_slice = std::max(16 * kib * kib / count / 64 * 64, 64 * kib),
-      .uncached_from = 16 * kib * kib,
+      .stage_uncached = !crowded,
   };
 }
 

@@ -15,8 +15,8 @@ struct Tuning {
   std::size_t slice;
   /// What one rank reduces of shared arrays between two looks at its peers. A multiple of 64.
   std::size_t direct_slice;
-  /// From here on, an output is written past the caches.
-  std::size_t uncached_from;
+  /// Whether what several ranks will read is staged past the caches.
+  bool stage_uncached;
 };
 
 /// `crowded` says that ranks outnumber CPUs, so that every round costs context switches.

@@ -1,6 +1,7 @@
 #include "comm/view.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <limits>
@@ -167,6 +168,21 @@ void View::walk(std::size_t offset, std::size_t bytes, std::byte* packed,
   for (std::size_t done = 0; done < bytes;) {
     if (offset + done == part->start + part->bytes) ++part;
     done += copy_some(*part, offset + done - part->start, bytes - done, packed + done, direction);
+  }
+}
+
+void View::write(std::size_t offset, std::size_t bytes, const View& from,
+                 std::size_t from_offset) const {
+  if (from.contiguous()) {
+    const std::byte* source = from.data_ + from_offset;
+    if (!contiguous() || source != data_ + offset) write(offset, bytes, source);
+    return;
+  }
+  std::array<std::byte, 4096> packed;
+  for (std::size_t done = 0; done < bytes; done += packed.size()) {
+    const std::size_t length = std::min(packed.size(), bytes - done);
+    from.read(from_offset + done, length, packed.data());
+    write(offset + done, length, packed.data());
   }
 }
 

@@ -68,6 +68,21 @@ class View {
     }
   }
 
+  /// Like read(), for staging that several ranks will read.
+  void read_uncached(std::size_t offset, std::size_t bytes, std::byte* to) const {
+    if (contiguous()) return kernels::copy_uncached(to, data_ + offset, bytes);
+    read(offset, bytes, to);
+  }
+
+  /// Like write(), from staging that no other rank reads. May destroy it.
+  void take(std::size_t offset, std::size_t bytes, std::byte* from) const {
+    if (contiguous()) return kernels::take(data_ + offset, from, bytes);
+    write(offset, bytes, from);
+  }
+
+  /// Like write(), from another view. The two stretches are the same memory or do not overlap.
+  void write(std::size_t offset, std::size_t bytes, const View& from, std::size_t from_offset) const;
+
   /// Whether the address ranges that the two views span intersect.
   [[nodiscard]] bool may_overlap(const View& other) const;
 

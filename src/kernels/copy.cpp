@@ -18,30 +18,56 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 // Needs at least one vector of bytes. The first and the last vector cover the unaligned ends, so
-// that no store in between splits a cache line.
-template <bool Uncached>
-HWY_INLINE void copy_vectors(std::uint8_t* to, const std::uint8_t* from, std::size_t bytes) {
+// that no store in between splits a cache line. `store` writes the vector at an aligned offset.
+template <class Store>
+HWY_INLINE void copy_vectors(std::byte* to, const std::byte* from, std::size_t bytes, Store store) {
   const hn::ScalableTag<std::uint8_t> d;
   const std::size_t step = hn::Lanes(d);
-  hn::StoreU(hn::LoadU(d, from), d, to);
-  std::size_t at = step - (reinterpret_cast<std::uintptr_t>(to) & (step - 1));
+  auto* target = reinterpret_cast<std::uint8_t*>(to);
+  const auto* source = reinterpret_cast<const std::uint8_t*>(from);
+  hn::StoreU(hn::LoadU(d, source), d, target);
+  hn::StoreU(hn::LoadU(d, source + bytes - step), d, target + bytes - step);
 #pragma GCC unroll 4
-  for (; at + step <= bytes; at += step) {
-    if constexpr (Uncached) {
-      hn::Stream(hn::LoadU(d, from + at), d, to + at);
-    } else {
-      hn::Store(hn::LoadU(d, from + at), d, to + at);
-    }
+  for (std::size_t at = step - (reinterpret_cast<std::uintptr_t>(to) & (step - 1)); at + step < bytes;
+       at += step) {
+    store(hn::LoadU(d, source + at), d, target + at, at);
   }
-  if (at < bytes) hn::StoreU(hn::LoadU(d, from + bytes - step), d, to + bytes - step);
 }
 
-void copy_cached(std::uint8_t* to, const std::uint8_t* from, std::size_t bytes) {
-  copy_vectors<false>(to, from, bytes);
+struct Cached {
+  template <class V, class D>
+  HWY_INLINE void operator()(V value, D d, std::uint8_t* to, std::size_t /*at*/) const {
+    hn::Store(value, d, to);
+  }
+};
+
+struct Scribbling {
+  std::byte* source;
+
+  template <class V, class D>
+  HWY_INLINE void operator()(V value, D d, std::uint8_t* to, std::size_t at) const {
+    hn::Store(value, d, to);
+    source[at] = std::byte{0};
+  }
+};
+
+struct Uncached {
+  template <class V, class D>
+  HWY_INLINE void operator()(V value, D d, std::uint8_t* to, std::size_t /*at*/) const {
+    hn::Stream(value, d, to);
+  }
+};
+
+void long_copy(std::byte* to, const std::byte* from, std::size_t bytes) {
+  copy_vectors(to, from, bytes, Cached{});
 }
 
-void copy_streaming(std::uint8_t* to, const std::uint8_t* from, std::size_t bytes) {
-  copy_vectors<true>(to, from, bytes);
+void long_take(std::byte* to, std::byte* from, std::size_t bytes) {
+  copy_vectors(to, from, bytes, Scribbling{from});
+}
+
+void long_copy_uncached(std::byte* to, const std::byte* from, std::size_t bytes) {
+  copy_vectors(to, from, bytes, Uncached{});
   hwy::FlushStream();
 }
 
@@ -52,29 +78,29 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace shoal::kernels {
 
-HWY_EXPORT(copy_cached);
-HWY_EXPORT(copy_streaming);
+HWY_EXPORT(long_copy);
+HWY_EXPORT(long_take);
+HWY_EXPORT(long_copy_uncached);
 
 namespace {
+
 constexpr std::size_t widest_vector = 256;
-}
+
+}  // namespace
 
 void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
-  if (bytes >= widest_vector) {
-    HWY_DYNAMIC_DISPATCH(copy_cached)
-    (reinterpret_cast<std::uint8_t*>(to), reinterpret_cast<const std::uint8_t*>(from), bytes);
-  } else if (bytes > 0) {
-    std::memcpy(to, from, bytes);
-  }
+  if (bytes >= widest_vector) return HWY_DYNAMIC_DISPATCH(long_copy)(to, from, bytes);
+  if (bytes > 0) std::memcpy(to, from, bytes);
+}
+
+void take(std::byte* to, std::byte* from, std::size_t bytes) {
+  if (bytes > few_lines) return HWY_DYNAMIC_DISPATCH(long_take)(to, from, bytes);
+  kernels::copy(to, from, bytes);
 }
 
 void copy_uncached(std::byte* to, const std::byte* from, std::size_t bytes) {
-  if (bytes >= widest_vector) {
-    HWY_DYNAMIC_DISPATCH(copy_streaming)
-    (reinterpret_cast<std::uint8_t*>(to), reinterpret_cast<const std::uint8_t*>(from), bytes);
-  } else {
-    copy(to, from, bytes);
-  }
+  if (bytes > 4 * few_lines) return HWY_DYNAMIC_DISPATCH(long_copy_uncached)(to, from, bytes);
+  kernels::copy(to, from, bytes);
 }
 
 }  // namespace shoal::kernels

@@ -2,15 +2,22 @@
 
 #include <cstddef>
 
+// Copies between ranges that do not overlap. With no bytes, the pointers may be null.
+//
+// The last two exist because rewriting cache lines that another core has only read is slow: four to
+// eight times slower on AMD EPYC than rewriting lines that it has written or that no cache holds.
 namespace shoal::kernels {
 
-/// Copies between ranges that do not overlap. With no bytes, the pointers may be null.
-///
-/// A plain vector loop. memcpy switches to `rep movsb` for a few kilobytes and more, which on some
-/// CPUs is many times slower when the lines are in another core's cache.
+/// Up to this many bytes, all cache misses of a copy overlap, and nothing beats the plain one.
+inline constexpr std::size_t few_lines = 2048;
+
+/// A plain vector loop, which does not switch to `rep movsb` as memcpy does.
 void copy(std::byte* to, const std::byte* from, std::size_t bytes);
 
-/// Like copy, but past the caches, for an output too large to stay in them.
+/// For the only reader of staged bytes. It scribbles on them, which makes their lines its own.
+void take(std::byte* to, std::byte* from, std::size_t bytes);
+
+/// For staging bytes that many will read. It writes past the caches.
 void copy_uncached(std::byte* to, const std::byte* from, std::size_t bytes);
 
 }  // namespace shoal::kernels
