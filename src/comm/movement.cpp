@@ -26,7 +26,7 @@ class Relay {
     if (one_reader_) {
       out.take(part.offset, part.bytes, window);
     } else {
-      out.write(part.offset, part.bytes, window);
+      out.deliver(part.offset, part.bytes, window);
     }
   }
 
@@ -41,7 +41,7 @@ void take_slot(const Channel& channel, int peer, std::size_t round, std::size_t 
                const View& in, const Blocks& in_blocks, const View& out, Range part) {
   const int me = channel.rank();
   if (peer == me) {
-    out.write(part.offset, part.bytes, in, in_blocks[me].stretch(round, slot).offset);
+    out.deliver(part.offset, part.bytes, in, in_blocks[me].stretch(round, slot).offset);
   } else {
     out.take(part.offset, part.bytes, channel.window(peer, round) + (index(me) * slot));
   }
@@ -113,7 +113,7 @@ void gather(Channel& channel, const View& in, const View& out, const Blocks& blo
         for_each_rank(channel, [&](int peer) {
           const Range part = blocks[peer].stretch(round, piece);
           if (peer != me) return relay.get(out, part, peer, round);
-          out.write(part.offset, part.bytes, in, part.offset - blocks[me].offset);
+          out.deliver(part.offset, part.bytes, in, part.offset - blocks[me].offset);
         });
       });
 }

@@ -171,11 +171,11 @@ void View::walk(std::size_t offset, std::size_t bytes, std::byte* packed,
   }
 }
 
-void View::write(std::size_t offset, std::size_t bytes, const View& from,
+void View::deliver(std::size_t offset, std::size_t bytes, const View& from,
                  std::size_t from_offset) const {
   if (from.contiguous()) {
     const std::byte* source = from.data_ + from_offset;
-    if (!contiguous() || source != data_ + offset) write(offset, bytes, source);
+    if (!contiguous() || source != data_ + offset) deliver(offset, bytes, source);
     return;
   }
   std::array<std::byte, 4096> packed;

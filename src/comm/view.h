@@ -74,14 +74,20 @@ class View {
     read(offset, bytes, to);
   }
 
-  /// Like write(), from staging that no other rank reads. May destroy it.
-  void take(std::size_t offset, std::size_t bytes, std::byte* from) const {
-    if (contiguous()) return kernels::take(data_ + offset, from, bytes);
+  /// Like write(), for an output that the call has not read. A huge one bypasses the caches.
+  void deliver(std::size_t offset, std::size_t bytes, const std::byte* from) const {
+    if (huge()) return kernels::copy_uncached(data_ + offset, from, bytes);
     write(offset, bytes, from);
   }
 
-  /// Like write(), from another view. The two stretches are the same memory or do not overlap.
-  void write(std::size_t offset, std::size_t bytes, const View& from, std::size_t from_offset) const;
+  /// Like deliver(), from another view. The two stretches are the same memory or do not overlap.
+  void deliver(std::size_t offset, std::size_t bytes, const View& from, std::size_t from_offset) const;
+
+  /// Like deliver(), from staging that no other rank reads. May destroy it.
+  void take(std::size_t offset, std::size_t bytes, std::byte* from) const {
+    if (!contiguous()) return write(offset, bytes, from);
+    (huge() ? kernels::take_uncached : kernels::take)(data_ + offset, from, bytes);
+  }
 
   /// Whether the address ranges that the two views span intersect.
   [[nodiscard]] bool may_overlap(const View& other) const;
@@ -93,6 +99,7 @@ class View {
   struct Part;
 
  private:
+  [[nodiscard]] bool huge() const { return contiguous() && bytes() >= (std::size_t{16} << 20U); }
   [[nodiscard]] std::vector<Part> parts() const;
   void walk(std::size_t offset, std::size_t bytes, std::byte* packed, Direction direction) const;
 

@@ -41,12 +41,13 @@ struct Cached {
   }
 };
 
+template <class Store>
 struct Scribbling {
   std::byte* source;
 
   template <class V, class D>
   HWY_INLINE void operator()(V value, D d, std::uint8_t* to, std::size_t at) const {
-    hn::Store(value, d, to);
+    Store()(value, d, to, at);
     source[at] = std::byte{0};
   }
 };
@@ -63,7 +64,12 @@ void long_copy(std::byte* to, const std::byte* from, std::size_t bytes) {
 }
 
 void long_take(std::byte* to, std::byte* from, std::size_t bytes) {
-  copy_vectors(to, from, bytes, Scribbling{from});
+  copy_vectors(to, from, bytes, Scribbling<Cached>{from});
+}
+
+void long_take_uncached(std::byte* to, std::byte* from, std::size_t bytes) {
+  copy_vectors(to, from, bytes, Scribbling<Uncached>{from});
+  hwy::FlushStream();
 }
 
 void long_copy_uncached(std::byte* to, const std::byte* from, std::size_t bytes) {
@@ -80,11 +86,13 @@ namespace shoal::kernels {
 
 HWY_EXPORT(long_copy);
 HWY_EXPORT(long_take);
+HWY_EXPORT(long_take_uncached);
 HWY_EXPORT(long_copy_uncached);
 
 namespace {
 
 constexpr std::size_t widest_vector = 256;
+constexpr std::size_t worth_a_fence = 4096;
 
 }  // namespace
 
@@ -99,8 +107,13 @@ void take(std::byte* to, std::byte* from, std::size_t bytes) {
 }
 
 void copy_uncached(std::byte* to, const std::byte* from, std::size_t bytes) {
-  if (bytes > 4 * few_lines) return HWY_DYNAMIC_DISPATCH(long_copy_uncached)(to, from, bytes);
+  if (bytes > worth_a_fence) return HWY_DYNAMIC_DISPATCH(long_copy_uncached)(to, from, bytes);
   kernels::copy(to, from, bytes);
+}
+
+void take_uncached(std::byte* to, std::byte* from, std::size_t bytes) {
+  if (bytes > worth_a_fence) return HWY_DYNAMIC_DISPATCH(long_take_uncached)(to, from, bytes);
+  take(to, from, bytes);
 }
 
 }  // namespace shoal::kernels

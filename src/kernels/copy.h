@@ -4,7 +4,7 @@
 
 // Copies between ranges that do not overlap. With no bytes, the pointers may be null.
 //
-// The last two exist because rewriting cache lines that another core has only read is slow: four to
+// The variants exist because rewriting cache lines that another core has only read is slow: four to
 // eight times slower on AMD EPYC than rewriting lines that it has written or that no cache holds.
 namespace shoal::kernels {
 
@@ -17,7 +17,8 @@ void copy(std::byte* to, const std::byte* from, std::size_t bytes);
 /// For the only reader of staged bytes. It scribbles on them, which makes their lines its own.
 void take(std::byte* to, std::byte* from, std::size_t bytes);
 
-/// For staging bytes that many will read. It writes past the caches.
+/// These write past the caches: to stage bytes that many will read, or to fill a huge output.
 void copy_uncached(std::byte* to, const std::byte* from, std::size_t bytes);
+void take_uncached(std::byte* to, std::byte* from, std::size_t bytes);
 
 }  // namespace shoal::kernels
