@@ -41,7 +41,7 @@ add_library(shoal_objects OBJECT
 target_include_directories(shoal_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(shoal_objects PUBLIC hwy::hwy fmt::fmt Threads::Threads shoal_warnings)
 target_compile_definitions(shoal_objects PUBLIC SHOAL_VERSION="${PROJECT_VERSION}")
-# Fused multiply-adds would make a complex product depend on the vector target.
+# Fused multiply-adds would make results depend on the vector target.
 set_source_files_properties(kernels/reduce.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 add_library(shoal_core STATIC)

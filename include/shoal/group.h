@@ -57,31 +57,31 @@ class SHOAL_API Group {
 
   /// Fills `out` with every rank's `in`, in rank order. With `counts`, rank r gives `counts[r]`.
   void all_gather(ConstBuffer in, Buffer out, Counts counts = {}) const;
-  Work all_gather_async(ConstBuffer in, Buffer out, Counts counts = {}) const;
+  Work all_gather_async(LastingBuffer in, Buffer out, Counts counts = {}) const;
 
   /// Reduces `in` over all ranks and leaves part r of the result in rank r's `out`. The parts are
   /// equal, or as long as `counts` says.
   void reduce_scatter(ConstBuffer in, Buffer out, Op op = Op::sum, Counts counts = {}) const;
-  Work reduce_scatter_async(ConstBuffer in, Buffer out, Op op = Op::sum, Counts counts = {}) const;
+  Work reduce_scatter_async(LastingBuffer in, Buffer out, Op op = Op::sum, Counts counts = {}) const;
 
   /// Sends part r of `in` to rank r, and fills `out` with the parts received, in rank order. The
   /// parts are equal, or as long as `in_counts` and `out_counts` say.
   void all_to_all(ConstBuffer in, Buffer out, Counts in_counts = {}, Counts out_counts = {}) const;
-  Work all_to_all_async(ConstBuffer in, Buffer out, Counts in_counts = {},
+  Work all_to_all_async(LastingBuffer in, Buffer out, Counts in_counts = {},
                         Counts out_counts = {}) const;
 
   /// Fills the root's `out` with every rank's `in`. The other ranks' `out` is ignored.
   void gather(ConstBuffer in, Buffer out, int root = 0) const;
-  Work gather_async(ConstBuffer in, Buffer out, int root = 0) const;
+  Work gather_async(LastingBuffer in, Buffer out, int root = 0) const;
 
   /// Fills rank r's `out` with part r of the root's `in`. The other ranks' `in` is ignored.
   void scatter(ConstBuffer in, Buffer out, int root = 0) const;
-  Work scatter_async(ConstBuffer in, Buffer out, int root = 0) const;
+  Work scatter_async(LastingBuffer in, Buffer out, int root = 0) const;
 
   /// Sends `data` to `dst`. Up to 4 KiB is buffered while there is room; more waits for its receive.
   /// Messages from one sender with one tag arrive in order, and never queue behind collectives.
   void send(ConstBuffer data, int dst, int tag = 0) const;
-  Work send_async(ConstBuffer data, int dst, int tag = 0) const;
+  Work send_async(LastingBuffer data, int dst, int tag = 0) const;
 
   /// Receives a message of exactly the type and length of `data`, and returns its sender.
   int recv(Buffer data, int src = any_source, int tag = 0) const;  // NOLINT(*-use-nodiscard)
@@ -92,7 +92,7 @@ class SHOAL_API Group {
   [[nodiscard]] T broadcast_object(const T& value, int root = 0) const {
     std::string bytes;
     if (rank() == root) detail::encode(value, bytes);
-    broadcast_bytes(bytes, root);
+    broadcast_bytes(bytes, root, detail::type_tag<T>());
     return detail::decode<T>(bytes);
   }
 
@@ -102,7 +102,7 @@ class SHOAL_API Group {
     std::string bytes;
     detail::encode(value, bytes);
     std::vector<T> values;
-    for (const std::string& each : all_gather_bytes(bytes)) {
+    for (const std::string& each : all_gather_bytes(bytes, detail::type_tag<T>())) {
       values.push_back(detail::decode<T>(each));
     }
     return values;
@@ -127,7 +127,8 @@ class SHOAL_API Group {
     return share_async(data, root).wait();
   }
   template <ElementRange R, class T = std::ranges::range_value_t<R>>
-  Future<SharedArray<const T>> share_async(const R& data, int root = 0) const {
+    requires std::ranges::borrowed_range<R>
+  Future<SharedArray<const T>> share_async(R&& data, int root = 0) const {
     auto result = std::make_shared<SharedArray<const T>>();
     return {result, share_elements(data, root, [result](const auto& elements, std::size_t count) {
               *result = SharedArray<const T>(elements, count);
@@ -139,8 +140,8 @@ class SHOAL_API Group {
   using Deliver = std::function<void(const std::shared_ptr<void>&, std::size_t)>;
 
   explicit Group(std::shared_ptr<comm::Communicator> communicator) noexcept;
-  void broadcast_bytes(std::string& bytes, int root) const;
-  [[nodiscard]] std::vector<std::string> all_gather_bytes(const std::string& bytes) const;
+  void broadcast_bytes(std::string& bytes, int root, std::uint64_t type) const;
+  [[nodiscard]] std::vector<std::string> all_gather_bytes(const std::string& bytes, std::uint64_t type) const;
   [[nodiscard]] std::shared_ptr<void> allocate(std::size_t count, DType dtype) const;
   Work share_elements(ConstBuffer data, int root, Deliver deliver) const;
 

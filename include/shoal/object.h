@@ -1,6 +1,7 @@
 #pragma once
 
 #include <shoal/error.h>
+#include <shoal/types.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -40,6 +41,18 @@ template <class T>
 concept Object = detail::is_object<T>();
 
 namespace detail {
+
+/// Tells types apart by their structure, in the same way under every compiler.
+template <Object T>
+constexpr std::uint64_t type_tag() {
+  if constexpr (is_sequence<T>) {
+    return type_tag<typename T::value_type>() + (std::uint64_t{1} << 56U);
+  } else if constexpr (Element<T>) {
+    return (static_cast<std::uint64_t>(dtype_of<T>()) + 1) << 48U;
+  } else {
+    return sizeof(T);
+  }
+}
 
 template <Object T>
 void encode(const T& value, std::string& bytes) {

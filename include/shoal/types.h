@@ -120,4 +120,13 @@ struct ConstBuffer {
   DType dtype = DType::uint8;
 };
 
+/// The input of a background call. A temporary container does not convert to it.
+struct LastingBuffer : ConstBuffer {
+  LastingBuffer() = default;
+
+  template <std::convertible_to<ConstBuffer> R>
+    requires std::ranges::borrowed_range<R> || (!std::ranges::range<R>)
+  LastingBuffer(R&& elements) : ConstBuffer(elements) {}
+};
+
 }  // namespace shoal

@@ -124,6 +124,18 @@ std::optional<Failure> Channel::find_lost_peer() const {
   return std::nullopt;
 }
 
+void Channel::expect_peers_in_call() {
+  // Pairs with the fences in Health::report() and leave(): if this rank has read a write that a peer
+  // made after it gave up, it also sees that it gave up.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  Control& control = segment_.control();
+  if (!health_.broken() && control.anyone_left.load(std::memory_order_relaxed) == 0) return;
+  os::wait_until(
+      control.bell, [&] { return health_.broken(); },
+      [&](os::Seconds /*waited*/) { check_peers(); });
+  health_.raise();
+}
+
 void Channel::check_peers() {
   if (const auto failure = find_lost_peer()) health_.report(*failure);
   if (health_.broken()) health_.raise();
@@ -153,9 +165,10 @@ void Channel::fail_with_mismatch() {
   int odd = 1;
   while (call_of(odd) == call_of(0)) ++odd;
   fail(FailureKind::mismatch, odd,
-       fmt::format("rank {} called {}, but rank 0 called {}.\n"
+       fmt::format("rank {} called {}, but rank 0 called {}.{}\n"
                    "Every rank must make the same calls in the same order.",
-                   odd, described(odd), described(0)));
+                   odd, described(odd), described(0),
+ described(odd) == described(0) ? " Their types or shapes differ." : ""));
 }
 
 std::string Channel::where() const {

@@ -68,6 +68,10 @@ class Channel {
 
   void sync() { await(arrive()); }
 
+  /// Call it after reading peers' own arrays, and before the step that lets them return. Throws if
+  /// one has abandoned the call, since its caller may have rewritten the array in the meantime.
+  void expect_peers_in_call();
+
   /// Throws if the group is broken or a rank was lost. For long work outside this class.
   void check_peers();
 

@@ -34,7 +34,7 @@ void Communicator::refuse_forked_child() const {
 
 void Communicator::refuse_nested_wait() const {
   throw Error(fmt::format(
-      "a signal handler waited on group \"{}\" in the middle of another call on it.", name()));
+      "a signal handler used group \"{}\" in the middle of another call on it.", name()));
 }
 
 void Communicator::run(const Signature& signature, os::FunctionRef<void(Channel&)> body) {
@@ -62,6 +62,7 @@ void Communicator::run_queued(Operation operation, os::FunctionRef<void()> job) 
 std::unique_ptr<Pending> Communicator::submit(Signature signature,
                                               std::function<void(Channel&)> body) {
   check_process();
+  check_not_nested();
   return std::make_unique<Pending>(
       shared_from_this(),
       sequencer_.submit([this, call = std::move(signature), work = std::move(body)] {
@@ -102,8 +103,8 @@ std::unique_ptr<Pending> Communicator::submit(Message message) {
   return std::make_unique<Pending>(shared_from_this(), mailbox_.submit(std::move(message)));
 }
 
-Pending::~Pending() {
-  if (completion_->done() || communicator_->in_forked_child()) return;
+void Pending::give_up() noexcept {
+  if (!running()) return;
   communicator_->health_.leave();
   completion_->wait_regardless();
 }

@@ -81,8 +81,15 @@ class Pending {
       : communicator_(std::move(communicator)), completion_(std::move(completion)) {}
   Pending(const Pending&) = delete;
   Pending& operator=(const Pending&) = delete;
-  /// If the call is not done, leaves the group, so that the call ends and lets go of its arrays.
-  ~Pending();
+  ~Pending() { give_up(); }
+
+  /// If the call is running, leaves the group, so that the call ends and lets go of its arrays.
+  void give_up() noexcept;
+
+  /// Whether a thread of this process may still touch the call's arrays.
+  [[nodiscard]] bool running() const noexcept {
+    return !completion_->done() && !communicator_->in_forked_child();
+  }
 
   [[nodiscard]] bool done() const;
 

@@ -59,21 +59,21 @@ Work Group::reduce_async(Buffer data, int root, Op op) const {
 void Group::all_gather(ConstBuffer in, Buffer out, Counts counts) const {
   communicator_->run(divided(Operation::all_gather, in, out, {}, counts));
 }
-Work Group::all_gather_async(ConstBuffer in, Buffer out, Counts counts) const {
+Work Group::all_gather_async(LastingBuffer in, Buffer out, Counts counts) const {
   return Work(communicator_->submit(divided(Operation::all_gather, in, out, {}, counts)));
 }
 
 void Group::reduce_scatter(ConstBuffer in, Buffer out, Op op, Counts counts) const {
   communicator_->run(divided(Operation::reduce_scatter, in, out, counts, {}, op));
 }
-Work Group::reduce_scatter_async(ConstBuffer in, Buffer out, Op op, Counts counts) const {
+Work Group::reduce_scatter_async(LastingBuffer in, Buffer out, Op op, Counts counts) const {
   return Work(communicator_->submit(divided(Operation::reduce_scatter, in, out, counts, {}, op)));
 }
 
 void Group::all_to_all(ConstBuffer in, Buffer out, Counts in_counts, Counts out_counts) const {
   communicator_->run(divided(Operation::all_to_all, in, out, in_counts, out_counts));
 }
-Work Group::all_to_all_async(ConstBuffer in, Buffer out, Counts in_counts,
+Work Group::all_to_all_async(LastingBuffer in, Buffer out, Counts in_counts,
                              Counts out_counts) const {
   return Work(communicator_->submit(divided(Operation::all_to_all, in, out, in_counts, out_counts)));
 }
@@ -81,21 +81,21 @@ Work Group::all_to_all_async(ConstBuffer in, Buffer out, Counts in_counts,
 void Group::gather(ConstBuffer in, Buffer out, int root) const {
   communicator_->run(Call(Operation::gather, in, rank() == root ? out : View(), root));
 }
-Work Group::gather_async(ConstBuffer in, Buffer out, int root) const {
+Work Group::gather_async(LastingBuffer in, Buffer out, int root) const {
   return Work(communicator_->submit(Call(Operation::gather, in, rank() == root ? out : View(), root)));
 }
 
 void Group::scatter(ConstBuffer in, Buffer out, int root) const {
-  communicator_->run(Call(Operation::scatter, rank() == root ? in : View(), out, root));
+  communicator_->run(Call(Operation::scatter, rank() == root ? View(in) : View(), out, root));
 }
-Work Group::scatter_async(ConstBuffer in, Buffer out, int root) const {
-  return Work(communicator_->submit(Call(Operation::scatter, rank() == root ? in : View(), out, root)));
+Work Group::scatter_async(LastingBuffer in, Buffer out, int root) const {
+  return Work(communicator_->submit(Call(Operation::scatter, rank() == root ? View(in) : View(), out, root)));
 }
 
 void Group::send(ConstBuffer data, int dst, int tag) const {
   communicator_->run(Message{Message::Side::send, data, dst, tag});
 }
-Work Group::send_async(ConstBuffer data, int dst, int tag) const {
+Work Group::send_async(LastingBuffer data, int dst, int tag) const {
   return Work(communicator_->submit(Message{Message::Side::send, data, dst, tag}));
 }
 
@@ -116,12 +116,12 @@ std::optional<Group> Group::split(std::optional<std::int64_t> color, std::int64_
   return communicator ? std::optional(Group(std::move(communicator))) : std::nullopt;
 }
 
-void Group::broadcast_bytes(std::string& bytes, int root) const {
-  comm::broadcast_bytes(*communicator_, bytes, root);
+void Group::broadcast_bytes(std::string& bytes, int root, std::uint64_t type) const {
+  comm::broadcast_bytes(*communicator_, bytes, root, type);
 }
 
-std::vector<std::string> Group::all_gather_bytes(const std::string& bytes) const {
-  return comm::all_gather_bytes(*communicator_, bytes);
+std::vector<std::string> Group::all_gather_bytes(const std::string& bytes, std::uint64_t type) const {
+  return comm::all_gather_bytes(*communicator_, bytes, type);
 }
 
 std::shared_ptr<void> Group::allocate(std::size_t count, DType dtype) const {

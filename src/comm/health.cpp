@@ -76,7 +76,7 @@ std::exception_ptr Health::cause() const {
 
 void Health::report(const Failure& failure) {
   const std::scoped_lock lock(mutex_);
-  if (broken()) return;
+  if (broken()) return std::atomic_thread_fence(std::memory_order_release);
   Member& self = segment_.member(segment_.rank());
   self.failure_kind = failure.kind;
   self.failure_rank = failure.rank;
@@ -99,6 +99,7 @@ void Health::leave() {
   Member& self = segment_.member(segment_.rank());
   // Release: pairs with the acquire in departures(), whose caller then re-reads this rank's flags.
   self.has_left.store(1, std::memory_order_release);
+  control_.anyone_left.store(1, std::memory_order_relaxed);
   control_.bell.ring();
   self.mail_bell.ring();
 }

@@ -28,6 +28,7 @@ inline constexpr std::size_t window_bytes = std::size_t{512} * 1024;
 struct alignas(line) Control {
   os::Bell bell;                            ///< Rung when all ranks have reached a flag.
   std::atomic<std::int32_t> failed_member;  ///< One more than the rank that holds the first cause.
+  std::atomic<std::uint32_t> anyone_left;
   std::array<char, 64> greeting;            ///< From rank 0, written before anyone joins.
 };
 

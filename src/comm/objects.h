@@ -15,10 +15,10 @@
 // Collective calls that make their result, instead of filling an array of the caller's.
 namespace shoal::comm {
 
-/// Replaces `bytes` with the root's.
-void broadcast_bytes(Communicator& group, std::string& bytes, int root);
+/// Replaces `bytes` with the root's. Here and below, the ranks must agree on `type`.
+void broadcast_bytes(Communicator& group, std::string& bytes, int root, std::uint64_t type = 0);
 
-std::vector<std::string> all_gather_bytes(Communicator& group, std::string_view bytes);
+std::vector<std::string> all_gather_bytes(Communicator& group, std::string_view bytes, std::uint64_t type = 0);
 
 /// The elements of Group::empty.
 std::shared_ptr<void> empty_array(Communicator& group, DType dtype,

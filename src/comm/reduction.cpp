@@ -81,6 +81,7 @@ std::byte* open_for_large(Channel& channel, const View& in, const Stage& stage) 
 template <class Work>
 void run_direct(Channel& channel, std::size_t rounds, const Work& work) {
   stream(channel, rounds, [](std::size_t /*round*/) {}, work);
+  channel.expect_peers_in_call();
   channel.sync();
 }
 

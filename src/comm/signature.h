@@ -100,9 +100,10 @@ struct Fingerprint {
 };
 
 inline Fingerprint fingerprint_of(const Signature& call) {
-  std::uint64_t hash = call.extents.size();
+  constexpr std::uint64_t odd = 0x9e3779b97f4a7c15U;
+  std::uint64_t hash = call.extents.size() * odd;
   for (const std::uint64_t extent : call.extents) {
-    hash = (hash ^ extent) * 0x9e3779b97f4a7c15U;
+    hash = (hash ^ extent) * odd;
     hash ^= hash >> 32U;
   }
   return {call.operation, call.form, call.dtype, call.op, call.root, call.count, hash};

@@ -106,13 +106,26 @@ struct Complex {
 };
 
 template <class T>
-HWY_INLINE T times(T a, T b) {
-  return static_cast<T>(std::uint64_t{a} * b);
+HWY_INLINE void multiply_into(T* totals, T* factors, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    totals[i] = static_cast<T>(std::uint64_t{totals[i]} * factors[i]);
+  }
 }
 
+// The barrier between the loops keeps GCC from fusing products with sums, which it does in vector
+// code even with -ffp-contract=off. The result would then depend on the element's position.
 template <class T>
-HWY_INLINE Complex<T> times(Complex<T> a, Complex<T> b) {
-  return {(a.real * b.real) - (a.imag * b.imag), (a.real * b.imag) + (a.imag * b.real)};
+HWY_INLINE void multiply_into(Complex<T>* totals, Complex<T>* factors, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    const Complex<T> a = totals[i];
+    const Complex<T> b = factors[i];
+    totals[i] = {a.real * b.real, a.real * b.imag};
+    factors[i] = {a.imag * b.imag, a.imag * b.real};
+  }
+  asm volatile("" : : "r"(totals), "r"(factors) : "memory");
+  for (std::size_t i = 0; i < count; ++i) {
+    totals[i] = {totals[i].real - factors[i].real, totals[i].imag + factors[i].imag};
+  }
 }
 
 // Highway 1.0 lacks these products on some targets, so the compiler vectorises them.
@@ -126,7 +139,7 @@ void multiply(Sources sources, Targets targets, std::size_t bytes) {
     std::memcpy(totals.data(), sources[0] + at, length);
     for (const std::byte* source : sources.subspan(1)) {
       std::memcpy(factors.data(), source + at, length);
-      for (std::size_t i = 0; i < length / sizeof(T); ++i) totals[i] = times(totals[i], factors[i]);
+      multiply_into(totals.data(), factors.data(), length / sizeof(T));
     }
     for (std::byte* target : targets) std::memcpy(target + at, totals.data(), length);
   }

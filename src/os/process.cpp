@@ -100,7 +100,10 @@ std::vector<int> children_of(int pid) {
   return children;
 }
 
-Process::Process(int pid) : pid_(pid), pidfd_(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))) {}
+Process::Process(int pid) : pid_(pid), pidfd_(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))) {
+  // The last quarter of the descriptors is left to the program.
+  if (pidfd_.get() > sysconf(_SC_OPEN_MAX) / 4 * 3) pidfd_ = {};
+}
 
 std::shared_ptr<const Process> Process::watch(int pid) {
   const std::scoped_lock lock(process_mutex());

@@ -32,7 +32,7 @@ std::string signal_name(int signal);
 std::vector<int> children_of(int pid);
 
 /// Watches any process, child or not. It uses a pidfd, because a socket or pipe would stay open in
-/// the process's forked children. Where the kernel has no pidfds it reads /proc.
+/// the process's forked children. Without pidfds, or short of descriptors, it reads /proc.
 class Process {
  public:
   /// Watchers of the same live process share one descriptor.

@@ -108,7 +108,9 @@ bool send_packet(const Fd& socket, std::span<const std::byte> bytes, const Fd& a
   return false;
 }
 
-std::optional<Packet> receive_packet(const Fd& socket, std::span<std::byte> buffer) {
+namespace {
+
+std::optional<Packet> receive_once(const Fd& socket, std::span<std::byte> buffer) {
   Message message(buffer.data(), buffer.size());
   const ssize_t length = recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC | MSG_TRUNC);
   if (length < 0) {
@@ -123,6 +125,15 @@ std::optional<Packet> receive_packet(const Fd& socket, std::span<std::byte> buff
     std::memcpy(&fd, CMSG_DATA(control), sizeof(fd));
     packet.attachment = Fd(fd);
   }
+  return packet;
+}
+
+}  // namespace
+
+std::optional<Packet> receive_packet(const Fd& socket, std::span<std::byte> buffer) {
+  auto packet = receive_once(socket, buffer);
+  // If the peer sends and closes during a call, the kernel can report the end before the packet.
+  if (packet && packet->length == 0) return receive_once(socket, buffer);
   return packet;
 }
 

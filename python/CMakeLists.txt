@@ -1,0 +1,22 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
+  bindings/arguments.cpp
+  bindings/array.cpp
+  bindings/error.cpp
+  bindings/gil.cpp
+  bindings/group.cpp
+  bindings/module.cpp
+  bindings/setup.cpp
+  bindings/work.cpp
+)
+target_link_libraries(_core PRIVATE shoal_core Python::NumPy)
+
+if(SKBUILD)
+  set_target_properties(_core shoal_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS _core LIBRARY DESTINATION shoal)
+  install(TARGETS shoal_command RUNTIME DESTINATION shoal/bin)
+endif()

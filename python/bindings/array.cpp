@@ -1,0 +1,128 @@
+#include "array.h"
+
+#include <fmt/format.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include <optional>
+#include <stdexcept>
+
+#include "arguments.h"
+
+namespace shoal::python {
+namespace {
+
+// NumPy is imported on first use, so that a rank that needs none starts sooner.
+void import_numpy() {
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+}
+
+// The DType that is `narrowest` doubled up to `bytes`, among the `widths` that it has.
+std::optional<DType> widened(DType narrowest, int widths, npy_intp bytes) {
+  for (int width = 0; width < widths; ++width) {
+    const auto dtype = static_cast<DType>(static_cast<int>(narrowest) + width);
+    if (kernels::size_of(dtype) == static_cast<std::size_t>(bytes)) return dtype;
+  }
+  return std::nullopt;
+}
+
+std::optional<DType> dtype_of(PyArrayObject* array) {
+  PyArray_Descr* descr = PyArray_DESCR(array);
+  if (descr->type_num >= NPY_USERDEF) {  // Such as those of the package ml_dtypes.
+    const nb::str name(nb::handle(reinterpret_cast<PyObject*>(descr)).attr("name"));
+    return std::string_view(name.c_str()) == "bfloat16" ? std::optional(DType::bfloat16)
+                                                        : std::nullopt;
+  }
+  const npy_intp bytes = PyArray_ITEMSIZE(array);
+  switch (descr->kind) {
+    case 'b':
+      return DType::boolean;
+    case 'i':
+      return widened(DType::int8, 4, bytes);
+    case 'u':
+      return widened(DType::uint8, 4, bytes);
+    case 'f':
+      return bytes == 2 ? DType::float16 : widened(DType::float32, 2, bytes);
+    case 'c':
+      return widened(DType::complex64, 2, bytes);
+    default:
+      return std::nullopt;
+  }
+}
+
+comm::View view_of_ndarray(std::string_view called, nb::handle value, Access access) {
+  auto* array = reinterpret_cast<PyArrayObject*>(value.ptr());
+  const std::optional<DType> dtype = dtype_of(array);
+  if (!dtype) {
+    throw_type_error(fmt::format(
+        "{}: arrays of dtype {} are not supported. Use a bool, integer, floating or complex dtype, "
+        "or broadcast_object and all_gather_object.",
+        called, nb::str(value.attr("dtype")).c_str()));
+  }
+  if (!PyArray_ISNOTSWAPPED(array)) {
+    throw std::invalid_argument(fmt::format(
+        "{}: the array is not in native byte order. Use x.astype(x.dtype.newbyteorder(\"=\")).",
+        called));
+  }
+  if (access == Access::write && !PyArray_ISWRITEABLE(array)) {
+    throw std::invalid_argument(fmt::format("{}: the output is read-only. Pass a copy.", called));
+  }
+  if (PyArray_IS_C_CONTIGUOUS(array)) {
+    return {PyArray_DATA(array), static_cast<std::size_t>(PyArray_SIZE(array)), *dtype};
+  }
+  const auto axes = static_cast<std::size_t>(PyArray_NDIM(array));
+  return comm::View::strided(PyArray_DATA(array), *dtype, {PyArray_DIMS(array), axes},
+                             {PyArray_STRIDES(array), axes});
+}
+
+// PyTorch is not linked, so Python looks at the tensor.
+Array array_of_tensor(std::string_view called, nb::handle value, Access access) {
+  static PyObject* describe = nullptr;  // Guarded by the GIL, which the import may release.
+  if (describe == nullptr) {
+    describe = nb::object(nb::module_::import_("shoal._arrays").attr("describe_tensor")).release().ptr();
+  }
+  const auto fields = nb::borrow<nb::tuple>(nb::handle(describe)(called, value, access == Access::write));
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto* data = reinterpret_cast<const void*>(nb::cast<std::uintptr_t>(fields[1]));
+  const auto dtype = static_cast<DType>(nb::cast<std::uint8_t>(fields[2]));
+  Array array{.view = {data, nb::cast<std::size_t>(fields[3]), dtype}, .owner = fields[0], .is_tensor = true};
+  if (!fields[4].is_none()) {
+    array.view = comm::View::strided(data, dtype,
+                                     nb::cast<std::vector<std::int64_t>>(array.owner.attr("shape")),
+                                     nb::cast<std::vector<std::int64_t>>(fields[4]));
+  }
+  return array;
+}
+
+}  // namespace
+
+Array to_array(std::string_view called, nb::handle value, Access access) {
+  import_numpy();
+  if (!PyArray_Check(value.ptr())) return array_of_tensor(called, value, access);
+  return {.view = view_of_ndarray(called, value, access), .owner = nb::borrow(value)};
+}
+
+std::vector<std::uint64_t> shape_of(const Array& array) {
+  if (array.is_tensor) return nb::cast<std::vector<std::uint64_t>>(array.owner.attr("shape"));
+  auto* ndarray = reinterpret_cast<PyArrayObject*>(array.owner.ptr());
+  return {PyArray_DIMS(ndarray), PyArray_DIMS(ndarray) + PyArray_NDIM(ndarray)};
+}
+
+nb::object to_byte_array(std::shared_ptr<void> memory, std::size_t bytes) {
+  import_numpy();
+  void* data = memory.get();
+  nb::capsule owner(new std::shared_ptr<void>(std::move(memory)),
+                    [](void* held) noexcept { delete static_cast<std::shared_ptr<void>*>(held); });
+  const auto length = static_cast<npy_intp>(bytes);
+  nb::object array = nb::steal(PyArray_SimpleNewFromData(1, &length, NPY_UINT8, data));
+  if (!array.is_valid() || PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()),
+                                                 owner.release().ptr()) != 0) {
+    throw nb::python_error();
+  }
+  return array;
+}
+
+}  // namespace shoal::python

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "comm/view.h"
+#include "module.h"
+
+namespace shoal::python {
+
+enum class Access : std::uint8_t { read, write };
+
+/// A NumPy array or a PyTorch tensor, as the core sees it.
+struct Array {
+  comm::View view;
+  nb::object owner;  ///< Keeps the elements alive.
+  bool is_tensor = false;
+};
+
+/// Throws TypeError or ValueError, with `called` at the front, for what shoal cannot use.
+Array to_array(std::string_view called, nb::handle value, Access access);
+
+std::vector<std::uint64_t> shape_of(const Array& array);
+
+/// A NumPy array of `bytes` bytes that keeps `memory` alive.
+nb::object to_byte_array(std::shared_ptr<void> memory, std::size_t bytes);
+
+}  // namespace shoal::python

@@ -1,0 +1,39 @@
+#include <shoal/error.h>
+
+#include <cstring>
+#include <exception>
+
+#include "module.h"
+
+namespace shoal::python {
+namespace {
+
+template <class... Arguments>
+void set_error(const char* name, const Error& error, const Arguments&... arguments) {
+  const nb::object type = nb::module_::import_("shoal._errors").attr(name);
+  const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
+  const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace"));
+  PyErr_SetObject(type.ptr(), type(message, arguments...).ptr());
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const MismatchError& error) {
+    set_error("MismatchError", error);
+  } catch (const PeerError& error) {
+    set_error("PeerError", error, error.rank());
+  } catch (const TimeoutError& error) {
+    set_error("TimeoutError", error);
+  } catch (const MemoryError& error) {
+    set_error("MemoryError", error);
+  } catch (const Error& error) {
+    set_error("Error", error);
+  }
+}
+
+}  // namespace
+
+void bind_errors() { nb::register_exception_translator(translate); }
+
+}  // namespace shoal::python

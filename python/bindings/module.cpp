@@ -1,0 +1,22 @@
+#include "module.h"
+
+#include <nanobind/stl/string_view.h>
+
+#include "gil.h"
+#include "kernels/dtype.h"
+
+NB_MODULE(_core, module) {
+  using namespace shoal::python;
+  // Groups and works that are alive at exit are no leak.
+  nb::set_leak_warnings(false);
+  module.attr("version") = SHOAL_VERSION;
+  nb::list dtypes;
+  for (const auto& dtype : shoal::kernels::dtypes) dtypes.append(dtype.name);
+  module.attr("dtypes") = nb::tuple(dtypes);
+
+  let_signals_interrupt_waits();
+  bind_errors();
+  bind_work(module);
+  bind_group(module);
+  bind_setup(module);
+}

@@ -1,0 +1,137 @@
+"""What differs between NumPy arrays and PyTorch tensors. Neither library is imported until needed."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from shoal import _core
+
+_CODES = {name: code for code, name in enumerate(_core.dtypes)}
+_TORCH_CODES: dict[object, int] = {}
+
+
+def _is_instance(value: object, library: str, type_name: str) -> bool:
+    module = sys.modules.get(library)
+    return module is not None and isinstance(value, getattr(module, type_name))
+
+
+def _not_an_array(called: str, value: object) -> TypeError:
+    return TypeError(
+        f"{called}: expected a NumPy array or a PyTorch tensor, not {type(value).__name__}."
+    )
+
+
+def _code_of(called: str, name: str) -> int:
+    if name not in _CODES:
+        raise TypeError(f"{called}: dtype {name} is not supported. Use one of {', '.join(_CODES)}.")
+    return _CODES[name]
+
+
+def _torch_code(called: str, dtype: object) -> int:
+    if dtype not in _TORCH_CODES:
+        _TORCH_CODES[dtype] = _code_of(called, str(dtype).removeprefix("torch."))
+    return _TORCH_CODES[dtype]
+
+
+def describe_tensor(called: str, x: Any, written: bool) -> tuple[Any, int, int, int, list[int] | None]:
+    """For the core: the tensor to keep alive, its address, dtype, count and any byte strides."""
+    if not _is_instance(x, "torch", "Tensor"):
+        raise _not_an_array(called, x)
+    if not x.is_cpu:
+        raise ValueError(f"{called}: the tensor is on {x.device}, but shoal works on CPU tensors.")
+    if x.layout is not sys.modules["torch"].strided or x.is_nested:
+        raise ValueError(f"{called}: only dense tensors are supported. Use x.to_dense().")
+    if x.is_conj() or x.is_neg():
+        if written:
+            raise ValueError(
+                f"{called}: the output is lazily conjugated or negated. "
+                "Use x.resolve_conj().resolve_neg()."
+            )
+        x = x.resolve_conj().resolve_neg()
+    code = _torch_code(called, x.dtype)
+    strides = None if x.is_contiguous() else [step * x.element_size() for step in x.stride()]
+    return x, x.data_ptr(), code, x.numel(), strides
+
+
+def shape_of(called: str, x: Any) -> tuple[int, ...]:
+    if _is_instance(x, "numpy", "ndarray") or _is_instance(x, "torch", "Tensor"):
+        return tuple(x.shape)
+    raise _not_an_array(called, x)
+
+
+def joined_shape(called: str, x: object, ranks: int) -> tuple[int, ...]:
+    """The shape of `ranks` arrays like `x`, joined along axis 0."""
+    shape = shape_of(called, x) or (1,)
+    return (shape[0] * ranks, *shape[1:])
+
+
+def part_shape(called: str, x: object, ranks: int) -> tuple[int, ...]:
+    """The shape of one of `ranks` equal parts of `x` along axis 0."""
+    shape = shape_of(called, x)
+    if not shape:
+        raise ValueError(f"{called}: an array of no dimensions has no axis 0 to divide.")
+    if shape[0] % ranks:
+        raise ValueError(f"{called}: axis 0 of shape {shape} does not divide among {ranks} ranks.")
+    return (shape[0] // ranks, *shape[1:])
+
+
+def output(called: str, x: Any, out: Any, shape: tuple[int, ...]) -> Any:
+    """`out` if it has `shape`, or without one a new array of the kind and dtype of `x`."""
+    if out is not None:
+        if (given := shape_of(called, out)) != shape:
+            raise ValueError(f"{called}: out must have shape {shape}, but has {given}.")
+        return out
+    if _is_instance(x, "numpy", "ndarray"):
+        return sys.modules["numpy"].empty(shape, x.dtype)
+    return x.new_empty(shape)
+
+
+def parse_shape(called: str, shape: Any) -> list[int]:
+    try:
+        extents = [operator.index(each) for each in shape]
+    except TypeError:
+        try:
+            extents = [operator.index(shape)]
+        except TypeError:
+            raise TypeError(f"{called}: shape must be integers, not {shape!r}.") from None
+    if not all(0 <= extent < 2**63 for extent in extents):
+        raise ValueError(f"{called}: shape {tuple(extents)} is impossible.")
+    return extents
+
+
+def parse_dtype(called: str, dtype: Any) -> tuple[int, bool]:
+    """The core's number for `dtype`, and whether it is PyTorch's."""
+    if _is_instance(dtype, "torch", "dtype"):
+        return _torch_code(called, dtype), True
+    import numpy as np
+
+    dtype = np.dtype(dtype)
+    if not dtype.isnative:
+        raise ValueError(f"{called}: dtype {dtype} is not in native byte order.")
+    return _code_of(called, dtype.name), False
+
+
+def from_bytes(data: Any, code: int, shape: Sequence[int], is_tensor: bool) -> Any:
+    """An array or tensor on the memory of `data`, a NumPy array of bytes."""
+    name = _core.dtypes[code]
+    if is_tensor:
+        import torch
+
+        dtype = getattr(torch, name)
+        if data.size == 0:
+            return torch.empty(shape, dtype=dtype)
+        return torch.frombuffer(data, dtype=dtype).reshape(shape).detach()
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return data.view(ml_dtypes.bfloat16).reshape(shape)
+    return data.view(name).reshape(shape)
+
+
+def from_shared_bytes(data: Any, code: int, shape: Sequence[int], is_tensor: bool) -> Any:
+    """Like `from_bytes`, but read-only if it is NumPy's. PyTorch has no such flag."""
+    data.flags.writeable = is_tensor
+    return from_bytes(data, code, shape, is_tensor)

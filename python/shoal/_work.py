@@ -1,0 +1,93 @@
+"""Calls that run in the background."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from shoal import _core
+from shoal._errors import Error
+
+Result = TypeVar("Result")
+
+
+class Work(Generic[Result]):
+    """A call made with `async_op=True`. Leave its arrays alone until it is done.
+
+    The call goes on even if this object is dropped.
+    """
+
+    __module__ = "shoal"
+    __slots__ = ("_call", "_finish", "_is_receive", "_result")
+
+    def __init__(
+        self, call: _core.Work, finish: Callable[[Any], Result], is_receive: bool = False
+    ) -> None:
+        """Not for users: a Group makes these."""
+        self._call = call
+        self._finish = finish
+        self._is_receive = is_receive
+        self._result: list[Result] = []
+        _in_flight.add(self)
+
+    def done(self) -> bool:
+        """Whether `wait` would return or raise at once."""
+        done = self._call.done()
+        if done:
+            _in_flight.discard(self)
+        return done
+
+    def wait(self) -> Result:
+        """Waits for the call, and returns its result or raises its error. May be called again."""
+        try:
+            outcome = self._call.wait()
+        except Error:
+            self.done()
+            raise
+        _in_flight.discard(self)
+        if not self._result:
+            self._result.append(self._finish(outcome))
+        return self._result[0]
+
+
+class _InFlight:
+    """Keeps unfinished calls alive, because the core gives up a call that nobody holds."""
+
+    _FEW = 32
+
+    def __init__(self) -> None:
+        self._works: dict[Work[Any], None] = {}
+        self._sweep_at = 0
+
+    def add(self, work: Work[Any]) -> None:
+        # Sweeping less often as the set grows keeps the cost per call constant.
+        if len(self._works) < self._FEW or len(self._works) >= self._sweep_at:
+            for each in self._works.copy():
+                each.done()
+            self._sweep_at = 2 * len(self._works)
+        self._works[work] = None
+
+    def discard(self, work: Work[Any]) -> None:
+        self._works.pop(work, None)
+
+    def clear(self) -> None:
+        self._works.clear()
+
+    def drain(self) -> None:
+        """At exit, finishes what peers depend on, unless the program is dying of an exception."""
+        if getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1"):
+            return
+        for work in self._works.copy():
+            if not work._is_receive:
+                try:
+                    work._call.wait()
+                except Error as error:
+                    print(f"shoal: a call that nobody waited for failed: {error}", file=sys.stderr)
+
+
+_in_flight = _InFlight()
+atexit.register(_in_flight.drain)
+os.register_at_fork(after_in_child=_in_flight.clear)

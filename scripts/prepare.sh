@@ -1,0 +1,79 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Installs what they lack, and builds shoal into .venv.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+root=$PWD
+
+say() { printf '== %s\n' "$*" >&2; }
+
+# System packages by purpose, as Debian, Fedora and conda-forge name them.
+declare -A debian=(
+  [build]="g++ ccache pkgconf python3-dev python3-venv libhwy-dev libfmt-dev libcli11-dev"
+  [test]="libgtest-dev libgmock-dev"
+  [mpi]="openmpi-bin libopenmpi-dev mpich libmpich-dev"
+)
+declare -A fedora=(
+  [build]="gcc-c++ pkgconf python3-devel highway-devel fmt-devel cli11-devel"
+  [test]="gtest-devel gmock-devel"
+  [mpi]="openmpi-devel mpich-devel"
+)
+declare -A conda=(
+  [build]="cxx-compiler pkg-config python libhwy fmt cli11"
+  [test]="gtest gmock"
+  [mpi]="openmpi"
+)
+
+# need_system PURPOSE...
+need_system() {
+  local purpose package missing=() as_root=() for_fedora="" for_conda=""
+  if ! command -v apt-get >/dev/null; then
+    for purpose; do
+      for_fedora+=" ${fedora[$purpose]}"
+      for_conda+=" ${conda[$purpose]}"
+    done
+    say "This is not Debian or Ubuntu. If the build fails, install these packages:"
+    printf '   dnf install%s\n   conda install -c conda-forge%s\n' "$for_fedora" "$for_conda" >&2
+    return
+  fi
+  for purpose; do
+    for package in ${debian[$purpose]}; do
+      [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+        missing+=("$package")
+    done
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing ${missing[*]}"
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || { say "As root, run: apt-get install ${missing[*]}"; exit 1; }
+    as_root=(sudo)
+  fi
+  "${as_root[@]}" apt-get update -qq || say "Going on with the package lists that could be read"
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# need_python PURPOSE...: installs scripts/requirements/PURPOSE.txt into .venv, and activates that.
+need_python() {
+  local purpose
+  if [[ ! -x .venv/bin/pip ]]; then
+    say "Making a virtual environment in .venv"
+    "${PYTHON:-python3}" -m venv .venv
+  fi
+  export VIRTUAL_ENV=$root/.venv PATH=$root/.venv/bin:$PATH
+  for purpose; do
+    cmp -s "scripts/requirements/$purpose.txt" ".venv/$purpose.installed" && continue
+    say "Installing the Python packages of scripts/requirements/$purpose.txt"
+    python -m pip install --quiet --requirement "scripts/requirements/$purpose.txt"
+    cp "scripts/requirements/$purpose.txt" ".venv/$purpose.installed"
+  done
+}
+
+# build [develop]: builds in build/, and installs into .venv. "develop" adds tests and benchmarks.
+build() {
+  local develop=OFF settings=()
+  [[ ${1-} != develop ]] || develop=ON
+  ! command -v ccache >/dev/null || settings+=(-Ccmake.define.CMAKE_CXX_COMPILER_LAUNCHER=ccache)
+  say "Building shoal; the first time takes a few minutes"
+  python -m pip install --quiet --no-build-isolation --editable . -Cbuild-dir=build \
+    -Ccmake.define.SHOAL_DEVELOP=$develop "${settings[@]}"
+}

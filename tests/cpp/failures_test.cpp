@@ -1,0 +1,257 @@
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <functional>
+#include <thread>
+
+#include "ranks.h"
+
+namespace shoal::test {
+namespace {
+
+using Action = std::function<void(const Group&)>;
+using Floats = std::vector<float>;
+using std::chrono::milliseconds;
+
+Action all_reduce(std::size_t count, Op op = Op::sum) {
+  return [=](const Group& group) {
+    Floats x(count);
+    group.all_reduce(x, op);
+  };
+}
+
+Action broadcast(std::size_t count, int root) {
+  return [=](const Group& group) {
+    Floats x(count);
+    group.broadcast(x, root);
+  };
+}
+
+// Rank 2 does `odd` where the others do `usual`.
+void expect_mismatch(const Action& usual, const Action& odd, const std::string& message) {
+  run_ranks({.ranks = 4}, [&](const Group& group) {
+    const auto call = [&] { (group.rank() == 2 ? odd : usual)(group); };
+    EXPECT_THAT(call, throws<MismatchError>(message));
+    EXPECT_THAT([&] { group.barrier(); }, throws<MismatchError>(message));
+    EXPECT_THAT([&] { group.send(Floats(1), 0); }, throws<MismatchError>(message));
+  });
+}
+
+TEST(Failures, differing_calls_are_named_on_every_rank_and_break_the_group) {
+  expect_mismatch(all_reduce(1024), all_reduce(1000),
+                  "call 1 on group \"world\": rank 2 called all_reduce(float32[1000], op=sum), but "
+                  "rank 0 called all_reduce(float32[1024], op=sum)");
+  expect_mismatch(all_reduce(1), all_reduce(1000000), "float32[1000000]");
+  expect_mismatch(all_reduce(0), all_reduce(0, Op::max), "op=max");
+  expect_mismatch(broadcast(4, 0), broadcast(4, 2), "root=2");
+  expect_mismatch(broadcast(4, 0), all_reduce(4), "rank 0 called broadcast(float32[4], root=0)");
+  expect_mismatch(&Group::barrier, [](const Group& group) { return group.split(0); }, "split()");
+  expect_mismatch([](const Group& group) { return group.empty<int>(5); },
+                  [](const Group& group) { return group.empty<float>(5); }, "empty(float32[5])");
+  expect_mismatch([](const Group& group) { return group.broadcast_object(7); },
+                  [](const Group& group) { return group.broadcast_object(0.F); }, "types or shapes differ");
+}
+
+TEST(Failures, uneven_counts_must_agree) {
+  const auto gather_with = [](std::size_t first) {
+    return [=](const Group& group) {
+      const std::array<std::size_t, 4> counts{first, 2 - first, 1, 1};
+      Floats out(4);
+      group.all_gather(Floats(counts.at(group.rank())), out, counts);
+    };
+  };
+  expect_mismatch(gather_with(1), gather_with(0), "counts=[0, 2, 1, 1]");
+
+  const auto exchange_expecting = [](std::size_t from_last) {
+    return [=](const Group& group) {
+      Floats out(3 + from_last);
+      group.all_to_all(Floats(4), out, std::array<std::size_t, 4>{1, 1, 1, 1},
+                       std::array<std::size_t, 4>{1, 1, 1, from_last});
+    };
+  };
+  expect_mismatch(exchange_expecting(1), exchange_expecting(5),
+                  "rank 3 sends float32[1] to rank 2, which expects float32[5]");
+}
+
+auto names_rank(int rank, const std::string& how) {
+  return testing::Throws<PeerError>(testing::AllOf(testing::Property(&PeerError::rank, rank),
+                                                   testing::Property(&PeerError::what, testing::HasSubstr(how))));
+}
+
+// All ranks repeat `action` until rank 1 is killed in the middle of it.
+void expect_prompt_news_of_a_death(const Action& action) {
+  const Shared<os::Clock::time_point> death;
+  run_ranks({.ranks = 3, .doomed = {1}}, [&](const Group& group) {
+    if (group.rank() == 1) {
+      std::thread([&] {
+        std::this_thread::sleep_for(milliseconds(150));
+        *death = os::Clock::now();
+        kill(getpid(), SIGKILL);
+      }).detach();
+    }
+    const auto repeat = [&] {
+      for (;;) action(group);
+    };
+    EXPECT_THAT(repeat, names_rank(1, "rank 1 (process"));
+    // Loose, for loaded machines. The benchmark measures the real figure.
+    EXPECT_LT(os::Clock::now() - death->load(), std::chrono::seconds(3));
+  });
+}
+
+TEST(Failures, killed_rank_is_named_by_every_survivor) {
+  expect_prompt_news_of_a_death(&Group::barrier);
+  expect_prompt_news_of_a_death(all_reduce(20000000));
+  expect_prompt_news_of_a_death(broadcast(20000000, 0));
+  expect_prompt_news_of_a_death([](const Group& group) { group.barrier_async().wait(); });
+  expect_prompt_news_of_a_death([](const Group& group) { return group.split(0); });
+  expect_prompt_news_of_a_death([](const Group& group) { return group.share(Floats(100000), 1); });
+  expect_prompt_news_of_a_death([](const Group& group) { const auto x = group.empty<float>(4000000); group.all_reduce(x); });
+  expect_prompt_news_of_a_death([](const Group& group) {
+    Floats in(3000000);
+    const auto received = group.recv_async(in, (group.rank() + 2) % 3);
+    group.send(Floats(in.size()), (group.rank() + 1) % 3);
+    received.wait();
+  });
+}
+
+TEST(Failures, a_death_is_seen_when_descriptors_are_too_scarce_for_pidfds) {
+  const std::string key = unique_key();
+  const auto body = [&](int rank) {
+    const rlimit few{64, 64};
+    setrlimit(RLIMIT_NOFILE, &few);
+    std::vector<os::Pipe> hoard(24);
+    std::ranges::generate(hoard, os::make_pipe);
+    const auto group = comm::GroupAccess::wrap(comm::join({.key = key, .rank = rank, .size = 2}));
+    if (rank == 1) kill(getpid(), SIGKILL);
+    EXPECT_THAT([&] { group.barrier(); }, names_rank(1, "killed by SIGKILL"));
+  };
+  run_processes(2, body, {1});
+}
+
+TEST(Failures, a_rank_killed_while_waiting_is_named_although_another_is_still_late) {
+  const Shared<bool> named;
+  run_ranks({.ranks = 3, .doomed = {1}}, [&](const Group& group) {
+    if (group.rank() == 2) wait_for([&] { return named->load(); });
+    if (group.rank() == 1) {
+      const Work waiting = group.barrier_async();
+      std::this_thread::sleep_for(milliseconds(50));
+      kill(getpid(), SIGKILL);
+    }
+    EXPECT_THAT([&] { group.barrier(); }, names_rank(1, "killed by SIGKILL"));
+    *named = true;
+  });
+}
+
+TEST(Failures, a_rank_that_exits_before_the_call_is_named) {
+  const Action receive = [](const Group& group) {
+    Floats x(1);
+    group.recv(x);
+  };
+  for (const Action& action : {all_reduce(1), receive}) {
+    run_ranks({.ranks = 2}, [&](const Group& group) {
+      if (group.rank() == 1) _exit(0);
+      EXPECT_THAT([&] { action(group); }, names_rank(1, "rank 1"));
+    });
+  }
+}
+
+TEST(Failures, a_rank_that_did_its_part_and_exited_is_no_failure) {
+  run_ranks({.ranks = 3}, [](const Group& group) {
+    Floats x(1, 5);
+    if (group.rank() == 1) {
+      group.send(x, 0);
+      _exit(0);
+    }
+    if (group.rank() == 2) {
+      std::this_thread::sleep_for(milliseconds(200));  // Rank 0 looks at its peers meanwhile.
+      return group.send(x, 0, 1);
+    }
+    EXPECT_EQ(group.recv(x, any_source, 1), 2);
+    EXPECT_EQ(group.recv(x, 1), 1);
+  });
+}
+
+TEST(Failures, a_rank_that_drops_its_group_and_lives_on_is_named) {
+  run_ranks({.ranks = 2}, [](const Group& world) {
+    if (const Group part = world.split(0); world.rank() == 0) {
+      EXPECT_THAT([&] { part.barrier(); }, names_rank(1, "left the group"));
+    }
+    world.barrier();
+  });
+}
+
+TEST(Failures, an_exception_does_not_wait_for_unfinished_work) {
+  const Shared<bool> unwound;
+  run_ranks({.ranks = 2}, [&](const Group& group) {
+    if (group.rank() == 1) return wait_for([&] { return unwound->load(); });
+    const auto fail = [&] {
+      Floats x(1);
+      const auto received = group.recv_async(x);
+      const Work waiting = group.barrier_async();
+      throw std::logic_error("the program's own");
+    };
+    EXPECT_THROW(fail(), std::logic_error);
+    EXPECT_THAT([&] { group.barrier(); }, throws<Error>("has left group"));
+    *unwound = true;
+  });
+}
+
+TEST(Failures, a_rank_that_never_calls_is_named_in_a_warning_and_at_the_deadline) {
+  const comm::Patience patience{.timeout = os::Seconds(2), .warn_after = os::Seconds(1)};
+  const Shared<bool> timed_out;
+  run_ranks({.ranks = 3, .patience = patience}, [&](const Group& group) {
+    if (group.rank() == 1) wait_for([&] { return timed_out->load(); });
+    testing::internal::CaptureStderr();
+    EXPECT_THAT([&] { group.barrier(); }, throws<TimeoutError>("after 2 s waiting for rank 1."));
+    *timed_out = true;
+    const bool warned = testing::internal::GetCapturedStderr().find("still waiting for rank 1") != std::string::npos;
+    EXPECT_EQ(warned, group.rank() == 0);
+  });
+}
+
+TEST(Failures, receives_that_wait_for_each_other_time_out) {
+  run_ranks({.ranks = 2, .patience = {.timeout = os::Seconds(1)}}, [](const Group& group) {
+    Floats x(1);
+    EXPECT_THAT([&] { group.recv(x, 1 - group.rank(), 4); }, throws<TimeoutError>("recv from rank", "tag 4"));
+  });
+}
+
+TEST(Failures, a_slow_rank_does_not_succeed_on_an_array_that_its_owner_has_taken_back) {
+  const Shared<bool> taken_back;
+  const Job job{.ranks = 2, .patience = {.timeout = os::Seconds(1)}, .tuning = comm::choose_tuning(2, false)};
+  run_ranks(job, [&](const Group& group) {
+    const auto x = group.empty<float>(2000000);
+    if (group.rank() == 1) {
+      // Stalls in the middle of the call, at the first touch of a page that it has to reduce.
+      static const auto* released = &taken_back;
+      static float* page = &x[std::size_t{1} << 20U];
+      mprotect(page, 1, PROT_NONE);
+      std::signal(SIGSEGV, [](int /*signal*/) {
+        while (!(*released)->load()) sched_yield();
+        mprotect(page, 1, PROT_READ | PROT_WRITE);
+      });
+    }
+    EXPECT_THAT([&] { group.all_reduce(x); }, throws<TimeoutError>("rank 1"));
+    *taken_back = true;
+  });
+}
+
+TEST(Failures, a_forked_child_cannot_use_or_harm_the_group) {
+  run_ranks({.ranks = 2}, [](const Group& world) {
+    std::optional<Group> group = world.split(0);
+    group->barrier_async().wait();
+    run_processes(1, [&](int /*index*/) {
+      EXPECT_THAT([&] { group->barrier(); }, throws<Error>("forked child"));
+      EXPECT_THAT([&] { group->send(Floats(1), 0); }, throws<Error>("forked child"));
+      group.reset();
+    });
+    EXPECT_THAT(group->all_gather_object(world.rank()), testing::ElementsAre(0, 1));
+  });
+}
+
+}  // namespace
+}  // namespace shoal::test

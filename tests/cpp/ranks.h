@@ -1,0 +1,59 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <shoal/shoal.h>
+
+#include <atomic>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "comm/join.h"
+#include "os/memory.h"
+
+namespace shoal::test {
+
+/// Runs `body` in `count` forked processes, each with its index. Their failed expectations fail the
+/// test, and so does one that hangs, leaks a descriptor or ends by a signal without being in `doomed`.
+void run_processes(int count, const std::function<void(int)>& body,
+                   const std::vector<int>& doomed = {});
+
+struct Job {
+  int ranks = 2;
+  comm::Patience patience{.timeout = os::Seconds(100)};
+  std::optional<comm::Tuning> tuning{};
+  std::vector<int> doomed{};
+};
+
+/// Like run_processes, with the processes joined in a group.
+void run_ranks(const Job& job, const std::function<void(const Group&)>& body);
+
+std::string unique_key();
+
+/// So small that a few hundred bytes take many rounds.
+inline constexpr comm::Tuning tiny_tuning{
+    .whole_limit = 64, .piece = 128, .slice = 64, .direct_slice = 64, .stage_uncached = true};
+
+/// A value that processes forked after its construction share.
+template <class T>
+class Shared {
+ public:
+  std::atomic<T>& operator*() const { return *reinterpret_cast<std::atomic<T>*>(mapping_.data()); }
+  std::atomic<T>* operator->() const { return &**this; }
+
+ private:
+  os::Mapping mapping_{os::create_memory_file("test", 4096), 4096, os::Sharing::shared};
+};
+
+/// Polls until `condition` holds. The harness's deadline bounds it.
+void wait_for(const std::function<bool()>& condition);
+
+/// Matches a callable that throws `E` with all of `parts` in its message.
+template <class E, class... Parts>
+auto throws(const Parts&... parts) {
+  return testing::ThrowsMessage<E>(testing::AllOf(testing::_, testing::HasSubstr(parts)...));
+}
+
+}  // namespace shoal::test
