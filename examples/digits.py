@@ -95,7 +95,9 @@ def main() -> int:
             )
 
     score = accuracy(weights, *held_out)
-    report(f"{score:.1%} of {len(held_out[1])} held-out digits right, in {time.perf_counter() - start:.2f} s")
+    report(
+        f"{score:.1%} of {len(held_out[1])} held-out digits right, in {time.perf_counter() - start:.2f} s"
+    )
     digest = hashlib.sha256(b"".join(each.tobytes() for each in weights)).hexdigest()
     same = len(set(world.all_gather_object(digest))) == 1
     report(f"All {world.size} ranks hold the same bits" if same else "The ranks' weights differ")

@@ -34,7 +34,8 @@ int main() {
   try {
     const shoal::Group world = shoal::world();
     const auto [slope, intercept] = fit(world);
-    if (world.rank() == 0) std::printf("%d ranks: y = %.3f x + %.3f\n", world.size(), slope, intercept);
+    if (world.rank() == 0)
+      std::printf("%d ranks: y = %.3f x + %.3f\n", world.size(), slope, intercept);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return 1;

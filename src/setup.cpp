@@ -13,7 +13,8 @@ namespace shoal {
 namespace {
 
 Group join_world(const SetupOptions& options) {
-  if (!(options.timeout.count() > 0)) throw std::invalid_argument("setup: timeout must be positive.");
+  if (!(options.timeout.count() > 0))
+    throw std::invalid_argument("setup: timeout must be positive.");
   comm::JoinRequest request{.key = "", .patience = {.timeout = options.timeout}};
   const os::Variables variables = os::environment();
   if (variables.contains("SHOAL_JOB")) {

@@ -71,7 +71,8 @@ class Contest {
     for (int turn = 0; go_on != 0 || turn < 5; ++turn) {
       for (Contender& contender : contenders_) {
         time_one_call(contender);  // Warms the caches with this contender's memory.
-        for (int call = 0; call < burst; ++call) contender.seconds.push_back(time_one_call(contender));
+        for (int call = 0; call < burst; ++call)
+          contender.seconds.push_back(time_one_call(contender));
       }
       go_on = std::chrono::duration<double>(Clock::now() - start).count() < seconds ? 1 : 0;
       MPI_Bcast(&go_on, 1, MPI_INT, 0, MPI_COMM_WORLD);
@@ -86,14 +87,17 @@ class Contest {
                     MPI_MAX, MPI_COMM_WORLD);
       std::ranges::sort(seconds);
       if (world_.rank() == 0) {
-        fmt::print("{} {} {} {:.4g}\n", operation_, bytes, contender.name, seconds[seconds.size() / 2]);
+        fmt::print("{} {} {} {:.4g}\n", operation_, bytes, contender.name,
+                   seconds[seconds.size() / 2]);
       }
     }
   }
 
  private:
   [[nodiscard]] std::size_t ranks() const { return static_cast<std::size_t>(world_.size()); }
-  [[nodiscard]] std::size_t own_start() const { return part_ * static_cast<std::size_t>(world_.rank()); }
+  [[nodiscard]] std::size_t own_start() const {
+    return part_ * static_cast<std::size_t>(world_.rank());
+  }
 
   void enter_all_reduce(Floats data) {
     const auto with = [this](const void* in, float* out) {
@@ -113,7 +117,9 @@ class Contest {
     contenders_ = {
         {"shoal", first_, first_, [this] { world_.broadcast(first_, 0); }},
         {"mpi", first_, first_,
-         [this] { MPI_Bcast(first_.data(), static_cast<int>(count_), MPI_FLOAT, 0, MPI_COMM_WORLD); }},
+         [this] {
+           MPI_Bcast(first_.data(), static_cast<int>(count_), MPI_FLOAT, 0, MPI_COMM_WORLD);
+         }},
     };
     expected_ = [this](std::size_t position) { return input_at(0, calls_, position); };
   }
@@ -122,7 +128,8 @@ class Contest {
     const Floats in = Floats(first_).first(part_);
     const auto with = [this](const void* from) {
       return [this, from] {
-        MPI_Allgather(from, parts_[0], MPI_FLOAT, second_.data(), parts_[0], MPI_FLOAT, MPI_COMM_WORLD);
+        MPI_Allgather(from, parts_[0], MPI_FLOAT, second_.data(), parts_[0], MPI_FLOAT,
+                      MPI_COMM_WORLD);
       };
     };
     contenders_ = {
@@ -155,13 +162,15 @@ class Contest {
   [[nodiscard]] float sum_at(std::size_t position) const {
     const int size = world_.size();
     const int of_ranks = size * (size - 1) / 2;
-    return (input_at(0, calls_, position) * static_cast<float>(size)) + static_cast<float>(of_ranks);
+    return (input_at(0, calls_, position) * static_cast<float>(size)) +
+           static_cast<float>(of_ranks);
   }
 
   double time_one_call(const Contender& contender) {
     const int call = ++calls_;
     const int rank = world_.rank();
-    for (std::size_t at = 0; at < contender.in.size(); ++at) contender.in[at] = input_at(rank, call, at);
+    for (std::size_t at = 0; at < contender.in.size(); ++at)
+      contender.in[at] = input_at(rank, call, at);
     MPI_Barrier(MPI_COMM_WORLD);
     const auto start = Clock::now();
     contender.call();
@@ -169,7 +178,8 @@ class Contest {
     MPI_Barrier(MPI_COMM_WORLD);
     for (std::size_t at = 0; at < contender.out.size(); ++at) {
       if (contender.out[at] != expected_(at)) {
-        throw std::runtime_error(fmt::format("{}: {} is wrong at {}", operation_, contender.name, at));
+        throw std::runtime_error(
+            fmt::format("{}: {} is wrong at {}", operation_, contender.name, at));
       }
     }
     return std::chrono::duration<double>(end - start).count();

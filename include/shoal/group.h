@@ -62,7 +62,8 @@ class SHOAL_API Group {
   /// Reduces `in` over all ranks and leaves part r of the result in rank r's `out`. The parts are
   /// equal, or as long as `counts` says.
   void reduce_scatter(ConstBuffer in, Buffer out, Op op = Op::sum, Counts counts = {}) const;
-  Work reduce_scatter_async(LastingBuffer in, Buffer out, Op op = Op::sum, Counts counts = {}) const;
+  Work reduce_scatter_async(LastingBuffer in, Buffer out, Op op = Op::sum,
+                            Counts counts = {}) const;
 
   /// Sends part r of `in` to rank r, and fills `out` with the parts received, in rank order. The
   /// parts are equal, or as long as `in_counts` and `out_counts` say.
@@ -78,8 +79,9 @@ class SHOAL_API Group {
   void scatter(ConstBuffer in, Buffer out, int root = 0) const;
   Work scatter_async(LastingBuffer in, Buffer out, int root = 0) const;
 
-  /// Sends `data` to `dst`. Up to 4 KiB is buffered while there is room; more waits for its receive.
-  /// Messages from one sender with one tag arrive in order, and never queue behind collectives.
+  /// Sends `data` to `dst`. Up to 4 KiB is buffered while there is room; more waits for its
+  /// receive. Messages from one sender with one tag arrive in order, and never queue behind
+  /// collectives.
   void send(ConstBuffer data, int dst, int tag = 0) const;
   Work send_async(LastingBuffer data, int dst, int tag = 0) const;
 
@@ -141,7 +143,8 @@ class SHOAL_API Group {
 
   explicit Group(std::shared_ptr<comm::Communicator> communicator) noexcept;
   void broadcast_bytes(std::string& bytes, int root, std::uint64_t type) const;
-  [[nodiscard]] std::vector<std::string> all_gather_bytes(const std::string& bytes, std::uint64_t type) const;
+  [[nodiscard]] std::vector<std::string> all_gather_bytes(const std::string& bytes,
+                                                          std::uint64_t type) const;
   [[nodiscard]] std::shared_ptr<void> allocate(std::size_t count, DType dtype) const;
   Work share_elements(ConstBuffer data, int root, Deliver deliver) const;
 

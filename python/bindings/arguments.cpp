@@ -22,8 +22,8 @@ void throw_type_error(const std::string& message) { throw nb::type_error(message
 
 std::int64_t to_int64(std::string_view called, std::string_view what, nb::handle value) {
   if (PyIndex_Check(value.ptr()) == 0) {
-    throw_type_error(
-        fmt::format("{}: {} must be an integer, not {}.", called, what, Py_TYPE(value.ptr())->tp_name));
+    throw_type_error(fmt::format("{}: {} must be an integer, not {}.", called, what,
+                                 Py_TYPE(value.ptr())->tp_name));
   }
   int overflow = 0;
   const std::int64_t number = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
@@ -43,9 +43,9 @@ Op to_op(std::string_view called, nb::handle value) {
   if (is_text) {
     if (const auto op = kernels::op_named(nb::borrow<nb::str>(value).c_str())) return *op;
   }
-  const std::string message = fmt::format("{}: op must be one of \"{}\", not {}.", called,
-                                          fmt::join(kernels::op_names, "\", \""),
-                                          nb::repr(value).c_str());
+  const std::string message =
+      fmt::format("{}: op must be one of \"{}\", not {}.", called,
+                  fmt::join(kernels::op_names, "\", \""), nb::repr(value).c_str());
   if (is_text) throw std::invalid_argument(message);
   throw_type_error(message);
 }

@@ -60,7 +60,7 @@ comm::View view_of_ndarray(std::string_view called, nb::handle value, Access acc
     throw_type_error(fmt::format(
         "{}: arrays of dtype {} are not supported. Use a bool, integer, floating or complex dtype, "
         "or broadcast_object and all_gather_object.",
-        called, nb::str(value.attr("dtype")).c_str()));
+        called, nb::str(nb::handle(nb::getattr(value, "dtype"))).c_str()));
   }
   if (!PyArray_ISNOTSWAPPED(array)) {
     throw std::invalid_argument(fmt::format(
@@ -82,13 +82,17 @@ comm::View view_of_ndarray(std::string_view called, nb::handle value, Access acc
 Array array_of_tensor(std::string_view called, nb::handle value, Access access) {
   static PyObject* describe = nullptr;  // Guarded by the GIL, which the import may release.
   if (describe == nullptr) {
-    describe = nb::object(nb::module_::import_("shoal._arrays").attr("describe_tensor")).release().ptr();
+    describe =
+        nb::object(nb::module_::import_("shoal._arrays").attr("describe_tensor")).release().ptr();
   }
-  const auto fields = nb::borrow<nb::tuple>(nb::handle(describe)(called, value, access == Access::write));
+  const auto fields =
+      nb::borrow<nb::tuple>(nb::handle(describe)(called, value, access == Access::write));
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   const auto* data = reinterpret_cast<const void*>(nb::cast<std::uintptr_t>(fields[1]));
   const auto dtype = static_cast<DType>(nb::cast<std::uint8_t>(fields[2]));
-  Array array{.view = {data, nb::cast<std::size_t>(fields[3]), dtype}, .owner = fields[0], .is_tensor = true};
+  Array array{.view = {data, nb::cast<std::size_t>(fields[3]), dtype},
+              .owner = fields[0],
+              .is_tensor = true};
   if (!fields[4].is_none()) {
     array.view = comm::View::strided(data, dtype,
                                      nb::cast<std::vector<std::int64_t>>(array.owner.attr("shape")),

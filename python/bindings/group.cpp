@@ -85,8 +85,8 @@ nb::object transform(const Group& group, nb::handle x, nb::handle out, nb::handl
                      nb::handle op, bool background) {
   constexpr std::string_view called = comm::name_of(operation);
   const Array input = to_array(called, x, Access::read);
-  const Array output = out.is_none() ? Array{.view = {}, .owner = nb::none()}
-                                     : to_array(called, out, Access::write);
+  const Array output =
+      out.is_none() ? Array{.view = {}, .owner = nb::none()} : to_array(called, out, Access::write);
   Call call(operation, input.view, output.view, to_root(group, called, root), to_op(called, op));
   if (auto shape = shape_of(input); shape.size() > 1) call.extents = std::move(shape);
   return dispatch(group, call, background, input.owner, output.owner);
@@ -184,7 +184,8 @@ nb::object empty(const Group& group, const std::vector<std::uint64_t>& shape, st
   const auto dtype = static_cast<DType>(code);
   std::shared_ptr<void> elements;
   without_gil([&] { elements = comm::empty_array(inside(group), dtype, shape); });
-  return to_byte_array(elements, comm::empty_signature(dtype, shape).count * kernels::size_of(dtype));
+  return to_byte_array(elements,
+                       comm::empty_signature(dtype, shape).count * kernels::size_of(dtype));
 }
 
 }  // namespace
@@ -196,7 +197,12 @@ void bind_group(nb::module_& module) {
       .def_prop_ro("rank", &Group::rank)
       .def_prop_ro("size", &Group::size)
       .def_prop_ro("name", [](const Group& group) { return inside(group).name(); })
-      .def("root", [](const Group& group, const std::string& called, nb::handle value) { return to_root(group, called, value); }, flag, any)
+      .def(
+          "root",
+          [](const Group& group, const std::string& called, nb::handle value) {
+            return to_root(group, called, value);
+          },
+          flag, any)
       .def("barrier", barrier)
       .def("all_reduce", all_reduce, any, any, flag)
       .def("reduce", reduce, any, any, any, flag)

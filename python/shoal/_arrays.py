@@ -36,7 +36,9 @@ def _torch_code(called: str, dtype: object) -> int:
     return _TORCH_CODES[dtype]
 
 
-def describe_tensor(called: str, x: Any, written: bool) -> tuple[Any, int, int, int, list[int] | None]:
+def describe_tensor(
+    called: str, x: Any, written: bool
+) -> tuple[Any, int, int, int, list[int] | None]:
     """For the core: the tensor to keep alive, its address, dtype, count and any byte strides."""
     if not _is_instance(x, "torch", "Tensor"):
         raise _not_an_array(called, x)

@@ -8,7 +8,8 @@
 namespace shoal::cli {
 namespace {
 
-// How many of `arguments` are shoal's. All from the program on are the program's, whatever they are.
+// How many of `arguments` are shoal's. All from the program on are the program's, whatever they
+// are.
 std::size_t count_own(const CLI::App& app, std::span<const std::string> arguments) {
   std::size_t count = 0;
   while (count < arguments.size() && arguments[count].starts_with('-') &&
@@ -23,9 +24,10 @@ std::size_t count_own(const CLI::App& app, std::span<const std::string> argument
 
 int run(const Invocation& invocation) {
   launch::Job job;
-  CLI::App app("Starts N ranks of a program on this machine. When one fails, it stops the rest\n"
-               "and exits with that rank's status.\n",
-               "shoal run");
+  CLI::App app(
+      "Starts N ranks of a program on this machine. When one fails, it stops the rest\n"
+      "and exits with that rank's status.\n",
+      "shoal run");
   app.footer("The options are followed by PROGRAM [ARGS], SCRIPT.py [ARGS] or -m MODULE [ARGS].");
   app.add_option("-n,--ranks", job.ranks, "How many ranks to start")
       ->required()

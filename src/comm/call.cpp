@@ -15,8 +15,9 @@ namespace {
 constexpr std::uint64_t impossible_count = std::uint64_t{1} << 50U;
 
 template <class... Arguments>
-[[noreturn, gnu::cold, gnu::noinline]] void reject(std::string_view called, fmt::format_string<Arguments...> format,
-                         Arguments... arguments) {
+[[noreturn, gnu::cold, gnu::noinline]] void reject(std::string_view called,
+                                                   fmt::format_string<Arguments...> format,
+                                                   Arguments... arguments) {
   throw std::invalid_argument(
       fmt::format("{}: {}", called, fmt::format(format, std::move(arguments)...)));
 }
@@ -249,7 +250,8 @@ void check_output(std::string_view called, const View& view) {
 }
 
 Signature empty_signature(DType dtype, std::span<const std::uint64_t> shape) {
-  Signature signature{.operation = Operation::empty, .form = Form::flat, .dtype = dtype, .count = 1};
+  Signature signature{
+      .operation = Operation::empty, .form = Form::flat, .dtype = dtype, .count = 1};
   for (const std::uint64_t extent : shape) {
     // An absurd size saturates, and is refused like any other that does not fit in memory.
     if (__builtin_mul_overflow(signature.count, extent, &signature.count) ||

@@ -17,7 +17,11 @@ struct Call {
   // Not an aggregate: GCC clears those with `rep stos`, which costs a tenth of a small call.
   explicit Call(Operation called, View input = {}, View output = {}, int root_rank = 0,
                 Op reduction = Op::sum)
-      : operation(called), op(reduction), root(root_rank), in(std::move(input)), out(std::move(output)) {}
+      : operation(called),
+        op(reduction),
+        root(root_rank),
+        in(std::move(input)),
+        out(std::move(output)) {}
 
   Operation operation;
   Op op;

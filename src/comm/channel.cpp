@@ -76,8 +76,9 @@ void Channel::check_wait(os::FunctionRef<bool(int)> has_arrived, os::Seconds wai
   }
   if (missing.empty()) return;
   if (!failure) {
-    const bool first_of_the_waiting = std::ranges::lower_bound(missing, rank()) - missing.begin() == rank();
-    failure = deadline.check(waited, where(), missing, first_of_the_waiting);
+    // One warning is enough: from the lowest rank that waits.
+    const auto missing_below = std::ranges::lower_bound(missing, rank()) - missing.begin();
+    failure = deadline.check(waited, where(), missing, missing_below == rank());
   }
   if (failure) health_.report(*failure);
 }
@@ -109,9 +110,8 @@ std::uint64_t Channel::arrive() {
 }
 
 void Channel::await(std::uint64_t step) {
-  wait_for_all([&](int peer) {
-    return segment_.steps(peer).value.load(std::memory_order_acquire) >= step;
-  });
+  wait_for_all(
+      [&](int peer) { return segment_.steps(peer).value.load(std::memory_order_acquire) >= step; });
 }
 
 std::optional<Failure> Channel::find_lost_peer() const {
@@ -125,8 +125,8 @@ std::optional<Failure> Channel::find_lost_peer() const {
 }
 
 void Channel::expect_peers_in_call() {
-  // Pairs with the fences in Health::report() and leave(): if this rank has read a write that a peer
-  // made after it gave up, it also sees that it gave up.
+  // Pairs with the fences in Health::report() and leave(): if this rank has read a write that a
+  // peer made after it gave up, it also sees that it gave up.
   std::atomic_thread_fence(std::memory_order_acquire);
   Control& control = segment_.control();
   if (!health_.broken() && control.anyone_left.load(std::memory_order_relaxed) == 0) return;
@@ -168,7 +168,7 @@ void Channel::fail_with_mismatch() {
        fmt::format("rank {} called {}, but rank 0 called {}.{}\n"
                    "Every rank must make the same calls in the same order.",
                    odd, described(odd), described(0),
- described(odd) == described(0) ? " Their types or shapes differ." : ""));
+                   described(odd) == described(0) ? " Their types or shapes differ." : ""));
 }
 
 std::string Channel::where() const {

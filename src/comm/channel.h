@@ -22,7 +22,8 @@ namespace shoal::comm {
 /// ordered by arrive() and await().
 ///
 /// Exchanges use two sets of headers and windows in turn, so none needs a closing barrier: a rank
-/// reuses a set only after all have opened the exchange in between, and so have left the one before.
+/// reuses a set only after all have opened the exchange in between, and so have left the one
+/// before.
 class Channel {
  public:
   Channel(const Segment& segment, Health& health);
@@ -40,7 +41,8 @@ class Channel {
   /// Says that the peers need nothing more from this rank in this call.
   void finish();
 
-  /// Starts an exchange whose first round stages at most `first_bytes`, a number all ranks agree on.
+  /// Starts an exchange whose first round stages at most `first_bytes`, a number all ranks agree
+  /// on.
   void prepare(std::size_t first_bytes) {
     turn_ = static_cast<int>(++exchange_ % 2);
     first_is_inline_ = first_bytes <= sizeof(Header::payload);

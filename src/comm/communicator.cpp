@@ -28,13 +28,13 @@ Communicator::~Communicator() { health_.leave(); }
 
 void Communicator::refuse_forked_child() const {
   throw Error(fmt::format(
-      "group \"{}\" was used in a forked child. Only the process that joined it is rank {}.", name(),
-      rank()));
+      "group \"{}\" was used in a forked child. Only the process that joined it is rank {}.",
+      name(), rank()));
 }
 
 void Communicator::refuse_nested_wait() const {
-  throw Error(fmt::format(
-      "a signal handler used group \"{}\" in the middle of another call on it.", name()));
+  throw Error(fmt::format("a signal handler used group \"{}\" in the middle of another call on it.",
+                          name()));
 }
 
 void Communicator::run(const Signature& signature, os::FunctionRef<void(Channel&)> body) {
@@ -50,8 +50,7 @@ void Communicator::run_queued(Operation operation, os::FunctionRef<void()> job) 
     queued->wait();
   } catch (...) {
     if (!queued->done()) {
-      health_.report_giving_up(
-          fmt::format("{} on group \"{}\"", name_of(operation), name()));
+      health_.report_giving_up(fmt::format("{} on group \"{}\"", name_of(operation), name()));
       queued->wait_regardless();
     }
     throw;

@@ -44,7 +44,9 @@ Work Group::broadcast_async(Buffer data, int root) const {
   return Work(communicator_->submit(in_place(Operation::broadcast, data, root)));
 }
 
-void Group::all_reduce(Buffer data, Op op) const { communicator_->run(in_place(Operation::all_reduce, data, 0, op)); }
+void Group::all_reduce(Buffer data, Op op) const {
+  communicator_->run(in_place(Operation::all_reduce, data, 0, op));
+}
 Work Group::all_reduce_async(Buffer data, Op op) const {
   return Work(communicator_->submit(in_place(Operation::all_reduce, data, 0, op)));
 }
@@ -75,21 +77,24 @@ void Group::all_to_all(ConstBuffer in, Buffer out, Counts in_counts, Counts out_
 }
 Work Group::all_to_all_async(LastingBuffer in, Buffer out, Counts in_counts,
                              Counts out_counts) const {
-  return Work(communicator_->submit(divided(Operation::all_to_all, in, out, in_counts, out_counts)));
+  return Work(
+      communicator_->submit(divided(Operation::all_to_all, in, out, in_counts, out_counts)));
 }
 
 void Group::gather(ConstBuffer in, Buffer out, int root) const {
   communicator_->run(Call(Operation::gather, in, rank() == root ? out : View(), root));
 }
 Work Group::gather_async(LastingBuffer in, Buffer out, int root) const {
-  return Work(communicator_->submit(Call(Operation::gather, in, rank() == root ? out : View(), root)));
+  return Work(
+      communicator_->submit(Call(Operation::gather, in, rank() == root ? out : View(), root)));
 }
 
 void Group::scatter(ConstBuffer in, Buffer out, int root) const {
   communicator_->run(Call(Operation::scatter, rank() == root ? View(in) : View(), out, root));
 }
 Work Group::scatter_async(LastingBuffer in, Buffer out, int root) const {
-  return Work(communicator_->submit(Call(Operation::scatter, rank() == root ? View(in) : View(), out, root)));
+  return Work(communicator_->submit(
+      Call(Operation::scatter, rank() == root ? View(in) : View(), out, root)));
 }
 
 void Group::send(ConstBuffer data, int dst, int tag) const {
@@ -120,7 +125,8 @@ void Group::broadcast_bytes(std::string& bytes, int root, std::uint64_t type) co
   comm::broadcast_bytes(*communicator_, bytes, root, type);
 }
 
-std::vector<std::string> Group::all_gather_bytes(const std::string& bytes, std::uint64_t type) const {
+std::vector<std::string> Group::all_gather_bytes(const std::string& bytes,
+                                                 std::uint64_t type) const {
   return comm::all_gather_bytes(*communicator_, bytes, type);
 }
 

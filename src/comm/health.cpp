@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <utility>
 
 namespace shoal::comm {
 namespace {
@@ -58,19 +59,22 @@ Health::Health(const Segment& segment, std::string name, Patience patience)
       control_(segment.control()),
       name_(std::move(name)),
       patience_(patience),
-      processes_(index(segment.size())),
-      seen_leaving_(processes_.size()) {}
+      peers_(index(segment.size())),
+      living_(peers_.size()) {}
 
 std::exception_ptr Health::cause() const {
   const int failed_member = control_.failed_member.load(std::memory_order_acquire);
   if (failed_member == 0) {
-    return std::make_exception_ptr(Error(fmt::format("rank {} has left group \"{}\", because it gave up an unfinished call.",
-                            segment_.rank(), name_)));
+    return std::make_exception_ptr(
+        Error(fmt::format("rank {} has left group \"{}\", because it gave up an unfinished call.",
+                          segment_.rank(), name_)));
   }
   const Member& member = segment_.member(failed_member - 1);
   const std::string message = member.failure_message.data();
-  if (member.failure_kind == FailureKind::mismatch) return std::make_exception_ptr(MismatchError(message));
-  if (member.failure_kind == FailureKind::timeout) return std::make_exception_ptr(TimeoutError(message));
+  if (member.failure_kind == FailureKind::mismatch)
+    return std::make_exception_ptr(MismatchError(message));
+  if (member.failure_kind == FailureKind::timeout)
+    return std::make_exception_ptr(TimeoutError(message));
   return std::make_exception_ptr(PeerError(message, member.failure_rank));
 }
 
@@ -107,34 +111,35 @@ void Health::leave() {
 void Health::watch_members() {
   const std::scoped_lock lock(mutex_);
   for (int rank = 0; rank < segment_.size(); ++rank) {
-    auto& process = processes_[index(rank)];
-    if (process || rank == segment_.rank()) continue;
-    const int pid = segment_.member(rank).pid.load(std::memory_order_relaxed);
-    if (pid != 0) process = os::Process::watch(pid);
+    Peer& peer = peers_[index(rank)];
+    if (peer.pid != 0 || rank == segment_.rank()) continue;
+    peer.pid = segment_.member(rank).pid.load(std::memory_order_relaxed);
+    if (peer.pid != 0) living_[index(rank)] = os::Process::watch(peer.pid);
   }
 }
 
 std::vector<Departure> Health::departures() {
   watch_members();
   const std::scoped_lock lock(mutex_);
-  const std::vector<std::size_t> ended = os::Process::ended(processes_);
-  std::vector<Departure> gone;
+  const auto say = [&](std::size_t rank, std::string_view how) {
+    return fmt::format("rank {} (process {}) {}", rank, peers_[rank].pid, how);
+  };
+  for (const std::size_t rank : os::Process::ended(living_)) {
+    const auto ending = std::exchange(living_[rank], nullptr)->ending();
+    dead_.insert(ending && ending->signal != 0 ? dead_.begin() : dead_.end(),
+                 {static_cast<int>(rank), ending && !ending->clean(),
+                  say(rank, ending ? ending->describe() : "ended")});
+  }
+  std::vector<Departure> gone = dead_;
   for (int rank = 0; rank < segment_.size(); ++rank) {
-    const Member& member = segment_.member(rank);
-    const auto say = [&](std::string_view how) {
-      return fmt::format("rank {} (process {}) {}", rank,
-                         member.pid.load(std::memory_order_relaxed), how);
-    };
-    if (std::ranges::find(ended, index(rank)) != ended.end()) {
-      const auto ending = processes_[index(rank)]->ending();
-      gone.insert(ending && ending->signal != 0 ? gone.begin() : gone.end(),
-                  {rank, ending && !ending->clean(), say(ending ? ending->describe() : "ended")});
-    } else if (member.has_left.load(std::memory_order_acquire) != 0) {
-      auto& since = seen_leaving_[index(rank)];
-      if (!since) since = os::Clock::now();
-      if (os::Clock::now() - *since >= time_to_exit) {
-        gone.push_back({rank, false, say("left the group")});
-      }
+    if (!living_[index(rank)] ||
+        segment_.member(rank).has_left.load(std::memory_order_acquire) == 0) {
+      continue;
+    }
+    auto& since = peers_[index(rank)].seen_leaving;
+    if (!since) since = os::Clock::now();
+    if (os::Clock::now() - *since >= time_to_exit) {
+      gone.push_back({rank, false, say(index(rank), "left the group")});
     }
   }
   return gone;

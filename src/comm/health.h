@@ -91,9 +91,15 @@ class Health {
   Patience patience_;
   std::atomic<bool> has_left_{false};
 
-  std::mutex mutex_;
-  std::vector<std::shared_ptr<const os::Process>> processes_;
-  std::vector<std::optional<os::Clock::time_point>> seen_leaving_;
+  struct Peer {
+    int pid = 0;  ///< Zero until it has arrived.
+    std::optional<os::Clock::time_point> seen_leaving;
+  };
+
+  std::mutex mutex_;  ///< Guards all that follows.
+  std::vector<Peer> peers_;
+  std::vector<std::shared_ptr<const os::Process>> living_;  ///< By rank.
+  std::vector<Departure> dead_;
 };
 
 }  // namespace shoal::comm

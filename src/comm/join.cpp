@@ -46,9 +46,8 @@ std::string where(const JoinRequest& request) {
 
 void check_request(const JoinRequest& request) {
   if (request.size < 1 || request.size > max_ranks) {
-    throw std::invalid_argument(
-        fmt::format("{}: a group has 1 to {} ranks on one machine, not {}.", where(request),
-                    max_ranks, request.size));
+    throw std::invalid_argument(fmt::format("{}: a group has 1 to {} ranks on one machine, not {}.",
+                                            where(request), max_ranks, request.size));
   }
   check_rank(where(request), "rank", request.rank, request.size);
 }
@@ -126,7 +125,8 @@ std::shared_ptr<Communicator> join(const JoinRequest& request) {
   const os::Fd file = request.rank == 0
                           ? os::create_memory_file("shoal-group", Segment::file_bytes(request.size))
                           : fetch_segment(request);
-  auto group = Communicator::create(file, request.rank, request.size, request.name, request.patience);
+  auto group =
+      Communicator::create(file, request.rank, request.size, request.name, request.patience);
   group->run({.operation = Operation::join}, [&](Channel& channel) {
     if (request.rank == 0) host(request, group->segment(), channel, file);
     const bool crowded = are_crowded(all_gather_value(channel, mine));

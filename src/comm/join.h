@@ -16,9 +16,9 @@ struct JoinRequest {
   int size = 1;
   std::string name = "world";  ///< For messages.
   Patience patience{};
-  std::string greeting{};           ///< Rank 0's reaches all members; see greeting_of().
-  std::optional<Tuning> tuning{};   ///< In place of the automatic choice.
-  std::function<void()> watch{};    ///< Runs now and then, and throws to stop waiting.
+  std::string greeting{};          ///< Rank 0's reaches all members; see greeting_of().
+  std::optional<Tuning> tuning{};  ///< In place of the automatic choice.
+  std::function<void()> watch{};   ///< Runs now and then, and throws to stop waiting.
 };
 
 /// Forms a group of the processes on this machine that make the same request with different ranks.

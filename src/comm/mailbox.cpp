@@ -65,8 +65,8 @@ TransferPtr Mailbox::post(Message message) {
   return transfer;
 }
 
-// Returns whether anything moved. Whoever moves things wakes this rank's other threads, since one of
-// them may be waiting for a transfer that has just finished.
+// Returns whether anything moved. Whoever moves things wakes this rank's other threads, since one
+// of them may be waiting for a transfer that has just finished.
 bool Mailbox::advance() {
   const std::scoped_lock lock(mutex_);
   // Read first: all that was sent before the group broke is then still delivered.
@@ -108,12 +108,14 @@ std::optional<Failure> Mailbox::find_failure(Transfer& transfer, std::span<const
   const Message& message = transfer.message;
   std::vector<int> candidates;
   for (int peer = 0; peer < segment_.size(); ++peer) {
-    const bool could_serve = message.peer == any_source ? peer != segment_.rank() || segment_.size() == 1 : peer == message.peer;
+    const bool is_other = peer != segment_.rank() || segment_.size() == 1;
+    const bool could_serve = peer == message.peer || (message.peer == any_source && is_other);
     if (could_serve && std::ranges::find(gone, peer, &Departure::rank) == gone.end()) {
       candidates.push_back(peer);
     }
   }
-  // A rank that ended cleanly matters only to those who wait for it. One that failed matters to all.
+  // A rank that ended cleanly matters only to those who wait for it. One that failed matters to
+  // all.
   const auto lost = std::ranges::find_if(gone, [&](const Departure& each) {
     return each.failed ||
            (candidates.empty() && (message.peer == any_source || message.peer == each.rank));

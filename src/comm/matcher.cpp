@@ -24,7 +24,8 @@ std::string describe(const Message& message, const std::string& group) {
 Matcher::Matcher(const Segment& segment, Health& health) : segment_(segment), health_(health) {
   links_.reserve(index(segment.size()));
   for (int peer = 0; peer < segment.size(); ++peer) {
-    links_.push_back({.out = {segment, segment.rank(), peer}, .in = {segment, peer, segment.rank()}});
+    links_.push_back(
+        {.out = {segment, segment.rank(), peer}, .in = {segment, peer, segment.rank()}});
   }
 }
 
@@ -92,9 +93,9 @@ void Matcher::accept(const TransferPtr& receive, const Frame& offer) {
 bool Matcher::advance() {
   bool moved = false;
   // Starting elsewhere each time keeps one busy sender from starving the rest.
-  first_peer_ = first_peer_ + 1 < segment_.size() ? first_peer_ + 1 : 0;
+  first_peer_ = (first_peer_ + 1) % segment_.size();
   for (int turn = 0; turn < segment_.size() && !idle(); ++turn) {
-    const int peer = first_peer_ + turn - (first_peer_ + turn < segment_.size() ? 0 : segment_.size());
+    const int peer = (first_peer_ + turn) % segment_.size();
     if (tally(peer) == 0 && from_anyone_ == 0) continue;
     const bool read = read_from(peer);
     if (write_to(peer) || read) {
@@ -130,7 +131,8 @@ void Matcher::read_message(int peer, const Frame& frame) {
   const auto match = std::ranges::find_if(
       unmatched_, [&](const TransferPtr& each) { return wants(each->message, peer, frame); });
   if (match == unmatched_.end() || !bind(**match, peer, frame)) {
-    const Early& early = early_.emplace_back(Early{peer, frame, std::vector<std::byte>(frame.bytes)});
+    const Early& early =
+        early_.emplace_back(Early{peer, frame, std::vector<std::byte>(frame.bytes)});
     in.pop(frame, View::bytes_of(early.payload));
     return;
   }
@@ -166,7 +168,8 @@ bool Matcher::write_to(int peer) {
   }
   while (!link.unannounced.empty() && announce(link)) moved = true;
   // A few pieces at a time, so that a large message does not hold up the other links.
-  for (int piece = 0; piece < 8 && !link.sending.empty() && write_piece(link); ++piece) moved = true;
+  for (int piece = 0; piece < 8 && !link.sending.empty() && write_piece(link); ++piece)
+    moved = true;
   return moved;
 }
 

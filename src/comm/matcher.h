@@ -49,8 +49,8 @@ std::string describe(const Message& message, const std::string& group);
 /// Matches sends with receives and moves their bytes. It never waits, and is not thread-safe.
 ///
 /// Every pair of ranks has a ring in each direction. A small message travels whole. A large one is
-/// offered, accepted once its receive is posted, and then sent in pieces. A rank empties the ring of
-/// any peer that it has business with, and keeps early messages in its own memory, so that no
+/// offered, accepted once its receive is posted, and then sent in pieces. A rank empties the ring
+/// of any peer that it has business with, and keeps early messages in its own memory, so that no
 /// message can block another.
 class Matcher {
  public:

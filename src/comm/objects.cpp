@@ -10,15 +10,17 @@ namespace shoal::comm {
 
 void broadcast_bytes(Communicator& group, std::string& bytes, int root, std::uint64_t type) {
   check_rank("broadcast_object", "root", root, group.size());
-  group.run({.operation = Operation::broadcast_object, .root = root, .count = type}, [&](Channel& channel) {
-    std::size_t length = bytes.size();
-    broadcast(channel, View::bytes_of(length), root);
-    bytes.resize(length);
-    broadcast(channel, View::bytes_of(bytes), root);
-  });
+  group.run({.operation = Operation::broadcast_object, .root = root, .count = type},
+            [&](Channel& channel) {
+              std::size_t length = bytes.size();
+              broadcast(channel, View::bytes_of(length), root);
+              bytes.resize(length);
+              broadcast(channel, View::bytes_of(bytes), root);
+            });
 }
 
-std::vector<std::string> all_gather_bytes(Communicator& group, std::string_view bytes, std::uint64_t type) {
+std::vector<std::string> all_gather_bytes(Communicator& group, std::string_view bytes,
+                                          std::uint64_t type) {
   std::vector<std::string> all(index(group.size()));
   group.run({.operation = Operation::all_gather_object, .count = type}, [&](Channel& channel) {
     const std::vector<std::size_t> lengths = all_gather_value(channel, bytes.size());

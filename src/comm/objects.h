@@ -18,7 +18,8 @@ namespace shoal::comm {
 /// Replaces `bytes` with the root's. Here and below, the ranks must agree on `type`.
 void broadcast_bytes(Communicator& group, std::string& bytes, int root, std::uint64_t type = 0);
 
-std::vector<std::string> all_gather_bytes(Communicator& group, std::string_view bytes, std::uint64_t type = 0);
+std::vector<std::string> all_gather_bytes(Communicator& group, std::string_view bytes,
+                                          std::uint64_t type = 0);
 
 /// The elements of Group::empty.
 std::shared_ptr<void> empty_array(Communicator& group, DType dtype,
@@ -43,7 +44,8 @@ struct NewArray {
   std::shared_ptr<void> elements;
 };
 
-// The bodies of two calls that may run in the background. Only the root's `source` and `info` count.
+// The bodies of two calls that may run in the background. Only the root's `source` and `info`
+// count.
 
 /// Returns the root's array, stored once.
 NewArray share_array(Channel& channel, const View& source, ArrayInfo info, int root);

@@ -83,9 +83,9 @@ class Progress {
 
 /// Runs the rounds of an exchange whose first round is staged and visible on all ranks.
 ///
-/// A rank stages round r + 1 and says so before it waits for the others' round r, so ranks may drift
-/// by a round without stalling. When consume(r) starts, all ranks have staged round r and consumed
-/// round r - 2. Four rounds are in flight at most, which is why there are four windows.
+/// A rank stages round r + 1 and says so before it waits for the others' round r, so ranks may
+/// drift by a round without stalling. When consume(r) starts, all ranks have staged round r and
+/// consumed round r - 2. Four rounds are in flight at most, which is why there are four windows.
 template <class Stage, class Consume>
 void stream(Channel& channel, std::size_t rounds, const Stage& stage, const Consume& consume) {
   static_assert(window_count == 4);

@@ -172,7 +172,8 @@ class Reduction {
     run_direct(channel_, rounds_for(all_.bytes, length), [&](std::size_t round) {
       const Range own = own_slice(channel_, all_.stretch(round, length));
       const auto slices = locate_all(channel_, 0, [&](int peer) {
-        return (peer == me_ ? data_.data() : region + placement_of(channel_, peer).offset) + own.offset;
+        return (peer == me_ ? data_.data() : region + placement_of(channel_, peer).offset) +
+               own.offset;
       });
       kernel_(slices, root_ ? slices.subspan(index(*root_), 1) : slices, own.bytes);
     });
@@ -202,7 +203,9 @@ class ScatteredReduction {
 
   void run() {
     const std::size_t rounds = rounds_for(blocks_.largest(), slot_);
-    const auto stage = [&](std::size_t round) { stage_slots(channel_, in_, blocks_, round, slot_); };
+    const auto stage = [&](std::size_t round) {
+      stage_slots(channel_, in_, blocks_, round, slot_);
+    };
     const auto consume = [&](std::size_t round) { reduce_staged(round); };
     if (in_.bytes() <= channel_.tuning().whole_limit) {
       exchange(channel_, rounds, slot_ * index(channel_.size()), stage, consume);

@@ -39,7 +39,8 @@ class Region {
     const auto found = by_address().lower_bound(first);
     if (found == by_address().end()) return std::nullopt;
     const Region& region = *found->second;
-    if (std::greater<>()(first + bytes, region.data() + region.mapping_.size())) return std::nullopt;
+    if (std::greater<>()(first + bytes, region.data() + region.mapping_.size()))
+      return std::nullopt;
     return RegionBase{region.id_, region.data()};
   }
 
@@ -116,9 +117,9 @@ SharedFile share_file(Channel& channel, int host, std::size_t parts, std::size_t
     hand_out(std::move(listener), shared.file, channel.size() - 1, admit,
              [&](os::Seconds waited) { channel.check_waiting_for(missing, waited, deadline); });
   } else {
-    shared.file = fetch(name_from(shared.id), channel.rank(), channel.size(), [&](os::Seconds waited) {
-      channel.check_waiting_for(std::array{host}, waited, deadline);
-    });
+    shared.file = fetch(
+        name_from(shared.id), channel.rank(), channel.size(),
+        [&](os::Seconds waited) { channel.check_waiting_for(std::array{host}, waited, deadline); });
   }
   // A rank without the file has lost the host, and learns why here.
   channel.sync();

@@ -31,9 +31,8 @@ class Segment {
   }
 
   [[nodiscard]] std::byte* window(int rank, int turn, std::size_t which) const {
-    return at<std::byte>(
-        offsets_.windows + (index(rank) * staging_stride) +
-        (((index(turn) * window_count) + which) * window_bytes));
+    return at<std::byte>(offsets_.windows + (index(rank) * staging_stride) +
+                         (((index(turn) * window_count) + which) * window_bytes));
   }
 
   [[nodiscard]] std::size_t ring_bytes() const { return offsets_.ring_bytes; }
@@ -58,8 +57,7 @@ class Segment {
     return reinterpret_cast<T*>(mapping_.data() + offset);
   }
   [[nodiscard]] std::size_t pair(int from, int to) const {
-    return (index(to) * index(size_)) +
-           index(from);
+    return (index(to) * index(size_)) + index(from);
   }
 
   int rank_;

@@ -24,14 +24,14 @@ class Sequencer {
   /// Runs `job` on this thread and returns true, unless another job is queued or running.
   template <class Job>
   bool try_run(const Job& job) {
-  // Relaxed: `turn_` orders the jobs' effects.
-  if (unfinished_.load(std::memory_order_relaxed) != 0) return false;
-  const std::unique_lock turn(turn_, std::try_to_lock);
-  if (!turn) return false;
-  const RunnerMark mark(runner_);
-  job();
-  return true;
-}
+    // Relaxed: `turn_` orders the jobs' effects.
+    if (unfinished_.load(std::memory_order_relaxed) != 0) return false;
+    const std::unique_lock turn(turn_, std::try_to_lock);
+    if (!turn) return false;
+    const RunnerMark mark(runner_);
+    job();
+    return true;
+  }
 
   /// Queues `job` for the progress thread, which starts on first use.
   std::shared_ptr<Completion> submit(std::function<void()> job);
@@ -43,18 +43,18 @@ class Sequencer {
   }
 
  private:
-class RunnerMark {
- public:
-  explicit RunnerMark(std::atomic<std::thread::id>& runner) : runner_(runner) {
-    runner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
-  }
-  RunnerMark(const RunnerMark&) = delete;
-  RunnerMark& operator=(const RunnerMark&) = delete;
-  ~RunnerMark() { runner_.store({}, std::memory_order_relaxed); }
+  class RunnerMark {
+   public:
+    explicit RunnerMark(std::atomic<std::thread::id>& runner) : runner_(runner) {
+      runner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+    }
+    RunnerMark(const RunnerMark&) = delete;
+    RunnerMark& operator=(const RunnerMark&) = delete;
+    ~RunnerMark() { runner_.store({}, std::memory_order_relaxed); }
 
- private:
-  std::atomic<std::thread::id>& runner_;
-};
+   private:
+    std::atomic<std::thread::id>& runner_;
+  };
 
   struct Queued {
     std::function<void()> job;

@@ -67,8 +67,8 @@ std::byte* address_of_run(const Part& part, std::size_t index) {
   return address;
 }
 
-// Copies up to `bytes` at `offset` in `part`: the rest of a run, or whole runs along the first axis.
-// Returns how many it copied.
+// Copies up to `bytes` at `offset` in `part`: the rest of a run, or whole runs along the first
+// axis. Returns how many it copied.
 std::size_t copy_some(const Part& part, std::size_t offset, std::size_t bytes, std::byte* packed,
                       View::Direction direction) {
   const std::size_t index = offset / part.run;
@@ -172,7 +172,7 @@ void View::walk(std::size_t offset, std::size_t bytes, std::byte* packed,
 }
 
 void View::deliver(std::size_t offset, std::size_t bytes, const View& from,
-                 std::size_t from_offset) const {
+                   std::size_t from_offset) const {
   if (from.contiguous()) {
     const std::byte* source = from.data_ + from_offset;
     if (!contiguous() || source != data_ + offset) deliver(offset, bytes, source);

@@ -81,7 +81,8 @@ class View {
   }
 
   /// Like deliver(), from another view. The two stretches are the same memory or do not overlap.
-  void deliver(std::size_t offset, std::size_t bytes, const View& from, std::size_t from_offset) const;
+  void deliver(std::size_t offset, std::size_t bytes, const View& from,
+               std::size_t from_offset) const;
 
   /// Like deliver(), from staging that no other rank reads. May destroy it.
   void take(std::size_t offset, std::size_t bytes, std::byte* from) const {

@@ -28,8 +28,8 @@ HWY_INLINE void copy_vectors(std::byte* to, const std::byte* from, std::size_t b
   hn::StoreU(hn::LoadU(d, source), d, target);
   hn::StoreU(hn::LoadU(d, source + bytes - step), d, target + bytes - step);
 #pragma GCC unroll 4
-  for (std::size_t at = step - (reinterpret_cast<std::uintptr_t>(to) & (step - 1)); at + step < bytes;
-       at += step) {
+  for (std::size_t at = step - (reinterpret_cast<std::uintptr_t>(to) & (step - 1));
+       at + step < bytes; at += step) {
     store(hn::LoadU(d, source + at), d, target + at, at);
   }
 }

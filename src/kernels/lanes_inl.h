@@ -110,8 +110,8 @@ struct Half : Narrow {
     const auto tiny = hn::BitCast(di, hn::Mul(hn::ConvertTo(d, size), hn::Set(d, 0x1p-24F)));
     auto wide = hn::Add(moved, hn::Set(di, bias_gap));
     wide = hn::IfThenElse(hn::Lt(size, hn::Set(di, 0x0400)), tiny, wide);
-    wide = hn::IfThenElse(hn::Gt(size, hn::Set(di, 0x7bff)),
-                          hn::Or(moved, hn::Set(di, 0x7f800000)), wide);
+    wide = hn::IfThenElse(hn::Gt(size, hn::Set(di, 0x7bff)), hn::Or(moved, hn::Set(di, 0x7f800000)),
+                          wide);
     return hn::BitCast(d, hn::Or(wide, hn::ShiftLeft<16>(hn::Xor(bits, size))));
   }
   template <class D>
@@ -122,7 +122,8 @@ struct Half : Narrow {
     // Adding 0.5 leaves a subnormal half in the low bits, rounded by the CPU.
     const auto tiny = hn::Sub(hn::BitCast(di, hn::Add(hn::BitCast(d, size), hn::Set(d, 0.5F))),
                               hn::Set(di, 0x3f000000));
-    auto half = hn::Min(round_off<13>(di, hn::Sub(size, hn::Set(di, bias_gap))), hn::Set(di, 0x7c00));
+    auto half =
+        hn::Min(round_off<13>(di, hn::Sub(size, hn::Set(di, bias_gap))), hn::Set(di, 0x7c00));
     half = hn::IfThenElse(hn::Lt(size, hn::Set(di, 0x38800000)), tiny, half);
     half = hn::IfThenElse(hn::Gt(size, hn::Set(di, 0x7f800000)), hn::Set(di, 0x7e00), half);
     const auto sign = hn::And(hn::ShiftRight<16>(bits), hn::Set(di, 0x8000));

@@ -13,7 +13,8 @@ std::vector<os::Command> rank_commands(const Job& job) {
   common["SHOAL_JOB"] = fmt::format("{:016x}", os::random_bits());
   common["SHOAL_WORLD_SIZE"] = std::to_string(job.ranks);
   if (job.ranks > 1) {
-    common.merge(env::missing_thread_limits(common, env::thread_share(os::usable_cpus(), job.ranks)));
+    common.merge(
+        env::missing_thread_limits(common, env::thread_share(os::usable_cpus(), job.ranks)));
   }
   std::vector<os::Command> commands;
   for (int rank = 0; rank < job.ranks; ++rank) {

@@ -60,7 +60,8 @@ std::vector<Mount> find_mounts(std::string_view table, bool unified, std::string
 
 // The directories of this process's cgroup and of its visible ancestors.
 std::vector<fs::path> lineage(const fs::path& root, std::string_view controller) {
-  const auto member = find_membership(read_file(root / "proc/self/cgroup").value_or(""), controller);
+  const auto member =
+      find_membership(read_file(root / "proc/self/cgroup").value_or(""), controller);
   if (!member) return {};
   const std::string table = read_file(root / "proc/self/mountinfo").value_or("");
   std::vector<fs::path> directories;

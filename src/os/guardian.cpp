@@ -40,7 +40,8 @@ void end_descendants() {
     // The id of a child cannot be reused before it is collected, so this hits no stranger. Each
     // round adopts the next generation.
     bool killed_any = false;
-    for (const int child : children_of(getpid())) killed_any = kill(child, SIGKILL) == 0 || killed_any;
+    for (const int child : children_of(getpid()))
+      killed_any = kill(child, SIGKILL) == 0 || killed_any;
     if (!killed_any) return;  // What is left runs as another user.
     waitpid(-1, nullptr, 0);
   }

@@ -46,7 +46,7 @@ class AllSignalsBlocked {
 int process_id() { return getpid(); }
 
 std::uint64_t pid_namespace() {
-  struct stat status {};
+  struct stat status{};
   return stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
 }
 

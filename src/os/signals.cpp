@@ -11,7 +11,7 @@ SignalQueue::SignalQueue(std::initializer_list<int> signals) {
   sigset_t set;
   sigemptyset(&set);
   for (const int signal : signals) {
-    struct sigaction action {};
+    struct sigaction action{};
     // While SIGCHLD is ignored, children leave no status.
     if (signal == SIGCHLD) sigaction(signal, &action, nullptr);
     sigaction(signal, nullptr, &action);

@@ -24,7 +24,8 @@ Fd connect_to(std::string_view name);
 bool send_packet(const Fd& socket, std::span<const std::byte> bytes, const Fd& attachment = {});
 
 struct Packet {
-  std::size_t length = 0;  ///< As sent, even if the buffer was shorter. Zero if the peer has closed.
+  std::size_t length =
+      0;  ///< As sent, even if the buffer was shorter. Zero if the peer has closed.
   Fd attachment;
 };
 

@@ -22,7 +22,8 @@ TEST(Api, blocking_and_background_forms_give_the_same_results) {
     const int me = group.rank();
     const Ints in{me + 1, (me + 1) * 10};
     const std::array<std::size_t, 2> counts{2, 0};
-    const auto check = [&](std::size_t length, const Ints& on_0, const Ints& on_1, auto blocking, auto background) {
+    const auto check = [&](std::size_t length, const Ints& on_0, const Ints& on_1, auto blocking,
+                           auto background) {
       Ints first = in;
       first.resize(length);
       Ints second = first;
@@ -31,13 +32,16 @@ TEST(Api, blocking_and_background_forms_give_the_same_results) {
       EXPECT_EQ(first, me == 0 ? on_0 : on_1);
       EXPECT_EQ(second, first);
     };
-#define BOTH(name, ...) \
-  [&](Ints& x) { group.name(__VA_ARGS__); }, [&](Ints& x) { return group.name##_async(__VA_ARGS__); }
+#define BOTH(name, ...)                      \
+  [&](Ints& x) { group.name(__VA_ARGS__); }, \
+      [&](Ints& x) { return group.name##_async(__VA_ARGS__); }
     check(2, {2, 20}, {2, 20}, BOTH(broadcast, x, 1));
     check(2, {2, 200}, {2, 200}, BOTH(all_reduce, x, Op::prod));
     check(2, {1, 10}, {3, 30}, BOTH(reduce, x, 1));
     check(4, {1, 10, 2, 20}, {1, 10, 2, 20}, BOTH(all_gather, in, x));
-    check(2, {1, 10}, {1, 10}, BOTH(all_gather, me == 0 ? ConstBuffer(in) : ConstBuffer(nullptr, 0, DType::int32), x, counts));
+    check(2, {1, 10}, {1, 10},
+          BOTH(all_gather, me == 0 ? ConstBuffer(in) : ConstBuffer(nullptr, 0, DType::int32), x,
+               counts));
     check(1, {2}, {20}, BOTH(reduce_scatter, in, x, Op::max));
     check(counts.at(me), {3, 30}, {}, BOTH(reduce_scatter, in, x, Op::sum, counts));
     check(2, {1, 2}, {10, 20}, BOTH(all_to_all, in, x));
@@ -113,7 +117,8 @@ TEST(Api, bad_arguments_throw_and_leave_the_group_usable) {
     EXPECT_THAT([&] { group.reduce_scatter(three, four); }, throws<Invalid>("do not divide"));
     EXPECT_THAT([&] { group.all_gather(three, four, std::array<std::size_t, 1>{4}); },
                 throws<Invalid>("1 counts for 2 ranks"));
-    EXPECT_THAT([&] { group.all_reduce(Buffer(nullptr, 1, DType::int8)); }, throws<Invalid>("null"));
+    EXPECT_THAT([&] { group.all_reduce(Buffer(nullptr, 1, DType::int8)); },
+                throws<Invalid>("null"));
     group.all_reduce(three);
     EXPECT_THAT(three, Each(2));
   });
@@ -132,7 +137,8 @@ TEST(Api, objects_of_any_length_travel) {
 TEST(Api, split_orders_by_key_and_leaves_out_ranks_without_a_colour) {
   run_ranks({.ranks = 5}, [](const Group& world) {
     const int me = world.rank();
-    const std::optional<Group> part = world.split(me == 2 ? std::nullopt : std::optional<std::int64_t>(me % 2), -me);
+    const std::optional<Group> part =
+        world.split(me == 2 ? std::nullopt : std::optional<std::int64_t>(me % 2), -me);
     ASSERT_EQ(part.has_value(), me != 2);
     if (part) {
       EXPECT_EQ(part->all_gather_object(me), (me % 2 == 0 ? Ints{4, 0} : Ints{3, 1}));

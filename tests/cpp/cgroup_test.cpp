@@ -45,21 +45,23 @@ TEST(Cgroup, v2_takes_the_least_quota_of_all_ancestors_rounded_up) {
 }
 
 TEST(Cgroup, v1_is_found_inside_a_container_that_sees_only_its_subtree) {
-  const Root root({{"proc/self/cgroup", "3:cpuset:/\n2:cpu,cpuacct:/pod/one\n0::/\n"},
-                   {"proc/self/mountinfo", "9 1 0:9 /pod /cg/cpu ro - cgroup cgroup rw,cpu,cpuacct\n"},
-                   {"cg/cpu/cpu.cfs_quota_us", "50000\n"},
-                   {"cg/cpu/cpu.cfs_period_us", "100000\n"},
-                   {"cg/cpu/one/cpu.cfs_quota_us", "-1\n"},
-                   {"cg/cpu/one/cpu.cfs_period_us", "100000\n"}});
+  const Root root(
+      {{"proc/self/cgroup", "3:cpuset:/\n2:cpu,cpuacct:/pod/one\n0::/\n"},
+       {"proc/self/mountinfo", "9 1 0:9 /pod /cg/cpu ro - cgroup cgroup rw,cpu,cpuacct\n"},
+       {"cg/cpu/cpu.cfs_quota_us", "50000\n"},
+       {"cg/cpu/cpu.cfs_period_us", "100000\n"},
+       {"cg/cpu/one/cpu.cfs_quota_us", "-1\n"},
+       {"cg/cpu/one/cpu.cfs_period_us", "100000\n"}});
   EXPECT_EQ(os::cgroup_cpu_quota(root.path), 1);
 }
 
 TEST(Cgroup, the_page_cache_counts_as_room) {
-  const Root root({{"proc/self/cgroup", "0::/a\n"},
-                   {"proc/self/mountinfo", v2_mount},
-                   {"sys/fs/cgroup/a/memory.max", "1000\n"},
-                   {"sys/fs/cgroup/a/memory.current", "900\n"},
-                   {"sys/fs/cgroup/a/memory.stat", "anon 400\ninactive_file 300\nactive_file 200\n"}});
+  const Root root(
+      {{"proc/self/cgroup", "0::/a\n"},
+       {"proc/self/mountinfo", v2_mount},
+       {"sys/fs/cgroup/a/memory.max", "1000\n"},
+       {"sys/fs/cgroup/a/memory.current", "900\n"},
+       {"sys/fs/cgroup/a/memory.stat", "anon 400\ninactive_file 300\nactive_file 200\n"}});
   EXPECT_EQ(os::cgroup_memory_room(root.path), 600);
 }
 

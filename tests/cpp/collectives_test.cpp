@@ -81,7 +81,8 @@ class Trial {
 
   // Runs all operations on about `count` elements.
   void run(DType dtype, Op op, std::size_t count) {
-    SCOPED_TRACE(fmt::format("rank {}: {} {}[{}]", me_, kernels::name_of(op), kernels::name_of(dtype), count));
+    SCOPED_TRACE(fmt::format("rank {}: {} {}[{}]", me_, kernels::name_of(op),
+                             kernels::name_of(dtype), count));
     dtype_ = dtype;
     op_ = op;
     root_ = static_cast<int>(random_() % index(size_));
@@ -113,7 +114,8 @@ class Trial {
 
   [[nodiscard]] Bytes block(const Bytes& bytes, const Sizes& counts, int rank) const {
     const auto at = [&](int end) {
-      return bytes.begin() + static_cast<std::ptrdiff_t>(sum(counts, end) * kernels::size_of(dtype_));
+      return bytes.begin() +
+             static_cast<std::ptrdiff_t>(sum(counts, end) * kernels::size_of(dtype_));
     };
     return {at(rank), at(rank + 1)};
   }
@@ -138,7 +140,8 @@ class Trial {
   void check(Operation operation, const Bytes& input, const Bytes& expected, Sizes in_counts = {},
              Sizes out_counts = {}) {
     const Array in(input, dtype_, layout(), &arena_[16 * index(me_)]);
-    const Array out(Bytes(expected.size()), dtype_, layout() == Layout::strided ? Layout::strided : Layout::plain, nullptr);
+    const Array out(Bytes(expected.size()), dtype_,
+                    layout() == Layout::strided ? Layout::strided : Layout::plain, nullptr);
     Call full(operation, in.view(), out.view(), root_, op_);
     full.in_counts = std::move(in_counts);
     full.out_counts = std::move(out_counts);
@@ -170,7 +173,8 @@ class Trial {
     check(Operation::reduce_scatter, mine, block(serial_reduce(dtype_, op_, all), counts, me_),
           counted ? counts : Sizes());
     if (!counted) {
-      check(Operation::scatter, me_ == root_ ? mine : Bytes(), block(all[index(root_)], counts, me_));
+      check(Operation::scatter, me_ == root_ ? mine : Bytes(),
+            block(all[index(root_)], counts, me_));
     }
   }
 
@@ -207,7 +211,8 @@ std::set<std::size_t> boundaries(const comm::Tuning& tuning, int ranks) {
 }
 
 class Collectives : public testing::TestWithParam<int> {};
-INSTANTIATE_TEST_SUITE_P(Ranks, Collectives, testing::Values(1, 2, 3, 5, 8), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Ranks, Collectives, testing::Values(1, 2, 3, 5, 8),
+                         testing::PrintToStringParamName());
 
 TEST_P(Collectives, every_type_and_reduction_equals_the_serial_result_around_every_boundary) {
   run_ranks({.ranks = GetParam(), .tuning = tiny_tuning}, [](const Group& group) {

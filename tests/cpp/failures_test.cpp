@@ -53,7 +53,8 @@ TEST(Failures, differing_calls_are_named_on_every_rank_and_break_the_group) {
   expect_mismatch([](const Group& group) { return group.empty<int>(5); },
                   [](const Group& group) { return group.empty<float>(5); }, "empty(float32[5])");
   expect_mismatch([](const Group& group) { return group.broadcast_object(7); },
-                  [](const Group& group) { return group.broadcast_object(0.F); }, "types or shapes differ");
+                  [](const Group& group) { return group.broadcast_object(0.F); },
+                  "types or shapes differ");
 }
 
 TEST(Failures, uneven_counts_must_agree) {
@@ -78,8 +79,9 @@ TEST(Failures, uneven_counts_must_agree) {
 }
 
 auto names_rank(int rank, const std::string& how) {
-  return testing::Throws<PeerError>(testing::AllOf(testing::Property(&PeerError::rank, rank),
-                                                   testing::Property(&PeerError::what, testing::HasSubstr(how))));
+  return testing::Throws<PeerError>(
+      testing::AllOf(testing::Property(&PeerError::rank, rank),
+                     testing::Property(&PeerError::what, testing::HasSubstr(how))));
 }
 
 // All ranks repeat `action` until rank 1 is killed in the middle of it.
@@ -109,7 +111,10 @@ TEST(Failures, killed_rank_is_named_by_every_survivor) {
   expect_prompt_news_of_a_death([](const Group& group) { group.barrier_async().wait(); });
   expect_prompt_news_of_a_death([](const Group& group) { return group.split(0); });
   expect_prompt_news_of_a_death([](const Group& group) { return group.share(Floats(100000), 1); });
-  expect_prompt_news_of_a_death([](const Group& group) { const auto x = group.empty<float>(4000000); group.all_reduce(x); });
+  expect_prompt_news_of_a_death([](const Group& group) {
+    const auto x = group.empty<float>(4000000);
+    group.all_reduce(x);
+  });
   expect_prompt_news_of_a_death([](const Group& group) {
     Floats in(3000000);
     const auto received = group.recv_async(in, (group.rank() + 2) % 3);
@@ -208,7 +213,8 @@ TEST(Failures, a_rank_that_never_calls_is_named_in_a_warning_and_at_the_deadline
     testing::internal::CaptureStderr();
     EXPECT_THAT([&] { group.barrier(); }, throws<TimeoutError>("after 2 s waiting for rank 1."));
     *timed_out = true;
-    const bool warned = testing::internal::GetCapturedStderr().find("still waiting for rank 1") != std::string::npos;
+    const bool warned = testing::internal::GetCapturedStderr().find("still waiting for rank 1") !=
+                        std::string::npos;
     EXPECT_EQ(warned, group.rank() == 0);
   });
 }
@@ -216,13 +222,15 @@ TEST(Failures, a_rank_that_never_calls_is_named_in_a_warning_and_at_the_deadline
 TEST(Failures, receives_that_wait_for_each_other_time_out) {
   run_ranks({.ranks = 2, .patience = {.timeout = os::Seconds(1)}}, [](const Group& group) {
     Floats x(1);
-    EXPECT_THAT([&] { group.recv(x, 1 - group.rank(), 4); }, throws<TimeoutError>("recv from rank", "tag 4"));
+    EXPECT_THAT([&] { group.recv(x, 1 - group.rank(), 4); },
+                throws<TimeoutError>("recv from rank", "tag 4"));
   });
 }
 
 TEST(Failures, a_slow_rank_does_not_succeed_on_an_array_that_its_owner_has_taken_back) {
   const Shared<bool> taken_back;
-  const Job job{.ranks = 2, .patience = {.timeout = os::Seconds(1)}, .tuning = comm::choose_tuning(2, false)};
+  const Job job{
+      .ranks = 2, .patience = {.timeout = os::Seconds(1)}, .tuning = comm::choose_tuning(2, false)};
   run_ranks(job, [&](const Group& group) {
     const auto x = group.empty<float>(2000000);
     if (group.rank() == 1) {

@@ -13,8 +13,11 @@ TEST(Join, a_rank_that_never_arrives_is_named_by_all_that_did) {
     const std::string key = unique_key();
     run_processes(4, [&](int rank) {
       if (rank == absent) return;
-      const auto join = [&] { comm::join({.key = key, .rank = rank, .size = 4, .patience = brief}); };
-      EXPECT_THAT(join, throws<TimeoutError>("joining", "waiting for rank " + std::to_string(absent) + "."));
+      const auto join = [&] {
+        comm::join({.key = key, .rank = rank, .size = 4, .patience = brief});
+      };
+      EXPECT_THAT(join, throws<TimeoutError>("joining",
+                                             "waiting for rank " + std::to_string(absent) + "."));
     });
   }
 }
@@ -36,13 +39,15 @@ TEST(Join, two_processes_that_claim_one_rank_are_refused) {
 }
 
 TEST(Join, an_impossible_size_is_refused_with_the_limit) {
-  EXPECT_THAT([] { comm::join({.key = "", .size = 100000}); }, throws<std::invalid_argument>("1024"));
+  EXPECT_THAT([] { comm::join({.key = "", .size = 100000}); },
+              throws<std::invalid_argument>("1024"));
 }
 
 TEST(Join, the_greeting_of_rank_0_reaches_all) {
   const std::string key = unique_key();
   run_processes(3, [&](int rank) {
-    const auto group = comm::join({.key = key, .rank = rank, .size = 3, .greeting = std::to_string(rank)});
+    const auto group =
+        comm::join({.key = key, .rank = rank, .size = 3, .greeting = std::to_string(rank)});
     EXPECT_EQ(comm::greeting_of(*group), "0");
   });
 }
@@ -53,11 +58,13 @@ TEST(Join, silent_and_garbled_connections_do_not_disturb_a_handover) {
   run_processes(2, [&](int process) {
     if (process == 0) {
       const auto admit = [](const comm::Guest& /*guest*/) { return std::optional<std::string>(); };
-      EXPECT_FALSE(comm::hand_out(os::listen_on(name), os::create_memory_file("test", 1), 1, admit, watch));
+      EXPECT_FALSE(
+          comm::hand_out(os::listen_on(name), os::create_memory_file("test", 1), 1, admit, watch));
       return;
     }
     std::vector<os::Fd> strays(4);
-    for (os::Fd& stray : strays) wait_for([&] { return static_cast<bool>(stray = os::connect_to(name)); });
+    for (os::Fd& stray : strays)
+      wait_for([&] { return static_cast<bool>(stray = os::connect_to(name)); });
     os::send_packet(strays[0], std::vector<std::byte>(32));
     os::send_packet(strays[1], std::vector<std::byte>(5000), os::create_memory_file("test", 1));
     strays[2] = {};

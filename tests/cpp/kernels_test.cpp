@@ -23,7 +23,8 @@ class Kernels : public testing::TestWithParam<std::int64_t> {
   void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
 };
 
-INSTANTIATE_TEST_SUITE_P(EveryTarget, Kernels, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
+INSTANTIATE_TEST_SUITE_P(EveryTarget, Kernels,
+                         testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
                          [](const auto& each) { return hwy::TargetName(each.param); });
 
 template <class T>
@@ -66,7 +67,8 @@ TEST_P(Kernels, every_reduction_equals_the_serial_loop_in_every_target_array) {
 
 TEST_P(Kernels, narrow_floats_round_to_nearest_even_over_their_whole_range) {
   std::vector<std::uint16_t> all(1U << 16U);
-  for (std::size_t bits = 0; bits < all.size(); ++bits) all[bits] = static_cast<std::uint16_t>(bits);
+  for (std::size_t bits = 0; bits < all.size(); ++bits)
+    all[bits] = static_cast<std::uint16_t>(bits);
   for (const DType dtype : {DType::float16, DType::bfloat16}) {
     for (const float factor : {1.0F, 1.5F, 0.5F, 0.75F, 3.0F, 1.0078125F, 0x1p-12F}) {
       const std::vector<std::uint16_t> factors(all.size(), narrow(dtype, factor));
@@ -92,7 +94,8 @@ TEST_P(Kernels, nan_wins_min_and_max_from_any_rank) {
     for (std::size_t rank = 0; rank < 3; ++rank) {
       std::vector<std::vector<float>> inputs{3, std::vector<float>(99, 1.0F)};
       inputs[rank].assign(99, std::nanf(""));
-      for (const float result : reduced(DType::float32, op, inputs)) ASSERT_TRUE(std::isnan(result));
+      for (const float result : reduced(DType::float32, op, inputs))
+        ASSERT_TRUE(std::isnan(result));
     }
   }
 }

@@ -66,13 +66,16 @@ TEST(Messages, order_holds_per_sender_and_tag_far_beyond_the_buffer) {
 TEST(Messages, tags_may_be_received_in_any_order) {
   run_ranks({.ranks = 3}, [](const Group& group) {
     constexpr int tags = 400;
-    const auto message = [](int sender, int tag) { return Ints(tag * 37 % 3000, (tag * 10) + sender); };
+    const auto message = [](int sender, int tag) {
+      return Ints(tag * 37 % 3000, (tag * 10) + sender);
+    };
     std::vector<Ints> outgoing;
     outgoing.reserve(tags);
     std::vector<Work> sends;
     for (int tag = 0; tag < tags; ++tag) {
       const Ints& data = outgoing.emplace_back(message(group.rank(), tag));
-      for (int peer = 0; peer < group.size(); ++peer) sends.push_back(group.send_async(data, peer, tag));
+      for (int peer = 0; peer < group.size(); ++peer)
+        sends.push_back(group.send_async(data, peer, tag));
     }
     for (int tag = tags - 1; tag >= 0; --tag) {
       for (int peer = 0; peer < group.size(); ++peer) {

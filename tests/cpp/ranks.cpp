@@ -38,7 +38,8 @@ std::ptrdiff_t open_descriptors() {
 
 }  // namespace
 
-void run_processes(int count, const std::function<void(int)>& body, const std::vector<int>& doomed) {
+void run_processes(int count, const std::function<void(int)>& body,
+                   const std::vector<int>& doomed) {
   std::fflush(nullptr);
   std::vector<int> pids;
   for (int index = 0; index < count; ++index) {

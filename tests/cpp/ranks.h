@@ -16,7 +16,8 @@
 namespace shoal::test {
 
 /// Runs `body` in `count` forked processes, each with its index. Their failed expectations fail the
-/// test, and so does one that hangs, leaks a descriptor or ends by a signal without being in `doomed`.
+/// test, and so does one that hangs, leaks a descriptor or ends by a signal without being in
+/// `doomed`.
 void run_processes(int count, const std::function<void(int)>& body,
                    const std::vector<int>& doomed = {});
 

@@ -22,7 +22,7 @@ TEST(Scale, every_operation_works_on_257_ranks) {
     for (const std::size_t count : {1, 300000}) {
       Ints x(count, me);
       world.all_reduce(x);
-      EXPECT_THAT(x, Each(rank_sum));
+      EXPECT_EQ(std::ranges::count(x, rank_sum), count);
     }
     const auto shared = world.empty<int>(20000);
     std::ranges::fill(shared, me);
@@ -66,7 +66,9 @@ TEST(Scale, counts_pass_two_to_the_31_and_staging_stays_small) {
     }
     group.broadcast(x, 1);
     EXPECT_EQ(x.back(), 7);
-    EXPECT_LT(os::integer_after(os::read_file("/proc/self/status").value_or(""), "RssShmem:").value_or(1 << 30), 8 * 1024);
+    EXPECT_LT(os::integer_after(os::read_file("/proc/self/status").value_or(""), "RssShmem:")
+                  .value_or(1 << 30),
+              8 * 1024);
   });
 }
 

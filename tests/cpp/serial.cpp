@@ -112,14 +112,17 @@ std::uint16_t narrow(DType dtype, float value) {
   if (std::isfinite(size)) {
     const int exponent = std::max(std::ilogb(size), 1 - format.bias);
     const double steps = std::nearbyint(std::ldexp(size, format.fraction_bits - exponent));
-    bits = std::min(bits, ((exponent + format.bias - 1) << format.fraction_bits) + static_cast<int>(steps));
+    bits = std::min(
+        bits, ((exponent + format.bias - 1) << format.fraction_bits) + static_cast<int>(steps));
   }
   return static_cast<std::uint16_t>(std::signbit(value) ? bits | 0x8000 : bits);
 }
 
 Bytes random_elements(DType dtype, std::size_t count, std::uint64_t seed) {
   std::mt19937_64 random(seed);
-  const auto real = [&] { return static_cast<double>(static_cast<std::int64_t>(random())) * 0x1p-62; };
+  const auto real = [&] {
+    return static_cast<double>(static_cast<std::int64_t>(random())) * 0x1p-62;
+  };
   Bytes bytes(count * kernels::size_of(dtype));
   const auto fill = [&](auto make) {
     for (std::size_t at = 0; at < bytes.size() / sizeof(make()); ++at) store(bytes, at, make());
@@ -140,11 +143,21 @@ Bytes random_elements(DType dtype, std::size_t count, std::uint64_t seed) {
 
 Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs) {
   static constexpr std::array by_dtype{
-      fold<bool>,          fold<std::int8_t>,          fold<std::int16_t>,
-      fold<std::int32_t>,  fold<std::int64_t>,         fold<std::uint8_t>,
-      fold<std::uint16_t>, fold<std::uint32_t>,        fold<std::uint64_t>,
-      fold<float, std::uint16_t>, fold<float, std::uint16_t>, fold<float>,
-      fold<double>,        fold<std::complex<float>>,  fold<std::complex<double>>,
+      fold<bool>,
+      fold<std::int8_t>,
+      fold<std::int16_t>,
+      fold<std::int32_t>,
+      fold<std::int64_t>,
+      fold<std::uint8_t>,
+      fold<std::uint16_t>,
+      fold<std::uint32_t>,
+      fold<std::uint64_t>,
+      fold<float, std::uint16_t>,
+      fold<float, std::uint16_t>,
+      fold<float>,
+      fold<double>,
+      fold<std::complex<float>>,
+      fold<std::complex<double>>,
   };
   return by_dtype.at(static_cast<std::size_t>(dtype))(dtype, op, inputs);
 }

@@ -1,0 +1,25 @@
+import itertools
+import textwrap
+
+import pytest
+
+pytest.register_assert_rewrite("jobs")
+
+PRELUDE = """\
+import os, signal, sys, time
+def say(*words):
+    os.write(1, (" ".join(map(str, words)) + "\\n").encode())
+"""
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Saves source code as a program. `say` prints a line in a single write."""
+    numbers = itertools.count()
+
+    def save(source):
+        path = tmp_path / f"program_{next(numbers)}.py"
+        path.write_text(PRELUDE + textwrap.dedent(source))
+        return path
+
+    return save

@@ -1,0 +1,124 @@
+"""Runs real jobs for the tests. As a program, it is one rank of a test marked with `on_ranks`."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+SHOAL = str(Path(sys.executable).with_name("shoal"))
+DEADLINE = 200
+
+
+def wait_for(condition, what="the condition"):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+
+
+def require(program):
+    """The path of an outside program. Without it, a test skips for users and fails in CI."""
+    import pytest
+
+    path = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    return path
+
+
+class Job:
+    """A command, and all processes that descend from it. None may be left when it ends."""
+
+    def __init__(self, *command, env=None, **options):
+        self._marker = f"SHOAL_TEST_JOB={uuid.uuid4()}"
+        inherited = {name: value for name, value in os.environ.items() if "_THREADS" not in name}
+        streams = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        self.process = subprocess.Popen(
+            [str(each) for each in command],
+            env=inherited | dict([self._marker.split("=")]) | (env or {}),
+            text=True,
+            start_new_session=True,
+            **(streams | options),
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for pid in self.survivors():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        self.process.__exit__(None, None, None)
+
+    def survivors(self):
+        found = []
+        for path in Path("/proc").glob("[0-9]*/environ"):
+            with contextlib.suppress(OSError):
+                if self._marker.encode() in path.read_bytes():
+                    found.append(int(path.parent.name))
+        return found
+
+    def read_lines(self, count):
+        """The next lines of output, read so that `finish` gets all that follow."""
+        data = b""
+        while data.count(b"\n") < count:
+            byte = os.read(self.process.stdout.fileno(), 1)
+            assert byte, self.finish()
+            data += byte
+        return data.decode().splitlines()
+
+    def finish(self, stdin=None):
+        out, err = self.process.communicate(stdin, timeout=DEADLINE)
+        wait_for(lambda: not self.survivors(), "the job's processes to end")
+        return subprocess.CompletedProcess(self.process.args, self.process.returncode, out, err)
+
+
+def run(*command, stdin=None, **options):
+    with Job(*command, **options) as job:
+        return job.finish(stdin)
+
+
+def output_of(*command, **options):
+    result = run(*command, **options)
+    assert result.returncode == 0, f"{result.stdout}\n{result.stderr}"
+    return result.stdout
+
+
+def on_ranks(*counts):
+    """Runs a test on each rank of a job, once per count of ranks. It gets the world group."""
+
+    def decorate(body):
+        @functools.wraps(body)
+        def test():
+            for count in counts:
+                target = f"{body.__module__}:{body.__name__}"
+                out = output_of(SHOAL, "run", "-n", count, __file__, target)
+                assert out.count("passed") == count
+
+        test.__signature__ = inspect.Signature()
+        return test
+
+    return decorate
+
+
+def be_a_rank(target):
+    import shoal
+
+    module, name = target.split(":")
+    body = getattr(importlib.import_module(module), name).__wrapped__
+    shoal.setup(timeout=100)
+    body(shoal.world())
+    print("passed")
+
+
+if __name__ == "__main__":
+    be_a_rank(sys.argv[1])

@@ -1,0 +1,25 @@
+"""The examples, run as their comments say."""
+
+import re
+
+import pytest
+
+from jobs import ROOT, SHOAL, output_of
+
+
+@pytest.mark.parametrize("ranks", [1, 3, 4])
+def test_the_demo_learns_the_digits(ranks):
+    out = output_of(SHOAL, "run", "-n", ranks, ROOT / "examples/digits.py")
+    assert float(re.search(r"([\d.]+)% of \d+ held-out", out)[1]) >= 95
+    assert f"All {ranks} ranks hold the same bits" in out
+
+
+def test_a_cmake_project_finds_and_uses_the_installed_library(tmp_path):
+    library, prefix, project = tmp_path / "library", tmp_path / "prefix", tmp_path / "project"
+    output_of("cmake", "-S", ROOT, "-B", library, "-GNinja", "-DCMAKE_BUILD_TYPE=None")
+    output_of("cmake", "--build", library)
+    output_of("cmake", "--install", library, "--prefix", prefix)
+    output_of("cmake", "-S", ROOT / "examples", "-B", project, f"-DCMAKE_PREFIX_PATH={prefix}")
+    output_of("cmake", "--build", project)
+    out = output_of(prefix / "bin/shoal", "run", "-n", 3, project / "line_fit")
+    assert out == "3 ranks: y = 3.000 x + 2.000\n"

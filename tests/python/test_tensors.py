@@ -1,0 +1,66 @@
+"""PyTorch tensors as a group's arrays."""
+
+import sys
+
+import pytest
+
+import shoal
+from jobs import on_ranks, output_of
+
+
+@on_ranks(3)
+def test_tensors_come_back_as_tensors(g):
+    import torch
+
+    def same(result, expected):
+        torch.testing.assert_close(result, expected, rtol=0, atol=0)
+
+    for name in shoal._core.dtypes:
+        dtype = getattr(torch, name)
+        inputs = [(torch.arange(6000).reshape(1000, 6) % (3 + rank)).T for rank in range(3)]
+        mine, part = inputs[g.rank].to(dtype), slice(2 * g.rank, 2 * g.rank + 2)
+        total = sum(inputs).to(dtype)
+        same(g.all_gather(mine), torch.cat(inputs).to(dtype))
+        same(g.reduce_scatter(mine), total[part])
+        same(g.all_to_all(mine), torch.cat([each[part] for each in inputs]).to(dtype))
+        same(g.scatter(mine if g.rank == 1 else None, 1), inputs[1][part].to(dtype))
+        same(g.share(mine if g.rank == 1 else None, 1), inputs[1].to(dtype))
+        same(g.all_reduce(g.empty((6, 1000), dtype).copy_(mine)), total)
+        assert g.all_reduce(mine) is mine
+        same(mine, total)
+    assert g.share(torch.empty(0, 4)).shape == g.all_gather(torch.empty(0, 4)).shape == (0, 4)
+
+
+@on_ranks(2)
+def test_unusual_tensors_are_handled_or_refused(g):
+    import numpy as np
+    import torch
+
+    parameter = torch.nn.Parameter(torch.full((5,), float(g.rank)))
+    g.broadcast([parameter], root=1)
+    assert parameter.tolist() == [1] * 5
+    assert g.all_reduce(torch.ones(2) if g.rank else np.ones(2, np.float32)).tolist() == [2, 2]
+    conjugate = torch.tensor([1j]).conj()
+    assert g.all_gather(conjugate).tolist() == [-1j, -1j]
+
+    common = g.share(torch.zeros(3))
+    common += g.rank  # PyTorch cannot forbid this, so the write stays private.
+    g.barrier()
+    assert common.tolist() == [g.rank] * 3
+
+    for error, message, tensor in [
+        (ValueError, "conjugated", conjugate),
+        (ValueError, "on meta", torch.ones(1, device="meta")),
+        (ValueError, "dense", torch.ones(1).to_sparse()),
+        (ValueError, "share memory", torch.ones(1).expand(4)),
+        (TypeError, "float8_e5m2", torch.ones(1).to(torch.float8_e5m2)),
+    ]:
+        with pytest.raises(error, match=message):
+            g.all_reduce(tensor)
+
+
+def test_libraries_are_imported_only_when_needed():
+    source = (
+        "import shoal, sys; shoal.world().barrier(); print({'numpy', 'torch'} & {*sys.modules})"
+    )
+    assert output_of(sys.executable, "-c", source) == "set()\n"
