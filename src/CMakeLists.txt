@@ -38,7 +38,7 @@ add_library(shoal_objects OBJECT
   os/wait.cpp
   setup.cpp
 )
-target_include_directories(shoal_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_include_directories(shoal_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(shoal_objects PUBLIC hwy::hwy fmt::fmt Threads::Threads shoal_warnings)
 target_compile_definitions(shoal_objects PUBLIC SHOAL_VERSION="${PROJECT_VERSION}")
 # Fused multiply-adds would make results depend on the vector target.

@@ -59,7 +59,7 @@ void encode(const T& value, std::string& bytes) {
   if constexpr (!is_sequence<T>) {
     bytes.append(reinterpret_cast<const char*>(&value), sizeof(T));
   } else {
-    using Item = typename T::value_type;
+    using Item = std::ranges::range_value_t<T>;
     encode(std::uint64_t{value.size()}, bytes);
     if constexpr (is_sequence<Item>) {
       for (const Item& item : value) encode(item, bytes);

@@ -135,5 +135,6 @@ def from_bytes(data: Any, code: int, shape: Sequence[int], is_tensor: bool) -> A
 
 def from_shared_bytes(data: Any, code: int, shape: Sequence[int], is_tensor: bool) -> Any:
     """Like `from_bytes`, but read-only if it is NumPy's. PyTorch has no such flag."""
-    data.flags.writeable = is_tensor
+    if not is_tensor:
+        data.flags.writeable = False
     return from_bytes(data, code, shape, is_tensor)

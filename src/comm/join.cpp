@@ -157,7 +157,7 @@ std::shared_ptr<Communicator> split(Communicator& parent, std::optional<std::int
     std::vector<Wish> members = all_gather_value(channel, mine);
     if (!color) return;
     std::erase_if(members, [&](const Wish& wish) { return wish.color != color; });
-    std::ranges::stable_sort(members, {}, &Wish::key);
+    std::ranges::sort(members, {}, [](const Wish& wish) { return std::pair(wish.key, wish.rank); });
     const auto place = std::ranges::find(members, mine.rank, &Wish::rank) - members.begin();
     try {
       group = join({.key = name_from(members.front().nonce),
