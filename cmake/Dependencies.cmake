@@ -1,12 +1,12 @@
-# Takes the system's packages, and fetches a pinned release of any that is missing.
+# Takes the system's packages, and fetches a pinned release of a missing one that builds with CMake.
 include(FetchContent)
 
 set(shoal_install_hint [[
 Install shoal's dependencies and configure again:
-  Debian, Ubuntu: apt-get install libhwy-dev libfmt-dev libcli11-dev libgtest-dev libgmock-dev
-  Fedora:         dnf install highway-devel fmt-devel cli11-devel gtest-devel gmock-devel
-  conda:          conda install -c conda-forge libhwy fmt cli11 gtest gmock
-GoogleTest is needed for the tests only.]])
+  Debian, Ubuntu: apt-get install pkgconf libhwloc-dev libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+  Fedora:         dnf install pkgconf hwloc-devel highway-devel fmt-devel cli11-devel json-devel
+  conda:          conda install -c conda-forge pkg-config libhwloc libhwy fmt cli11 nlohmann_json
+The tests also need GoogleTest and GoogleMock.]])
 
 # shoal_require(PACKAGE OLDEST_VERSION GITHUB_PROJECT TAG [OPTION=VALUE...])
 macro(shoal_require package oldest project tag)
@@ -39,6 +39,13 @@ function(shoal_fetch package project tag)
 endfunction()
 
 find_package(Threads REQUIRED)
+find_package(PkgConfig QUIET)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(hwloc QUIET IMPORTED_TARGET hwloc>=2.0)
+endif()
+if(NOT hwloc_FOUND)
+  message(FATAL_ERROR "hwloc 2 is missing.\n${shoal_install_hint}")
+endif()
 shoal_require(hwy 1.0.3 google/highway 1.2.0
               HWY_ENABLE_TESTS=OFF HWY_ENABLE_EXAMPLES=OFF HWY_ENABLE_CONTRIB=OFF)
 if(NOT TARGET hwy::hwy)
@@ -46,6 +53,7 @@ if(NOT TARGET hwy::hwy)
 endif()
 shoal_require(fmt 9.1 fmtlib/fmt 10.2.1)
 shoal_require(CLI11 2.1 CLIUtils/CLI11 v2.4.2)
+shoal_require(nlohmann_json 3.11 nlohmann/json v3.11.3)
 if(SHOAL_DEVELOP)
   shoal_require(GTest 1.12 google/googletest v1.15.2 INSTALL_GTEST=OFF)
 endif()

@@ -95,9 +95,8 @@ def main() -> int:
             )
 
     score = accuracy(weights, *held_out)
-    report(
-        f"{score:.1%} of {len(held_out[1])} held-out digits right, in {time.perf_counter() - start:.2f} s"
-    )
+    seconds = time.perf_counter() - start
+    report(f"{score:.1%} of {len(held_out[1])} held-out digits right, in {seconds:.2f} s")
     digest = hashlib.sha256(b"".join(each.tobytes() for each in weights)).hexdigest()
     same = len(set(world.all_gather_object(digest))) == 1
     report(f"All {world.size} ranks hold the same bits" if same else "The ranks' weights differ")

@@ -8,19 +8,23 @@ say() { printf '== %s\n' "$*" >&2; }
 
 # System packages by purpose, as Debian, Fedora and conda-forge name them.
 declare -A debian=(
-  [build]="g++ ccache pkgconf python3-dev python3-venv libhwy-dev libfmt-dev libcli11-dev"
+  [build]="g++ ccache pkgconf python3-dev python3-venv libhwy-dev libfmt-dev libcli11-dev
+           libhwloc-dev nlohmann-json3-dev"
   [test]="libgtest-dev libgmock-dev"
   [mpi]="openmpi-bin libopenmpi-dev mpich libmpich-dev"
+  [slurm]="slurmctld slurmd slurm-client munge iproute2"
 )
 declare -A fedora=(
-  [build]="gcc-c++ pkgconf python3-devel highway-devel fmt-devel cli11-devel"
+  [build]="gcc-c++ pkgconf python3-devel highway-devel fmt-devel cli11-devel hwloc-devel json-devel"
   [test]="gtest-devel gmock-devel"
   [mpi]="openmpi-devel mpich-devel"
+  [slurm]="slurm-slurmctld slurm-slurmd munge iproute"
 )
 declare -A conda=(
-  [build]="cxx-compiler pkg-config python libhwy fmt cli11"
+  [build]="cxx-compiler pkg-config python libhwy fmt cli11 libhwloc nlohmann_json"
   [test]="gtest gmock"
   [mpi]="openmpi"
+  [slurm]=""
 )
 
 # need_system PURPOSE...

@@ -20,26 +20,27 @@ add_library(shoal_objects OBJECT
   comm/tuning.cpp
   comm/view.cpp
   comm/work.cpp
+  env/launcher.cpp
   env/threads.cpp
   kernels/copy.cpp
   kernels/reduce.cpp
   os/cgroup.cpp
-  os/child.cpp
   os/cpus.cpp
   os/environment.cpp
   os/fd.cpp
-  os/guardian.cpp
+  os/libraries.cpp
+  os/limits.cpp
   os/memory.cpp
   os/process.cpp
   os/self.cpp
-  os/signals.cpp
   os/socket.cpp
   os/text.cpp
   os/wait.cpp
   setup.cpp
 )
 target_include_directories(shoal_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(shoal_objects PUBLIC hwy::hwy fmt::fmt Threads::Threads shoal_warnings)
+target_link_libraries(shoal_objects PUBLIC hwy::hwy fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
+                      shoal_warnings)
 target_compile_definitions(shoal_objects PUBLIC SHOAL_VERSION="${PROJECT_VERSION}")
 # Fused multiply-adds would make results depend on the vector target.
 set_source_files_properties(kernels/reduce.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
@@ -47,11 +48,24 @@ set_source_files_properties(kernels/reduce.cpp PROPERTIES COMPILE_OPTIONS -ffp-c
 add_library(shoal_core STATIC)
 target_link_libraries(shoal_core PUBLIC shoal_objects)
 
-add_library(shoal_launch STATIC launch/launch.cpp launch/ranks.cpp launch/supervisor.cpp)
-target_link_libraries(shoal_launch PUBLIC shoal_core)
+# What only the command needs.
+add_library(shoal_launch STATIC
+  launch/binding.cpp
+  launch/launch.cpp
+  launch/lines.cpp
+  launch/ranks.cpp
+  launch/relay.cpp
+  launch/supervisor.cpp
+  os/child.cpp
+  os/guardian.cpp
+  os/signals.cpp
+  os/streams.cpp
+  os/topology.cpp
+)
+target_link_libraries(shoal_launch PUBLIC shoal_core PRIVATE PkgConfig::hwloc)
 
-add_executable(shoal_command cli/main.cpp cli/run.cpp)
-target_link_libraries(shoal_command PRIVATE shoal_launch CLI11::CLI11)
+add_executable(shoal_command cli/info.cpp cli/main.cpp cli/run.cpp)
+target_link_libraries(shoal_command PRIVATE shoal_launch CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(shoal_command PROPERTIES
   OUTPUT_NAME shoal RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 

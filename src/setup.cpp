@@ -1,44 +1,179 @@
-#include <shoal/setup.h>
+#include "setup.h"
 
-#include <mutex>
-#include <optional>
+#include <fmt/chrono.h>
+#include <fmt/format.h>
+#include <shoal/error.h>
+
+#include <array>
+#include <atomic>
+#include <cmath>
 #include <stdexcept>
 
 #include "comm/join.h"
+#include "comm/movement.h"
+#include "env/launcher.h"
+#include "env/threads.h"
+#include "os/cgroup.h"
 #include "os/cpus.h"
-#include "os/environment.h"
+#include "os/limits.h"
 #include "os/self.h"
 
 namespace shoal {
 namespace {
 
-Group join_world(const SetupOptions& options) {
-  if (!(options.timeout.count() > 0))
-    throw std::invalid_argument("setup: timeout must be positive.");
-  comm::JoinRequest request{.key = "", .patience = {.timeout = options.timeout}};
-  const os::Variables variables = os::environment();
-  if (variables.contains("SHOAL_JOB")) {
-    request.key = variables.at("SHOAL_JOB");
-    request.rank = std::stoi(variables.at("SHOAL_RANK"));
-    request.size = std::stoi(variables.at("SHOAL_WORLD_SIZE"));
+// Never destroyed: peers must see this rank exit, not leave. A forked child finds its parent's.
+std::atomic<const Setup*> latest{nullptr};
+
+// Lets one thread at a time set up. Unlike a mutex, it yields to Ctrl-C and is free after a fork.
+class Turn {
+ public:
+  Turn() {
+    const int pid = os::process_id();
+    os::wait_until(
+        bell, [&] { return holder.exchange(pid, std::memory_order_acquire) != pid; },
+        [](os::Seconds /*waited*/) {});
   }
-  return comm::GroupAccess::wrap(comm::join(request));
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    holder.store(0, std::memory_order_release);
+    bell.ring();
+  }
+
+ private:
+  static inline std::atomic<int> holder{0};
+  static inline os::Bell bell;
+};
+
+void check(const SetupOptions& options) {
+  if (std::isnan(options.timeout.count()) || options.timeout.count() <= 0) {
+    throw std::invalid_argument("setup: timeout must be a positive number of seconds.");
+  }
+  if (options.threads.value_or(1) < 1)
+    throw std::invalid_argument("setup: threads must be at least 1.");
 }
 
-const Group& world_with(const SetupOptions& options) {
-  // Never destroyed: peers must see this rank exit, not leave.
-  static const Group& group = *new Group(join_world(options));
-  return group;
+void check_agrees(const SetupOptions& options, const Setup& first) {
+  const auto expect = [](std::string_view name, auto given, auto standard, auto in_force) {
+    if (given == standard || given == in_force) return;
+    throw std::invalid_argument(fmt::format(
+        "setup: {0}={1} contradicts the earlier call, which left {0}={2}. Note that world() calls "
+        "setup() if nobody has.",
+        name, given, in_force));
+  };
+  const SetupOptions standard;
+  const Environment& now = first.environment;
+  expect("launcher", to_string(options.launcher.value_or(now.launcher)),
+         to_string(first.options.launcher.value_or(now.launcher)), to_string(now.launcher));
+  expect("threads", options.threads.value_or(now.threads), now.threads, now.threads);
+  expect("open_files", options.open_files, standard.open_files, first.options.open_files);
+  expect("timeout", options.timeout.count(), standard.timeout.count(),
+         first.options.timeout.count());
+}
+
+// What the ranks learn from each other as they join.
+struct Introductions {
+  std::array<char, 16> timestamp{};
+  std::vector<os::CpuMask> masks;
+
+  void exchange(comm::Channel& channel) {
+    fmt::format_to_n(timestamp.data(), timestamp.size() - 1, "{:%Y%m%d_%H%M%S}", os::local_time());
+    comm::broadcast(channel, comm::View::bytes_of(timestamp), 0);
+    masks = comm::all_gather_value(channel, os::allowed_cpus());
+  }
+};
+
+// A launcher that gives no identity is told apart by its process, from which all ranks descend.
+std::string key_of(const env::Placement& place) {
+  if (!place.job.empty() || place.size == 1) return place.job;
+  const std::string& name = place.rank_variable;
+  return fmt::format("launched by {}", os::ancestor_without(name + "=" + place.evidence.at(name)));
+}
+
+Group join_world(const env::Placement& place, const SetupOptions& options, Introductions& met) {
+  if (place.local_size < place.size) {
+    throw Error(fmt::format(
+        "only {} of this job's {} ranks ({}) are on this machine, and shoal cannot connect "
+        "machines. Run all ranks on one.",
+        place.local_size, place.size, place.size_variable));
+  }
+  try {
+    return comm::GroupAccess::wrap(
+        comm::join({.key = key_of(place),
+                    .rank = place.rank,
+                    .size = place.size,
+                    .patience = {.timeout = options.timeout},
+                    .for_life = true,
+                    .introduce = [&](comm::Channel& channel) { met.exchange(channel); }}));
+  } catch (const MismatchError& error) {
+    throw MismatchError(fmt::format("{}\nEvery process needs a {} of its own, and the same {}.",
+                                    error.what(), place.rank_variable, place.size_variable));
+  }
+}
+
+env::ThreadPlan limit_threads(const os::Variables& variables, const env::Placement& place,
+                              const SetupOptions& options, const Introductions& met) {
+  std::optional<int> share;
+  if (place.size > 1)
+    share = env::thread_share(met.masks, comm::index(place.rank), os::cgroup_cpu_quota());
+  env::ThreadPlan plan = env::plan_threads(variables, options.threads, share);
+  env::apply(plan);
+  if (plan.source == env::ThreadPlan::Source::share && place.rank == 0) {
+    os::warn(fmt::format(
+        "each rank is limited to its share of the CPUs: {} thread{}. To change that, set "
+        "OMP_NUM_THREADS or pass `threads` to setup().",
+        share.value_or(1), share == 1 ? "" : "s"));
+  }
+  return plan;
+}
+
+Setup first_set_up(const SetupOptions& options) {
+  const int pid = os::process_id();
+  const os::Variables variables = os::environment();
+  const env::Placement place = env::detect(variables, options.launcher, pid);
+  if (!place.hint.empty()) os::warn(place.hint);
+  os::raise_open_files(options.open_files);
+  Introductions met;
+  const Group world = join_world(place, options, met);
+
+  env::ThreadPlan plan = limit_threads(variables, place, options, met);
+  if (const std::string claims = env::claim_all(variables, pid); !claims.empty()) {
+    plan.changes.emplace(env::claims_variable, claims);
+    os::set_variables(plan.changes);
+  }
+  const Environment environment{.rank = place.rank,
+                                .world_size = place.size,
+                                .local_rank = place.local_rank,
+                                .local_size = place.local_size,
+                                .launcher = place.launcher,
+                                .threads = plan.threads.value_or(os::usable_cpus()),
+                                .timestamp = met.timestamp.data()};
+  return {options, environment, world, plan.changes, pid};
 }
 
 }  // namespace
 
-Environment setup(const SetupOptions& options) {
-  const Group& group = world_with(options);
-  return {.rank = group.rank(), .world_size = group.size()};
+const Setup& set_up(const SetupOptions& options) {
+  check(options);
+  const Turn turn;
+  const Setup* done = latest.load(std::memory_order_acquire);
+  if (done != nullptr && done->pid == os::process_id()) {
+    check_agrees(options, *done);
+  } else {
+    done = new Setup(first_set_up(options));
+    latest.store(done, std::memory_order_release);
+  }
+  return *done;
 }
 
-Group world() { return world_with({}); }
+Environment setup(const SetupOptions& options) { return set_up(options).environment; }
+
+// A forked child that has not called setup() gets its parent's group, which refuses every call. A
+// group of one would silently give it results that lack the other ranks.
+Group world() {
+  const Setup* done = latest.load(std::memory_order_acquire);
+  return done != nullptr ? done->world : set_up({}).world;
+}
 
 int cpu_count() { return os::usable_cpus(); }
 

@@ -49,7 +49,7 @@ class Result(NamedTuple):
 
 
 def contest(command: Sequence[object]) -> dict[int, Result]:
-    """Runs a program that prints "operation bytes contender seconds". The peer's best form counts."""
+    """Runs a program that prints "operation bytes contender seconds". MPI's best form counts."""
     times: dict[int, dict[str, float]] = defaultdict(dict)
     for line in output_of(command, GLIBC_TUNABLES=KEEP_FREED_MEMORY).splitlines():
         _, size, contender, seconds = line.split()

@@ -5,11 +5,9 @@
 #include <fmt/format.h>
 #include <mpi.h>
 #include <shoal/shoal.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
-#include <cstdlib>
 #include <functional>
 #include <span>
 #include <stdexcept>
@@ -198,24 +196,9 @@ class Contest {
   int calls_ = 0;
 };
 
-shoal::Group join_mpi_ranks() {
-  int rank = 0;
-  int size = 0;
-  int job = getpid();
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  MPI_Comm_size(MPI_COMM_WORLD, &size);
-  MPI_Bcast(&job, 1, MPI_INT, 0, MPI_COMM_WORLD);
-  // NOLINTBEGIN(concurrency-mt-unsafe)
-  setenv("SHOAL_RANK", std::to_string(rank).c_str(), 1);
-  setenv("SHOAL_WORLD_SIZE", std::to_string(size).c_str(), 1);
-  setenv("SHOAL_JOB", std::to_string(job).c_str(), 1);
-  // NOLINTEND(concurrency-mt-unsafe)
-  return shoal::world();
-}
-
 void run(std::span<const std::string> arguments) {
   if (arguments.size() < 3) throw std::invalid_argument("expected SECONDS OPERATION BYTES...");
-  const shoal::Group world = join_mpi_ranks();
+  const shoal::Group world = shoal::world();
   for (const std::string& size : arguments.subspan(2)) {
     Contest contest(world, arguments[1], std::stoul(size));
     contest.run(std::stod(arguments[0]));

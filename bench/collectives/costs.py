@@ -1,4 +1,4 @@
-"""One rank of a job that prints its staging memory, its CPU use in a wait, and how soon it sees a death."""
+"""One rank of a job that prints its staging memory, its idle CPU use and its time to see a kill."""
 
 import multiprocessing
 import os

@@ -1,6 +1,5 @@
 """One rank of the contest between shoal and mpi4py on an 8-byte all_reduce."""
 
-import os
 import statistics
 import time
 from collections.abc import Callable
@@ -13,11 +12,6 @@ import shoal
 CALLS = 200
 
 comm = MPI.COMM_WORLD
-os.environ.update(
-    SHOAL_RANK=str(comm.rank),
-    SHOAL_WORLD_SIZE=str(comm.size),
-    SHOAL_JOB=str(comm.bcast(os.getpid())),
-)
 world = shoal.world()
 x, y = np.zeros(2, np.float32), np.zeros(2, np.float32)
 contenders = {

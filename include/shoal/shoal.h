@@ -2,6 +2,7 @@
 
 #include <shoal/error.h>
 #include <shoal/group.h>
+#include <shoal/launcher.h>
 #include <shoal/setup.h>
 #include <shoal/shared_array.h>
 #include <shoal/types.h>

@@ -1,16 +1,64 @@
-#include <shoal/setup.h>
+#include "setup.h"
 
-#include <optional>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 
+#include <algorithm>
+#include <stdexcept>
+
+#include "arguments.h"
+#include "env/launcher.h"
 #include "gil.h"
-#include "module.h"
+#include "os/clock.h"
+#include "os/self.h"
 
 namespace shoal::python {
+namespace {
+
+std::optional<Launcher> to_launcher(nb::handle value) {
+  const auto& names = detail::launcher_names;
+  const bool is_text = nb::isinstance<nb::str>(value);
+  if (is_text) {
+    const auto name = nb::cast<std::string_view>(value);
+    if (name == "auto") return std::nullopt;
+    const auto* found = std::ranges::find(names, name);
+    if (found != names.end()) return static_cast<Launcher>(found - names.begin());
+  }
+  const std::string message = fmt::format(R"(setup: launcher must be one of "auto", "{}", not {}.)",
+                                          fmt::join(names, R"(", ")"), nb::repr(value).c_str());
+  if (is_text) throw std::invalid_argument(message);
+  throw_type_error(message);
+}
+
+// Returns the environment's fields, the world group, and the variables that were set.
+nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handle open_files,
+                              double timeout) {
+  SetupOptions options{.launcher = to_launcher(launcher), .timeout = os::Seconds(timeout)};
+  if (!threads.is_none()) options.threads = to_int("setup", "threads", threads);
+  const std::int64_t files = to_int64("setup", "open_files", open_files);
+  if (files < 0) throw std::invalid_argument("setup: open_files must not be negative.");
+  options.open_files = static_cast<std::uint64_t>(files);
+
+  const Setup* done = nullptr;
+  without_gil([&] { done = &set_up(options); });
+  const Environment& place = done->environment;
+  return nb::make_tuple(
+      nb::make_tuple(place.rank, place.world_size, place.local_rank, place.local_size, place.node,
+                     place.node_count, to_string(place.launcher), place.threads, place.timestamp),
+      Group(done->world), done->changes);
+}
+
+}  // namespace
 
 void bind_setup(nb::module_& module) {
-  module.def("setup", [](double timeout) {
-    without_gil([&] { setup({.timeout = std::chrono::duration<double>(timeout)}); });
-    return world();
+  const auto any = nb::arg().none();
+  module.def("setup", set_up_from_python, any, any, any, nb::arg());
+  module.def("claim_variables", [] {
+    return os::Variables{
+        {std::string(env::claims_variable), env::claim_all(os::environment(), os::process_id())}};
   });
   module.def("cpu_count", cpu_count);
 }

@@ -1,4 +1,4 @@
-"""What differs between NumPy arrays and PyTorch tensors. Neither library is imported until needed."""
+"""What differs between NumPy arrays and PyTorch tensors. Neither is imported until needed."""
 
 from __future__ import annotations
 

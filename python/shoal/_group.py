@@ -129,7 +129,7 @@ class Group:
         return _outcome(sent, None) if async_op else None
 
     def recv(self, x: Any, src: int | None = None, tag: int = 0, *, async_op: bool = False) -> Any:
-        """Receives a message of the dtype and size of `x`, from `src` or anyone. Returns its sender."""
+        """Fills `x` with a message of its dtype and size, from `src` or any. Returns the sender."""
         received = self._core.recv(x, src, tag, async_op)
         return Work(received, int, is_receive=True) if async_op else received
 

@@ -2,33 +2,144 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import dataclasses
+import multiprocessing
+import numbers
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any, Literal
 
-from shoal import _core
+from shoal import _core, _env_cfg, _threads
 from shoal._group import Group
 
-_world: Group | None = None
+_OPEN_FILES = 4096
 
 
-class Environment(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Environment:
+    """This process's place in its job."""
+
+    __module__ = "shoal"
+
     rank: int
     world_size: int
+    local_rank: int
+    """Among the ranks on this node."""
+    local_size: int
+    node: int
+    node_count: int
+    launcher: Literal["none", "shoal", "pytorch", "mpi", "slurm"]
+    threads: int
+    """How many this process may use."""
+    timestamp: str
+    """When rank 0 set up, such as "20261225_041500". The same on all ranks."""
 
 
-def setup(*, timeout: float = 1800.0) -> Environment:
-    """Finds this process's rank and joins the world group. `timeout` is in seconds."""
-    global _world
-    if _world is None:
-        _world = Group(_core.setup(timeout))
-    return Environment(_world.rank, _world.size)
+@dataclasses.dataclass
+class _State:
+    environment: Environment
+    world: Group
+    pid: int
+    settings: dict[str, object] = dataclasses.field(default_factory=dict)
+    """Those that Python has applied, and that a later call must not contradict."""
+
+
+_state: _State | None = None
+
+
+def setup(
+    env_cfg: Mapping[str, Any] | None = None,
+    *,
+    launcher: str = "auto",
+    threads: int | None = None,
+    open_files: int = _OPEN_FILES,
+    start_method: str | None = None,
+    timeout: float = 1800.0,
+) -> Environment:
+    """Finds this process's rank, joins the world group, and limits numeric libraries' threads.
+
+    A later call returns the same environment. It raises ValueError if one of its arguments is
+    neither the default nor what is in force. A child of a rank is a job of its own, of one process.
+
+    Args:
+        env_cfg: MMEngine's configuration of that name. Its `dist_cfg` initialises PyTorch.
+        launcher: "auto" for the innermost one, or "none", "shoal", "pytorch", "mpi" or "slurm".
+        threads: The limit. Without one, what the user's variables say, or else this rank's share of
+            the CPUs. A single process is then left alone.
+        open_files: The soft limit on open files is raised to this, as far as the hard one allows.
+        start_method: For `multiprocessing`.
+        timeout: In seconds, for joining and for every wait of the job's groups.
+    """
+    global _state
+    config = _env_cfg.parse(env_cfg)
+    open_files = _agreed(
+        "open_files", open_files, _OPEN_FILES, "resource_limit", config.resource_limit
+    )
+    start_method = _agreed(
+        "start_method", start_method, None, "mp_start_method", config.start_method
+    )
+    if start_method is None and config.has_mp_cfg:
+        start_method = "fork"
+    _check(start_method, timeout)
+    # A forked child inherits its parent's state, but is not that rank.
+    state = _state if _state is not None and _state.pid == os.getpid() else None
+    settings = {"start_method": start_method, "backend": config.backend}
+    if state is not None:
+        _check_agrees(settings, state.settings)
+
+    fields, group, changes = _core.setup(launcher, threads, open_files, float(timeout))
+    if state is None:
+        state = _state = _State(Environment(*fields), Group(group), os.getpid())
+        os.environ.update(changes)
+        _threads.limit_loaded_modules(changes, exactly=threads is not None)
+    if start_method is not None:
+        _set_start_method(start_method)
+    _env_cfg.apply(config, state.environment, state.world)
+    state.settings.update({name: value for name, value in settings.items() if value is not None})
+    return state.environment
+
+
+def _agreed(name: str, argument: Any, default: object, key: str, configured: object) -> Any:
+    """A setting that both an argument and `env_cfg` can give."""
+    if configured is None:
+        return argument
+    if argument not in (default, configured):
+        raise ValueError(f"setup: {name}={argument!r} contradicts {key}={configured!r} in env_cfg.")
+    return configured
+
+
+def _check(start_method: object, timeout: object) -> None:
+    methods = multiprocessing.get_all_start_methods()
+    if start_method is not None and start_method not in methods:
+        raise ValueError(f"setup: the start method must be one of {methods}, not {start_method!r}.")
+    if not isinstance(timeout, numbers.Real):
+        raise TypeError(f"setup: timeout must be a number of seconds, not {timeout!r}.")
+
+
+def _check_agrees(settings: Mapping[str, object], earlier: Mapping[str, object]) -> None:
+    for name, value in earlier.items():
+        if settings[name] not in (None, value):
+            raise ValueError(
+                f"setup: {name}={settings[name]!r} contradicts the earlier call, which left {name}={value!r}."
+            )
+
+
+def _set_start_method(method: str) -> None:
+    current = multiprocessing.get_start_method(allow_none=True)
+    if current not in (None, method):
+        warnings.warn(
+            f"shoal: the start method changes from {current!r} to {method!r}", stacklevel=3
+        )
+    multiprocessing.set_start_method(method, force=True)
 
 
 def world() -> Group:
     """The group of all ranks of the job, or of this process alone. Calls `setup` if nobody has."""
-    if _world is None:
+    if _state is None:
         setup()
-    assert _world is not None
-    return _world
+    assert _state is not None
+    return _state.world
 
 
 def cpu_count() -> int:

@@ -15,5 +15,6 @@ struct Invocation {
 inline constexpr int usage_error = 2;
 
 int run(const Invocation& invocation);
+int info(const Invocation& invocation);
 
 }  // namespace shoal::cli

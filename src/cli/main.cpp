@@ -20,6 +20,7 @@ struct Subcommand {
 
 constexpr std::array subcommands{
     Subcommand{"run", "Start the ranks of a job on this machine", run},
+    Subcommand{"info", "Print what shoal sees of this machine and its launcher", info},
 };
 
 void print_help() {

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <filesystem>
 
 #include "cli/commands.h"
@@ -20,6 +21,32 @@ std::size_t count_own(const CLI::App& app, std::span<const std::string> argument
   return std::min(count, arguments.size());
 }
 
+void add_seconds(CLI::App& app, const std::string& name, os::Seconds& target,
+                 const std::string& help) {
+  const auto store = [&target, name](double seconds) {
+    if (std::isnan(seconds) || seconds <= 0)
+      throw CLI::ValidationError(name, "needs a positive number of seconds");
+    target = os::Seconds(seconds);
+  };
+  app.add_option_function<double>(name, store, help)->type_name("SECONDS");
+}
+
+void add_options(CLI::App& app, launch::Job& job) {
+  app.add_option("-n,--ranks", job.ranks, "How many ranks to start")
+      ->required()
+      ->check(CLI::Range(1, comm::max_ranks));
+  app.add_flag("--bind", job.bind,
+               "Bind each rank to whole cores that share a cache and a NUMA node");
+  app.add_flag("--tag", job.tag, "Start each line of output with its rank");
+  app.add_option_function<std::string>(
+         "--log-dir", [&job](const std::string& path) { job.log_directory = path; },
+         "Also append each rank's output to DIR/rank-N.log")
+      ->type_name("DIR");
+  add_seconds(app, "--timeout", job.timeout, "Stop the job after this long, with status 124");
+  add_seconds(app, "--grace", job.grace,
+              "Kill ranks this long after asking them to stop (default: 5)");
+}
+
 }  // namespace
 
 int run(const Invocation& invocation) {
@@ -29,9 +56,7 @@ int run(const Invocation& invocation) {
       "and exits with that rank's status.\n",
       "shoal run");
   app.footer("The options are followed by PROGRAM [ARGS], SCRIPT.py [ARGS] or -m MODULE [ARGS].");
-  app.add_option("-n,--ranks", job.ranks, "How many ranks to start")
-      ->required()
-      ->check(CLI::Range(1, comm::max_ranks));
+  add_options(app, job);
 
   const std::size_t own = count_own(app, invocation.arguments);
   if (const auto status = parse(app, invocation.arguments.first(own))) return *status;

@@ -5,8 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bitset>
-#include <limits>
 #include <stdexcept>
 
 #include "comm/handover.h"
@@ -15,20 +13,19 @@
 #include "os/cpus.h"
 #include "os/self.h"
 #include "os/socket.h"
+#include "os/text.h"
 
 namespace shoal::comm {
 namespace {
 
 struct Resources {
-  std::bitset<1024> cpus;  ///< Folded on a larger machine, which has enough of them anyway.
+  os::CpuMask cpus;
   int quota;
   bool crowded;  ///< By another group of this process.
 };
 
 Resources own_resources() {
-  Resources mine{{}, os::cgroup_cpu_quota().value_or(max_ranks), os::crowded()};
-  for (const int cpu : os::allowed_cpus()) mine.cpus.set(index(cpu) % mine.cpus.size());
-  return mine;
+  return {os::allowed_cpus(), os::cgroup_cpu_quota().value_or(max_ranks), os::crowded()};
 }
 
 // Ranks that are bound to a CPU each are not crowded, so it takes all their masks to tell.
@@ -53,10 +50,16 @@ void check_request(const JoinRequest& request) {
 }
 
 // Keys may be of any length; socket names may not.
-std::string socket_name(std::string_view key) {
-  std::uint64_t hash = 0xcbf29ce484222325U;  // FNV-1a, which is the same in every build.
-  for (const char each : key) hash = (hash ^ static_cast<unsigned char>(each)) * 0x100000001b3U;
-  return name_from(hash);
+std::string socket_name(std::string_view key) { return name_from(os::stable_hash(key)); }
+
+// Rank 0 stops listening once all have come, so it could not refuse a second claim that comes late.
+os::Fd claim_rank(const JoinRequest& request) {
+  os::Fd claim = os::listen_on(fmt::format("{}/{}", socket_name(request.key), request.rank));
+  if (!claim) {
+    throw MismatchError(fmt::format("{}: another process claims rank {} of the same job.",
+                                    where(request), request.rank));
+  }
+  return claim;
 }
 
 os::Fd fetch_segment(const JoinRequest& request) {
@@ -91,30 +94,43 @@ std::optional<std::string> admit(const Segment& segment, const Guest& guest) {
   return std::nullopt;
 }
 
-void host(const JoinRequest& request, const Segment& segment, Channel& channel,
-          const os::Fd& file) {
-  segment.member(0).pid.store(os::process_id(), std::memory_order_relaxed);
-  auto& greeting = segment.control().greeting;
-  request.greeting.copy(greeting.data(), greeting.size() - 1);
-  if (request.size == 1) return;
+std::vector<int> absent_from(const Segment& segment) {
+  std::vector<int> absent;
+  for (int peer = 0; peer < segment.size(); ++peer) {
+    if (segment.member(peer).pid.load(std::memory_order_relaxed) == 0) absent.push_back(peer);
+  }
+  return absent;
+}
 
+void host(const JoinRequest& request, const Segment& segment, const os::Fd& file, Channel& channel,
+          Watch watch) {
+  segment.member(0).pid.store(os::process_id(), std::memory_order_relaxed);
+  if (request.size == 1) return;
   os::Fd listener = os::listen_on(socket_name(request.key));
   if (!listener) {
     throw MismatchError(where(request) + ": another process claims rank 0 of the same job.");
   }
-  Deadline deadline(request.patience);
-  const auto watch = [&](os::Seconds waited) {
-    if (request.watch) request.watch();
-    std::vector<int> missing;
-    for (int peer = 0; peer < request.size; ++peer) {
-      if (segment.member(peer).pid.load(std::memory_order_relaxed) == 0) missing.push_back(peer);
-    }
-    channel.check_waiting_for(missing, waited, deadline);
-  };
   const auto refusal = hand_out(
       std::move(listener), file, request.size - 1,
       [&](const Guest& guest) { return admit(segment, guest); }, watch);
   if (refusal) channel.fail(FailureKind::mismatch, 0, *refusal);
+  segment.control().bell.ring();
+}
+
+// Guests must not wait in a collective meanwhile, which would count their busy host as absent.
+void wait_for_members(const JoinRequest& request, const Segment& segment, const os::Fd& file,
+                      Channel& channel) {
+  Patience patience = request.patience;
+  if (request.rank != 0) patience.warn_after = os::forever;  // The host warns.
+  Deadline deadline(patience);
+  const auto watch = [&](os::Seconds waited) {
+    if (request.watch) request.watch();
+    channel.check_waiting_for(absent_from(segment), waited, deadline);
+  };
+  if (request.rank == 0) return host(request, segment, file, channel, watch);
+  os::wait_until(
+      segment.control().bell,
+      [&] { return absent_from(segment).empty() || channel.health().broken(); }, watch);
 }
 
 }  // namespace
@@ -122,25 +138,24 @@ void host(const JoinRequest& request, const Segment& segment, Channel& channel,
 std::shared_ptr<Communicator> join(const JoinRequest& request) {
   check_request(request);
   const Resources mine = own_resources();
+  os::Fd claim = request.for_life && request.size > 1 ? claim_rank(request) : os::Fd();
   const os::Fd file = request.rank == 0
                           ? os::create_memory_file("shoal-group", Segment::file_bytes(request.size))
                           : fetch_segment(request);
   auto group =
       Communicator::create(file, request.rank, request.size, request.name, request.patience);
   group->run({.operation = Operation::join}, [&](Channel& channel) {
-    if (request.rank == 0) host(request, group->segment(), channel, file);
+    wait_for_members(request, group->segment(), file, channel);
     const bool crowded = are_crowded(all_gather_value(channel, mine));
     if (crowded) os::set_crowded();
     channel.set_tuning(request.tuning.value_or(choose_tuning(request.size, crowded)));
+    if (request.introduce) request.introduce(channel);
     // Nobody leaves before all are watched, so no process id can have passed to a stranger.
     channel.health().watch_members();
     channel.sync();
   });
+  if (claim) os::hold_for_life(std::move(claim));
   return group;
-}
-
-std::string greeting_of(const Communicator& communicator) {
-  return communicator.segment().control().greeting.data();
 }
 
 std::shared_ptr<Communicator> split(Communicator& parent, std::optional<std::int64_t> color,

@@ -16,9 +16,11 @@ struct JoinRequest {
   int size = 1;
   std::string name = "world";  ///< For messages.
   Patience patience{};
-  std::string greeting{};          ///< Rank 0's reaches all members; see greeting_of().
   std::optional<Tuning> tuning{};  ///< In place of the automatic choice.
   std::function<void()> watch{};   ///< Runs now and then, and throws to stop waiting.
+  /// Whether this process stays that rank until it ends. Any other that claims it is then refused.
+  bool for_life = false;
+  std::function<void(Channel&)> introduce{};  ///< Further collectives, as part of joining.
 };
 
 /// Forms a group of the processes on this machine that make the same request with different ranks.
@@ -26,9 +28,6 @@ struct JoinRequest {
 /// Rank 0 makes the shared memory and hands it to each member as it arrives. They wait for the rest
 /// in there, so each of them can name a rank that dies or never comes.
 std::shared_ptr<Communicator> join(const JoinRequest& request);
-
-/// Up to 63 characters.
-std::string greeting_of(const Communicator& communicator);
 
 /// Collective on `parent`. Returns null to a rank without a colour.
 std::shared_ptr<Communicator> split(Communicator& parent, std::optional<std::int64_t> color,

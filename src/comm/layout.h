@@ -29,7 +29,6 @@ struct alignas(line) Control {
   os::Bell bell;                            ///< Rung when all ranks have reached a flag.
   std::atomic<std::int32_t> failed_member;  ///< One more than the rank that holds the first cause.
   std::atomic<std::uint32_t> anyone_left;
-  std::array<char, 64> greeting;  ///< From rank 0, written before anyone joins.
 };
 
 /// Opens one exchange of a call. Each rank has two, which it uses in turn.

@@ -1,16 +1,43 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <optional>
+#include <span>
+#include <string_view>
 
+#include "os/cpus.h"
 #include "os/environment.h"
 
 namespace shoal::env {
 
-/// An equal share of `cpus` among `ranks`, and at least 1.
-int thread_share(int cpus, int ranks);
+/// The threads that `masks[rank]` is worth, and at least 1. Each CPU is split among the ranks that
+/// may run on it, so a rank that is bound to CPUs of its own keeps them all. `quota` is for all.
+int thread_share(std::span<const os::CpuMask> masks, std::size_t rank, std::optional<int> quota);
 
-/// The variables to add to `variables` so that numeric libraries, when they load, start `threads`
-/// threads. What the user has set stays, and the rest follow it instead of `threads`.
-os::Variables missing_thread_limits(const os::Variables& variables, int threads);
+/// The variables that numeric libraries read when they load.
+std::span<const std::string_view> thread_variables();
+
+struct ThreadPlan {
+  enum class Source : std::uint8_t {
+    untouched,  ///< A single process that nobody has limited.
+    argument,
+    user,  ///< A variable that the user set.
+    share,
+  };
+
+  Source source = Source::untouched;
+  std::optional<int> threads{};
+  os::Variables changes{};  ///< To be set.
+};
+
+/// Chooses between the program's `argument`, the user's variables and a rank's `share`, in that
+/// order. Only the argument overrides a variable that the user set. A single process has no share.
+ThreadPlan plan_threads(const os::Variables& variables, std::optional<int> argument,
+                        std::optional<int> share);
+
+/// Sets the variables, and tells the libraries that have read them already. Unless the limit is the
+/// program's argument, a library that runs fewer threads is left so.
+void apply(const ThreadPlan& plan);
 
 }  // namespace shoal::env

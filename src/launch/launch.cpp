@@ -10,6 +10,7 @@
 #include "os/guardian.h"
 #include "os/self.h"
 #include "os/signals.h"
+#include "os/streams.h"
 
 namespace shoal::launch {
 namespace {
@@ -31,6 +32,7 @@ os::Ending forward_signals(const os::SignalQueue& signals, const os::Guardian& g
 }  // namespace
 
 int run(const Job& job) {
+  os::fill_standard_streams();
   const os::SignalQueue signals(
       {SIGCHLD, SIGPIPE, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT});
   os::adopt_orphans();

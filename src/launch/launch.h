@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -10,12 +11,16 @@ namespace shoal::launch {
 struct Job {
   std::vector<std::string> command;
   int ranks = 1;
+  bool bind = false;
+  bool tag = false;                     ///< Whether each line of output starts with its rank.
+  std::filesystem::path log_directory;  ///< If not empty, gets a copy of each rank's output.
+  os::Seconds timeout = os::forever;
   os::Seconds grace{5};  ///< From asking ranks to stop until killing them.
 };
 
 /// Runs the ranks of `job` on this machine, and returns the status to exit with: that of the first
-/// rank to fail, or zero. No rank or descendant of one outlives the call, or the calling process,
-/// which must have a single thread.
+/// rank to fail, 124 for the timeout, or zero. No rank or descendant of one outlives the call, or
+/// the calling process, which must have a single thread.
 int run(const Job& job);
 
 }  // namespace shoal::launch

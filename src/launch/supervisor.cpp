@@ -6,11 +6,18 @@
 #include <array>
 #include <csignal>
 #include <map>
+#include <memory>
 #include <optional>
+#include <utility>
 
 #include "launch/ranks.h"
+#include "launch/relay.h"
 #include "os/child.h"
+#include "os/guardian.h"
+#include "os/limits.h"
+#include "os/self.h"
 #include "os/signals.h"
+#include "os/socket.h"
 
 namespace shoal::launch {
 namespace {
@@ -18,27 +25,83 @@ namespace {
 // After a failure, the other ranks get this long to notice it and say what they were doing.
 constexpr os::Seconds time_to_notice{1};
 
+constexpr int timeout_status = 124;  // As with timeout(1).
+
+bool asks_to_stop(int signal) {
+  return signal == SIGHUP || signal == SIGINT || signal == SIGQUIT || signal == SIGTERM;
+}
+
+// Runs a Relay on a thread, so that a reader who stalls does not stall supervision. The thread may
+// be stuck in a write for good, so it is never joined: it ends with the guardian at the latest.
+class RelayThread {
+ public:
+  explicit RelayThread(Relay relay) {
+    os::Pipe orders = os::make_pipe();
+    os::Pipe running = os::make_pipe();
+    orders_ = std::move(orders.write_end);
+    ended_ = std::move(running.read_end);
+    struct Owned {
+      Relay relay;
+      os::Fd orders;
+      os::Fd running;
+    };
+    auto owned = std::make_shared<Owned>(
+        Owned{std::move(relay), std::move(orders.read_end), std::move(running.write_end)});
+    os::start_thread("shoal-relay", [state = std::move(owned)] {
+      state->relay.run(state->orders);
+    }).detach();
+  }
+
+  // Returns a descriptor that closes once all output, and then `last_words`, has been written.
+  int finish(std::string_view last_words) {
+    os::write_all(std::exchange(orders_, {}).get(), last_words);
+    return ended_.get();
+  }
+
+ private:
+  os::Fd orders_;
+  os::Fd ended_;
+};
+
 class Supervisor {
  public:
   Supervisor(const Job& job, const os::Fd& lifeline) : job_(job), lifeline_(lifeline) {}
 
   int run() {
-    const std::vector<os::Command> commands = rank_commands(job_);
-    for (int rank = 0; rank < job_.ranks; ++rank) {
-      running_[os::spawn(commands[static_cast<std::size_t>(rank)])] = rank;
-    }
+    RelayThread relay(start_ranks());
     while (!running_.empty()) {
-      const auto ready = os::readable(std::array{lifeline_.get(), signals_.fd()},
-                                      std::min(terminate_at_, kill_at_) - now());
+      const os::Seconds next =
+          std::min({cause_ ? os::forever : job_.timeout, terminate_at_, kill_at_});
+      const auto ready = os::readable(std::array{lifeline_.get(), signals_.fd()}, next - now());
       if (!ready.empty() && ready.front() == 0 && !read_lifeline()) return 1;
       read_signals();
       escalate();
     }
-    return status_.value_or(0);
+    os::end_descendants();
+    wait_for_output(relay.finish(cause_ ? cause_->message : ""));
+    return cause_ ? cause_->status : 0;
   }
 
  private:
+  struct Cause {
+    int status;
+    std::string message;
+  };
+
   [[nodiscard]] os::Seconds now() const { return os::Clock::now() - start_; }
+
+  Relay start_ranks() {
+    const auto users_limit = os::limit_on(os::Resource::open_files).soft;
+    os::raise_open_files((3 * static_cast<std::uint64_t>(job_.ranks)) + 256);
+    Relay relay(job_);
+    int rank = 0;
+    for (os::Command& command : rank_commands(job_, port_.number)) {
+      command.open_files = users_limit;
+      const auto [output, error] = relay.add_rank();
+      running_[os::spawn(command, output, error)] = rank++;
+    }
+    return relay;
+  }
 
   bool read_lifeline() {
     const std::string signals = os::read_some(lifeline_.get());
@@ -48,7 +111,6 @@ class Supervisor {
 
   void read_signals() {
     while (const auto signal = signals_.take()) {
-      if (signal->number != SIGCHLD) continue;
       // The sender ended first, and so is the cause if several have failed by now.
       if (const auto first = os::collect_child(signal->sender)) note_ending(*first);
       while (const auto next = os::collect_child()) note_ending(*next);
@@ -57,22 +119,24 @@ class Supervisor {
 
   void note_ending(const os::Collected& child) {
     const auto rank = running_.extract(child.pid);
-    if (!rank || child.ending.clean() || status_) return;
-    status_ = child.ending.shell_status();
-    os::warn(fmt::format("rank {} {}{}", rank.mapped(), child.ending.describe(),
-                         running_.empty() ? "" : "; stopping the other ranks"));
-    if (kill_at_ == os::forever) terminate_at_ = now() + time_to_notice;
+    if (!rank || child.ending.clean() || cause_) return;
+    const bool stops_others = !running_.empty() && kill_at_ == os::forever;
+    cause_ = {child.ending.shell_status(),
+              fmt::format("rank {} {}{}", rank.mapped(), child.ending.describe(),
+                          stops_others ? "; it was the first to fail" : "")};
+    if (stops_others) terminate_at_ = now() + time_to_notice;
   }
 
   void forward(int signal) {
-    if (signal == SIGUSR1 || signal == SIGUSR2) {
-      for (const auto& entry : running_) os::signal_process(entry.first, signal);
+    if (asks_to_stop(signal)) told_to_stop_ = true;
+    if (signal == SIGINT && std::exchange(interrupted_, true)) {
+      kill_at_ = now();
+    } else if (asks_to_stop(signal)) {
+      ask_to_stop(signal);
     } else if (signal == SIGTSTP || signal == SIGCONT) {
       signal_all(signal == SIGTSTP ? SIGSTOP : SIGCONT);
-    } else if (signal == SIGINT && std::exchange(interrupted_, true)) {
-      kill_at_ = now();
     } else {
-      ask_to_stop(signal);
+      for (const auto& entry : running_) os::signal_process(entry.first, signal);
     }
   }
 
@@ -84,6 +148,12 @@ class Supervisor {
   }
 
   void escalate() {
+    if (!cause_ && !running_.empty() && now() >= job_.timeout) {
+      cause_ = {timeout_status,
+                fmt::format("the job was stopped at its timeout of {:g} s", job_.timeout.count())};
+      terminate_at_ = now();
+      told_to_stop_ = true;
+    }
     if (now() >= terminate_at_) ask_to_stop(SIGTERM);
     if (now() < kill_at_) return;
     signal_all(SIGKILL);
@@ -94,15 +164,30 @@ class Supervisor {
     for (const auto& entry : running_) os::signal_with_group(entry.first, signal);
   }
 
+  // A slow reader, such as a pager, may take as long as it likes, unless the job was told to stop.
+  void wait_for_output(int relay_ended) const {
+    const os::Seconds limit =
+        told_to_stop_ ? now() + std::max(job_.grace, time_to_notice) : os::forever;
+    while (now() < limit) {
+      const auto ready = os::readable(std::array{relay_ended, lifeline_.get()}, limit - now());
+      if (ready.empty()) continue;
+      if (ready.front() == 0) return;
+      const std::string signals = os::read_some(lifeline_.get());
+      if (signals.empty() || std::ranges::any_of(signals, asks_to_stop)) return;
+    }
+  }
+
   const Job& job_;
   const os::Fd& lifeline_;
   os::SignalQueue signals_{SIGCHLD};
+  os::Port port_ = os::reserve_port();
   os::Clock::time_point start_ = os::Clock::now();
   std::map<int, int> running_;  ///< Ranks by process id.
-  std::optional<int> status_;
+  std::optional<Cause> cause_;
   os::Seconds terminate_at_ = os::forever;
   os::Seconds kill_at_ = os::forever;
   bool interrupted_ = false;
+  bool told_to_stop_ = false;  ///< By a signal or the timeout, and not by a rank's failure.
 };
 
 }  // namespace

@@ -11,6 +11,8 @@
 #include <cstring>
 #include <system_error>
 
+#include "os/limits.h"
+
 namespace shoal::os {
 namespace {
 
@@ -22,19 +24,23 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
   return pointers;
 }
 
-bool prepare_child(const Command& command, int parent) {
+bool prepare_child(const Command& command, int parent, const Fd& output, const Fd& error) {
   sigset_t none;
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
   // The parent may have died before the request took effect.
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) return false;
   if (setpgid(0, 0) != 0) return false;
-  return command.keeps_input || dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0;
+  if (command.cpus && !bind_to(*command.cpus)) return false;
+  const int input = command.keeps_input ? STDIN_FILENO : open("/dev/null", O_RDONLY | O_CLOEXEC);
+  if (command.open_files) set_open_files(*command.open_files);
+  return dup2(input, STDIN_FILENO) >= 0 && dup2(output.get(), STDOUT_FILENO) >= 0 &&
+         dup2(error.get(), STDERR_FILENO) >= 0;
 }
 
 }  // namespace
 
-int spawn(const Command& command) {
+int spawn(const Command& command, const Fd& output, const Fd& error) {
   std::vector<std::string> arguments = command.arguments;
   std::vector<std::string> variables;
   for (const auto& [name, value] : command.variables) {
@@ -49,7 +55,7 @@ int spawn(const Command& command) {
   const int pid = fork();
   if (pid < 0) throw_errno("start a process");
   if (pid == 0) {
-    if (prepare_child(command, parent)) execvpe(argv[0], argv.data(), envp.data());
+    if (prepare_child(command, parent, output, error)) execvpe(argv[0], argv.data(), envp.data());
     write_all(report.write_end.get(), std::string(1, static_cast<char>(errno)));
     _exit(127);
   }

@@ -2,10 +2,12 @@
 
 #include <shoal/error.h>
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "os/cpus.h"
 #include "os/environment.h"
 #include "os/process.h"
 
@@ -16,6 +18,8 @@ struct Command {
   std::vector<std::string> arguments;  ///< The first is looked up in this process's PATH.
   Variables variables{};
   bool keeps_input = false;  ///< Otherwise it reads /dev/null.
+  std::optional<CpuMask> cpus{};
+  std::optional<std::uint64_t> open_files{};  ///< Its soft limit.
 };
 
 /// A program that could not be started.
@@ -32,7 +36,7 @@ class SpawnError : public Error {
 
 /// Starts `command` as the leader of a new process group, and returns its id. It is killed if this
 /// process dies.
-int spawn(const Command& command);
+int spawn(const Command& command, const Fd& output, const Fd& error);
 
 struct Collected {
   int pid;

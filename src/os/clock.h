@@ -14,6 +14,13 @@ using Seconds = std::chrono::duration<double>;
 
 inline constexpr Seconds forever{std::numeric_limits<double>::infinity()};
 
+inline std::tm local_time() {
+  const std::time_t now = std::time(nullptr);
+  std::tm fields{};
+  localtime_r(&now, &fields);
+  return fields;
+}
+
 /// A relative timeout for a system call. Very long ones are cut to a day; callers loop.
 inline timespec to_timespec(Seconds duration) {
   const double seconds = std::clamp(duration.count(), 0.0, 86400.0);

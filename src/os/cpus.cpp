@@ -12,25 +12,32 @@
 namespace shoal::os {
 namespace {
 
-// Room for the 8,192 CPUs that Linux can be configured for; one cpu_set_t holds 1,024.
-using Mask = std::array<cpu_set_t, 8>;
+using KernelMask = std::array<cpu_set_t, CpuMask().size() / CPU_SETSIZE>;
 
 }  // namespace
 
-std::vector<int> allowed_cpus() {
-  Mask mask{};
+CpuMask allowed_cpus() {
+  KernelMask mask{};
   if (sched_getaffinity(getpid(), sizeof(mask), mask.data()) != 0) {
     throw_errno("read the CPU affinity");
   }
-  std::vector<int> cpus;
-  for (std::size_t cpu = 0; cpu < 8 * sizeof(mask); ++cpu) {
-    if (CPU_ISSET_S(cpu, sizeof(mask), mask.data())) cpus.push_back(static_cast<int>(cpu));
+  CpuMask cpus;
+  for (std::size_t cpu = 0; cpu < cpus.size(); ++cpu) {
+    cpus[cpu] = CPU_ISSET_S(cpu, sizeof(mask), mask.data());
   }
   return cpus;
 }
 
+bool bind_to(const CpuMask& cpus) {
+  KernelMask mask{};
+  for (std::size_t cpu = 0; cpu < cpus.size(); ++cpu) {
+    if (cpus[cpu]) CPU_SET_S(cpu, sizeof(mask), mask.data());
+  }
+  return sched_setaffinity(0, sizeof(mask), mask.data()) == 0;
+}
+
 int usable_cpus() {
-  const auto allowed = static_cast<int>(allowed_cpus().size());
+  const auto allowed = static_cast<int>(allowed_cpus().count());
   return std::min(allowed, cgroup_cpu_quota().value_or(allowed));
 }
 

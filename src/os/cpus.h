@@ -1,11 +1,17 @@
 #pragma once
 
-#include <vector>
+#include <bitset>
 
 namespace shoal::os {
 
-/// The CPUs that this process may run on, in ascending order.
-std::vector<int> allowed_cpus();
+/// A set of CPUs, with room for as many as Linux can be configured for.
+using CpuMask = std::bitset<8192>;
+
+/// The CPUs that this process may run on.
+CpuMask allowed_cpus();
+
+/// Restricts the calling thread and its future children. Returns false if the kernel refuses.
+bool bind_to(const CpuMask& cpus);
 
 /// How many CPUs this process can keep busy: the allowed ones, capped by its cgroup's quota.
 int usable_cpus();

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include <string_view>
+#include <cstdlib>
 
 namespace shoal::os {
 
@@ -16,6 +16,17 @@ Variables environment() {
     }
   }
   return variables;
+}
+
+std::string_view value_of(const Variables& variables, std::string_view name) {
+  const auto found = variables.find(name);
+  return found != variables.end() ? std::string_view(found->second) : std::string_view();
+}
+
+void set_variables(const Variables& variables) {
+  for (const auto& [name, value] : variables) {
+    setenv(name.c_str(), value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
+  }
 }
 
 }  // namespace shoal::os

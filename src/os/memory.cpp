@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 #include <shoal/error.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 #include <limits>
 
 #include "os/cgroup.h"
+#include "os/limits.h"
 #include "os/text.h"
 
 namespace shoal::os {
@@ -27,8 +27,7 @@ std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE))
 
 Fd create_memory_file(const char* label, std::size_t bytes) {
   // Growing a file past this limit would raise SIGXFSZ.
-  rlimit file_size{};
-  if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && bytes > file_size.rlim_cur) {
+  if (bytes > limit_on(Resource::file_size).soft.value_or(bytes)) {
     throw MemoryError(fmt::format("{} of shared memory is over the limit that `ulimit -f` sets",
                                   format_bytes(static_cast<double>(bytes))));
   }

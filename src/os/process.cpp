@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -98,6 +99,14 @@ std::vector<int> children_of(int pid) {
     }
   }
   return children;
+}
+
+int ancestor_without(std::string_view setting) {
+  for (int pid = getppid();; pid = parse_integer<int>(Stat(pid).field(Stat::parent)).value_or(0)) {
+    const std::string all = read_file(fmt::format("/proc/{}/environ", pid)).value_or("");
+    const auto settings = split(all, std::string_view("\0", 1));
+    if (std::ranges::find(settings, setting) == settings.end()) return pid;
+  }
 }
 
 Process::Process(int pid) : pid_(pid), pidfd_(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "os/fd.h"
@@ -30,6 +31,10 @@ struct Ending {
 std::string signal_name(int signal);
 
 std::vector<int> children_of(int pid);
+
+/// This process's nearest ancestor that was not started with `setting`, such as "RANK=1", in its
+/// environment.
+int ancestor_without(std::string_view setting);
 
 /// Watches any process, child or not. It uses a pidfd, because a socket or pipe would stay open in
 /// the process's forked children. Without pidfds, or short of descriptors, it reads /proc.

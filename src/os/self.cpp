@@ -9,18 +9,18 @@
 #include <cerrno>
 #include <csignal>
 
-#include "os/fd.h"
-
 namespace shoal::os {
 namespace {
 
 constinit std::mutex table_mutex;
 std::atomic<std::uint32_t> forks{0};
+constinit Fd held;
 
 void lock_tables() noexcept { table_mutex.lock(); }
 void unlock_tables() noexcept { table_mutex.unlock(); }
 void enter_child() noexcept {
   forks.fetch_add(1, std::memory_order_relaxed);
+  held = {};
   unlock_tables();
 }
 
@@ -53,6 +53,11 @@ std::uint64_t pid_namespace() {
 std::uint32_t fork_generation() { return forks.load(std::memory_order_relaxed); }
 
 std::mutex& process_mutex() { return table_mutex; }
+
+void hold_for_life(Fd fd) {
+  const std::scoped_lock lock(table_mutex);
+  held = std::move(fd);
+}
 
 std::uint64_t random_bits() {
   std::uint64_t bits = 0;

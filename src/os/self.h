@@ -5,6 +5,8 @@
 #include <mutex>
 #include <thread>
 
+#include "os/fd.h"
+
 namespace shoal::os {
 
 int process_id();
@@ -17,6 +19,10 @@ std::uint32_t fork_generation();
 
 /// Guards process-wide tables, for a few instructions at a time. A fork never inherits it locked.
 std::mutex& process_mutex();
+
+/// Keeps `fd` open for as long as this process lives. Forked children do not inherit it. A process
+/// holds one such descriptor at most.
+void hold_for_life(Fd fd);
 
 /// From the kernel, so that forked processes differ.
 std::uint64_t random_bits();

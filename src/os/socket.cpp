@@ -1,6 +1,7 @@
 #include "os/socket.h"
 
 #include <fmt/format.h>
+#include <netinet/in.h>
 #include <shoal/error.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -135,6 +136,21 @@ std::optional<Packet> receive_packet(const Fd& socket, std::span<std::byte> buff
   // If the peer sends and closes during a call, the kernel can report the end before the packet.
   if (packet && packet->length == 0) return receive_once(socket, buffer);
   return packet;
+}
+
+Port reserve_port() {
+  Fd holder = checked_fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "open a socket");
+  sockaddr_in address{};
+  address.sin_family = AF_INET;
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t length = sizeof(address);
+  const int on = 1;
+  if (bind(holder.get(), generic, length) != 0 ||
+      getsockname(holder.get(), generic, &length) != 0 ||
+      setsockopt(holder.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) != 0) {
+    throw_errno("find a free port");
+  }
+  return {std::move(holder), ntohs(address.sin_port)};
 }
 
 }  // namespace shoal::os

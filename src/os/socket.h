@@ -7,8 +7,8 @@
 
 #include "os/fd.h"
 
-// Packet sockets in Linux's abstract namespace, which leaves no file behind. Names are private to
-// the user, both ends check each other's user id, and no call blocks.
+// Except for reserve_port(): packet sockets in Linux's abstract namespace, which leaves no file
+// behind. Names are private to the user, both ends check each other's user id, and no call blocks.
 namespace shoal::os {
 
 /// Listens under `name`. Returns no descriptor if the name is taken.
@@ -31,5 +31,14 @@ struct Packet {
 
 /// Receives one packet into `buffer`, or nothing if none is waiting.
 std::optional<Packet> receive_packet(const Fd& socket, std::span<std::byte> buffer);
+
+struct Port {
+  Fd holder;
+  int number;
+};
+
+/// Finds a free TCP port. While `holder` is open, the kernel gives it to nobody who asks for any
+/// port, yet a server that asks for this one with SO_REUSEADDR gets it.
+Port reserve_port();
 
 }  // namespace shoal::os

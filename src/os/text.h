@@ -24,6 +24,9 @@ std::optional<T> parse_integer(std::string_view text) {
 /// The integer after the word `key`, in text such as "MemFree: 12 kB".
 std::optional<std::int64_t> integer_after(std::string_view text, std::string_view key);
 
+/// The same in every process and every build.
+std::uint64_t stable_hash(std::string_view text);
+
 /// Such as "512 B" or "1.5 GiB".
 std::string format_bytes(double bytes);
 

@@ -1,14 +1,18 @@
 add_executable(shoal_tests
   api_test.cpp
+  binding_test.cpp
   cgroup_test.cpp
   collectives_test.cpp
   failures_test.cpp
   join_test.cpp
   kernels_test.cpp
+  launcher_test.cpp
+  lines_test.cpp
   messages_test.cpp
   ranks.cpp
   scale_test.cpp
   serial.cpp
+  threads_test.cpp
 )
 target_link_libraries(shoal_tests PRIVATE shoal_launch GTest::gtest_main GTest::gmock)
 # The tests compile in half the time, and the library under test keeps its own flags.

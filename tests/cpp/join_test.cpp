@@ -6,13 +6,13 @@
 namespace shoal::test {
 namespace {
 
-constexpr comm::Patience brief{.timeout = os::Seconds(1.5)};
-
 TEST(Join, a_rank_that_never_arrives_is_named_by_all_that_did) {
   for (const int absent : {0, 2}) {
     const std::string key = unique_key();
     run_processes(4, [&](int rank) {
       if (rank == absent) return;
+      // A guest times out first, and must not blame its host.
+      const comm::Patience brief{.timeout = os::Seconds(rank == 0 ? 100 : 1.5)};
       const auto join = [&] {
         comm::join({.key = key, .rank = rank, .size = 4, .patience = brief});
       };
@@ -41,15 +41,6 @@ TEST(Join, two_processes_that_claim_one_rank_are_refused) {
 TEST(Join, an_impossible_size_is_refused_with_the_limit) {
   EXPECT_THAT([] { comm::join({.key = "", .size = 100000}); },
               throws<std::invalid_argument>("1024"));
-}
-
-TEST(Join, the_greeting_of_rank_0_reaches_all) {
-  const std::string key = unique_key();
-  run_processes(3, [&](int rank) {
-    const auto group =
-        comm::join({.key = key, .rank = rank, .size = 3, .greeting = std::to_string(rank)});
-    EXPECT_EQ(comm::greeting_of(*group), "0");
-  });
 }
 
 TEST(Join, silent_and_garbled_connections_do_not_disturb_a_handover) {

@@ -25,13 +25,18 @@ def wait_for(condition, what="the condition"):
         time.sleep(0.01)
 
 
-def require(program):
-    """The path of an outside program. Without it, a test skips for users and fails in CI."""
+def cannot_run(reason):
+    """Skips a test for users, and fails it in CI."""
     import pytest
 
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def require(program):
+    """The path of an outside program."""
     path = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")
     if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+        cannot_run(f"{program} is not installed")
     return path
 
 
@@ -41,10 +46,11 @@ class Job:
     def __init__(self, *command, env=None, **options):
         self._marker = f"SHOAL_TEST_JOB={uuid.uuid4()}"
         inherited = {name: value for name, value in os.environ.items() if "_THREADS" not in name}
+        own = dict([self._marker.split("=")], GLOO_SOCKET_IFNAME="lo")
         streams = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         self.process = subprocess.Popen(
             [str(each) for each in command],
-            env=inherited | dict([self._marker.split("=")]) | (env or {}),
+            env=inherited | own | (env or {}),
             text=True,
             start_new_session=True,
             **(streams | options),

@@ -1,12 +1,15 @@
-"""The command `shoal run`."""
+"""How `shoal run` starts and ends a job."""
 
+import json
+import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
 import shoal
-from jobs import SHOAL, output_of, run
+from jobs import SHOAL, Job, output_of, run, wait_for
 
 
 def test_version():
@@ -56,7 +59,7 @@ def test_the_first_failure_stops_the_rest_and_gives_the_status(script, ending, s
     """)
     result = run(SHOAL, "run", "-n", 3, program)
     assert result.returncode == status
-    assert f"shoal: {cause}; stopping the other ranks" in result.stderr
+    assert f"shoal: {cause}; it was the first to fail\n" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -71,6 +74,9 @@ def test_the_first_failure_stops_the_rest_and_gives_the_status(script, ending, s
         (["run", "-n", "0", "true"], 2, "1 to 1024"),
         (["run", "-n", "two", "true"], 2, "two"),
         (["run", "-n", "2", "--bogus", "true"], 2, "--bogus"),
+        (["run", "-n", "2", "--timeout", "-1", "true"], 2, "positive"),
+        (["run", "-n", "2", "--log-dir", "/dev/null/logs", "true"], 1, "/dev/null/logs"),
+        (["info", "extra"], 2, "extra"),
         (["walk"], 2, "walk"),
     ],
 )
@@ -79,3 +85,123 @@ def test_a_bad_command_line_gets_one_line(arguments, status, message):
     assert result.returncode == status
     (line,) = result.stderr.splitlines()
     assert message in line
+
+
+# Each rank starts a grandchild that leaves its session, and then says that it is ready.
+WITH_DAEMON = """
+    if os.fork() == 0:
+        os.setsid()
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if os.fork() == 0:
+            time.sleep(1000)
+        os._exit(0)
+    os.wait()
+    {prepare}
+    say(os.getpid(), os.getppid())
+    {then}
+"""
+
+
+def job_with_daemons(script, *options, prepare="", then="time.sleep(1000)"):
+    program = script(WITH_DAEMON.format(prepare=prepare, then=then))
+    return Job(SHOAL, "run", "-n", 2, *options, program)
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_no_grandchild_outlives_the_ranks(script, status):
+    with job_with_daemons(script, then=f"sys.exit({status})") as job:
+        assert job.finish().returncode == status
+
+
+@pytest.mark.parametrize("victim", ["launcher", "its process group", "guardian"])
+def test_nothing_outlives_a_killed_launcher(script, victim):
+    with job_with_daemons(script) as job:
+        guardian = int(job.read_lines(2)[0].split()[1])
+        assert len(job.survivors()) == 6
+        pids = {"launcher": job.process.pid, "guardian": guardian}
+        os.kill(pids.get(victim, -job.process.pid), signal.SIGKILL)
+        assert job.finish().returncode in (-signal.SIGKILL, 128 + signal.SIGKILL)
+
+
+def test_a_reader_that_stalls_does_not_keep_a_killed_job_alive():
+    with Job(SHOAL, "run", "-n", 2, "yes") as job:
+        job.read_lines(1)
+        job.process.kill()
+        wait_for(lambda: not job.survivors())
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"])
+def test_signals_reach_every_rank_once(script, name):
+    prepare = f"seen = []; signal.signal(signal.{name}, lambda *_: seen.append(1))"
+    then = "while not seen: time.sleep(0.01)\n    time.sleep(0.2); say(len(seen))"
+    with job_with_daemons(script, prepare=prepare, then=then) as job:
+        job.read_lines(2)
+        os.killpg(job.process.pid, getattr(signal, name))  # As a terminal would.
+        result = job.finish()
+    assert (result.returncode, result.stdout) == (0, "1\n1\n")
+
+
+def test_ranks_that_ignore_the_request_to_stop_are_killed(script):
+    prepare = "signal.signal(signal.SIGTERM, signal.SIG_IGN)"
+    with job_with_daemons(script, "--grace", 0.2, prepare=prepare) as job:
+        job.read_lines(2)
+        job.process.terminate()
+        assert job.finish().returncode == 128 + signal.SIGKILL
+
+
+def test_ctrl_z_stops_the_ranks_until_the_job_continues(script):
+    with job_with_daemons(script) as job:
+        pids = [job.process.pid, *(line.split()[0] for line in job.read_lines(2))]
+
+        def stopped():
+            return {"\tT " in Path(f"/proc/{pid}/status").read_text() for pid in pids}
+
+        job.process.send_signal(signal.SIGTSTP)
+        wait_for(lambda: stopped() == {True})
+        job.process.send_signal(signal.SIGCONT)
+        wait_for(lambda: stopped() == {False})
+
+
+def test_the_timeout_stops_the_job(script):
+    with job_with_daemons(script, "--timeout", 0.5) as job:
+        result = job.finish()
+    assert result.returncode == 124
+    assert result.stderr == "shoal: the job was stopped at its timeout of 0.5 s\n"
+
+
+def test_bound_ranks_get_cores_of_their_own_and_all_their_threads(script):
+    program = script("""
+        import json, shoal
+        say(json.dumps([shoal.setup().threads, sorted(os.sched_getaffinity(0))]))
+    """)
+    cores = json.loads(output_of(SHOAL, "info", "--json"))["cpus"]["cores"]
+    ranks = [
+        json.loads(line)
+        for line in output_of(SHOAL, "run", "-n", min(cores, 2), "--bind", program).splitlines()
+    ]
+    assert sorted(cpu for _, cpus in ranks for cpu in cpus) == sorted(os.sched_getaffinity(0))
+    assert all(
+        threads == min(len(cpus), max(1, shoal.cpu_count() // len(ranks)))
+        for threads, cpus in ranks
+    )
+
+
+def test_many_ranks_start_under_a_low_limit_on_open_files_and_inherit_it():
+    out = output_of("sh", "-c", f"ulimit -Sn 64; exec {SHOAL} run -n 100 sh -c 'ulimit -Sn'")
+    assert out == "64\n" * 100
+
+
+def test_a_script_written_for_torchrun_runs_twice_at_once(script):
+    program = script("""
+        import torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        x = torch.tensor([int(os.environ["LOCAL_RANK"]) + int(sys.argv[1])])
+        dist.all_reduce(x)
+        say(x.item())
+        dist.destroy_process_group()
+    """)
+    with (
+        Job(SHOAL, "run", "-n", 2, program, 10) as one,
+        Job(SHOAL, "run", "-n", 2, program, 20) as two,
+    ):
+        assert (one.finish().stdout, two.finish().stdout) == ("21\n21\n", "41\n41\n")

@@ -1,0 +1,274 @@
+#include "env/launcher.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <shoal/error.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "os/text.h"
+
+namespace shoal::env {
+namespace {
+
+using os::value_of;
+using Names = std::vector<std::string_view>;
+
+// One launcher's variables.
+struct Scheme {
+  Launcher launcher;
+  std::string_view title;
+  Names signs;  ///< Any of these shows that it is there.
+  std::string_view rank, size, local_rank, local_size;
+  Names identity;
+  bool local_is_optional = false;
+};
+
+// Innermost first. `shoal run` comes late, because it claims the launchers around it: any that is
+// left unclaimed was started inside it.
+const std::vector<Scheme>& schemes() {
+  static const Names torch_identity{"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT",
+                                    "MASTER_ADDR", "MASTER_PORT"};
+  static const std::vector<Scheme> all{
+      {Launcher::pytorch,
+       "torchrun",
+       {"TORCHELASTIC_RUN_ID"},
+       "RANK",
+       "WORLD_SIZE",
+       "LOCAL_RANK",
+       "LOCAL_WORLD_SIZE",
+       torch_identity},
+      // Open MPI 4 can repeat a namespace, but not the rest.
+      {Launcher::mpi,
+       "Open MPI",
+       {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+       "OMPI_COMM_WORLD_RANK",
+       "OMPI_COMM_WORLD_SIZE",
+       "OMPI_COMM_WORLD_LOCAL_RANK",
+       "OMPI_COMM_WORLD_LOCAL_SIZE",
+       {"PMIX_NAMESPACE", "PMIX_SERVER_TMPDIR", "OMPI_MCA_orte_precondition_transports"}},
+      {Launcher::mpi,
+       "MPICH",
+       {"MPI_LOCALRANKID"},
+       "PMI_RANK",
+       "PMI_SIZE",
+       "MPI_LOCALRANKID",
+       "MPI_LOCALNRANKS",
+       {}},
+      {Launcher::slurm,
+       "srun",
+       {"SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS"},
+       "SLURM_PROCID",
+       "SLURM_STEP_NUM_TASKS",
+       "SLURM_LOCALID",
+       "SLURM_STEP_TASKS_PER_NODE",
+       {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"}},
+      {Launcher::shoal,
+       "shoal run",
+       {"SHOAL_JOB"},
+       "SHOAL_RANK",
+       "SHOAL_WORLD_SIZE",
+       "SHOAL_RANK",
+       "SHOAL_WORLD_SIZE",
+       {"SHOAL_JOB"}},
+      {Launcher::pytorch,
+       "a launcher in torchrun's style",
+       {"RANK", "WORLD_SIZE"},
+       "RANK",
+       "WORLD_SIZE",
+       "LOCAL_RANK",
+       "LOCAL_WORLD_SIZE",
+       torch_identity,
+       true},
+      // Rather an error than as many jobs of one process.
+      {Launcher::mpi,
+       "MPICH",
+       {"PMI_RANK", "PMI_SIZE"},
+       "PMI_RANK",
+       "PMI_SIZE",
+       "MPI_LOCALRANKID",
+       "MPI_LOCALNRANKS",
+       {}},
+  };
+  return all;
+}
+
+// Batch scripts and interactive shells have step ids of their own, far above the real ones.
+bool is_outside_slurm_steps(const os::Variables& variables) {
+  const auto step = os::parse_integer(value_of(variables, "SLURM_STEP_ID"));
+  return step && (*step < 0 || *step > 0xfffffff0);
+}
+
+bool is_present(const Scheme& scheme, const os::Variables& variables) {
+  if (scheme.launcher == Launcher::slurm && is_outside_slurm_steps(variables)) return false;
+  return std::ranges::any_of(scheme.signs,
+                             [&](auto name) { return !value_of(variables, name).empty(); });
+}
+
+// `shoal run` sets torchrun's variables too.
+bool is_imitated(const Scheme& scheme, const os::Variables& variables) {
+  const std::string_view job = value_of(variables, "SHOAL_JOB");
+  return scheme.launcher == Launcher::pytorch && !job.empty() &&
+         job == value_of(variables, "TORCHELASTIC_RUN_ID");
+}
+
+std::string joined_values(const os::Variables& variables, const Names& names) {
+  std::string text;
+  for (const std::string_view name : names) {
+    const std::string_view value = value_of(variables, name);
+    if (!value.empty()) text += fmt::format("{}={};", name, value);
+  }
+  return text;
+}
+
+std::string mark_of(const Scheme& scheme, const os::Variables& variables) {
+  return fmt::format("{:x}", os::stable_hash(joined_values(variables, {scheme.rank, scheme.size}) +
+                                             joined_values(variables, scheme.identity)));
+}
+
+// A claim is "pid:mark". A process's own does not count, since it may have called exec.
+bool is_claimed(const Scheme& scheme, const os::Variables& variables, int pid, bool is_named) {
+  const std::string mark = mark_of(scheme, variables);
+  return std::ranges::any_of(os::split(value_of(variables, claims_variable)), [&](auto claim) {
+    const auto parts = os::split(claim, ":");
+    if (parts.size() != 2 || parts[1] != mark) return false;
+    const auto owner = os::parse_integer<int>(parts[0]);
+    return owner != pid && !(is_named && owner == claimed_by_launcher);
+  });
+}
+
+// Entry `node` of a list such as "2(x3),1".
+std::optional<int> tasks_on_node(std::string_view list, int node) {
+  for (const std::string_view entry : os::split(list, ",")) {
+    const auto parts = os::split(entry, "(x)");
+    if (parts.empty() || parts.size() > 2) return std::nullopt;
+    const auto repeats = parts.size() == 2 ? os::parse_integer<int>(parts[1]) : 1;
+    if (!repeats || *repeats < 1) return std::nullopt;
+    if (node < *repeats) return os::parse_integer<int>(parts[0]);
+    node -= *repeats;
+  }
+  return std::nullopt;
+}
+
+class Reader {
+ public:
+  Reader(const Scheme& scheme, const os::Variables& variables)
+      : scheme_(scheme), variables_(variables) {}
+
+  Placement read() {
+    Placement place{.launcher = scheme_.launcher,
+                    .rank = number(scheme_.rank, 0),
+                    .size = number(scheme_.size, 1),
+                    .job = joined_values(variables_, scheme_.identity),
+                    .rank_variable = std::string(scheme_.rank),
+                    .size_variable = std::string(scheme_.size)};
+    expect(place.rank < place.size, scheme_.rank, "must be below", scheme_.size);
+    place.local_rank = is_left_out(scheme_.local_rank) ? place.rank : number(scheme_.local_rank, 0);
+    place.local_size = is_left_out(scheme_.local_size) ? place.size : local_size();
+    expect(place.local_size <= place.size, scheme_.local_size, "must not exceed", scheme_.size);
+    expect(place.local_rank < place.local_size, scheme_.local_rank, "must be below",
+           is_left_out(scheme_.local_size) ? scheme_.size : scheme_.local_size);
+    for (const std::string_view name : scheme_.identity) {
+      if (!value_of(variables_, name).empty()) text(name);
+    }
+    place.evidence = evidence_;
+    return place;
+  }
+
+ private:
+  [[nodiscard]] bool is_left_out(std::string_view name) const {
+    return scheme_.local_is_optional && value_of(variables_, name).empty();
+  }
+
+  [[nodiscard]] std::string shown(std::string_view name) const {
+    return fmt::format("{}={}", name, value_of(variables_, name));
+  }
+
+  std::string_view text(std::string_view name) {
+    const std::string_view value = value_of(variables_, name);
+    if (value.empty()) {
+      const auto sign = std::ranges::find_if(
+          scheme_.signs, [&](auto each) { return !value_of(variables_, each).empty(); });
+      throw Error(fmt::format(
+          "{} is not set, although {} shows that {} started this process. Set both or neither.",
+          name, shown(*sign), scheme_.title));
+    }
+    evidence_.emplace(name, value);
+    return value;
+  }
+
+  int number(std::string_view name, int least) {
+    const auto value = os::parse_integer<int>(text(name));
+    if (!value || *value < least) {
+      throw Error(fmt::format("{} must be a whole number of at least {}.", shown(name), least));
+    }
+    return *value;
+  }
+
+  int local_size() {
+    if (scheme_.launcher != Launcher::slurm) return number(scheme_.local_size, 1);
+    const std::string_view list = text(scheme_.local_size);
+    const auto tasks = tasks_on_node(list, number("SLURM_NODEID", 0));
+    expect(tasks && *tasks > 0, scheme_.local_size, "has no number of tasks for", "SLURM_NODEID");
+    return tasks.value_or(0);
+  }
+
+  void expect(bool holds, std::string_view name, std::string_view rule,
+              std::string_view other) const {
+    if (!holds) throw Error(fmt::format("{} {} {}.", shown(name), rule, shown(other)));
+  }
+
+  const Scheme& scheme_;
+  const os::Variables& variables_;
+  os::Variables evidence_;
+};
+
+[[noreturn]] void throw_absent(Launcher named) {
+  Names wanted;
+  for (const Scheme& scheme : schemes()) {
+    const std::string_view name = named == Launcher::slurm ? scheme.size : scheme.rank;
+    if (scheme.launcher == named && std::ranges::find(wanted, name) == wanted.end())
+      wanted.push_back(name);
+  }
+  throw Error(fmt::format(
+      "launcher \"{}\" was asked for, but {} is not set. Start the program with that launcher, or "
+      "let shoal detect it.",
+      to_string(named), fmt::join(wanted, " or ")));
+}
+
+std::string hint_for_single_process(const os::Variables& variables) {
+  if (value_of(variables, "SLURM_JOB_ID").empty() || value_of(variables, "SLURM_NTASKS") == "1" ||
+      !value_of(variables, claims_variable).empty()) {
+    return "";
+  }
+  return "this is a Slurm job, but srun did not start this process, so it runs alone. "
+         "Put `srun` before the command to get a rank per task.";
+}
+
+}  // namespace
+
+Placement detect(const os::Variables& variables, std::optional<Launcher> named, int pid) {
+  if (named == Launcher::none) return {};
+  bool any_claimed = false;
+  for (const Scheme& scheme : schemes()) {
+    if (named ? scheme.launcher != named : is_imitated(scheme, variables)) continue;
+    if (!is_present(scheme, variables)) continue;
+    if (!is_claimed(scheme, variables, pid, named.has_value()))
+      return Reader(scheme, variables).read();
+    any_claimed = true;
+  }
+  if (named && !any_claimed) throw_absent(*named);
+  return {.hint = hint_for_single_process(variables)};
+}
+
+std::string claim_all(const os::Variables& variables, int pid) {
+  std::string claims(value_of(variables, claims_variable));
+  for (const Scheme& scheme : schemes()) {
+    const std::string claim = fmt::format("{}:{} ", pid, mark_of(scheme, variables));
+    if (is_present(scheme, variables) && claims.find(claim) == std::string::npos) claims += claim;
+  }
+  return claims;
+}
+
+}  // namespace shoal::env

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <shoal/launcher.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "os/environment.h"
+
+namespace shoal::env {
+
+/// Where a launcher's variables put a process.
+struct Placement {
+  Launcher launcher = Launcher::none;
+  int rank = 0;
+  int size = 1;
+  int local_rank = 0;
+  int local_size = 1;
+  /// The same on all ranks of a job, and on no other job's. Empty if the launcher gives nothing to
+  /// make it from.
+  std::string job{};
+  std::string rank_variable{};
+  std::string size_variable{};
+  os::Variables evidence{};  ///< The variables that decided it.
+  std::string hint{};        ///< Advice for a user who may have expected a job.
+};
+
+/// Reads the variables of the launcher `named`, or of the innermost one, for process `pid`.
+/// Throws Error, naming the variable, if they make no sense or the named launcher is not there.
+Placement detect(const os::Variables& variables, std::optional<Launcher> named, int pid);
+
+/// Children inherit a launcher's variables, but are not the rank that those describe. This variable
+/// lists the placements that are taken, and by which process.
+inline constexpr std::string_view claims_variable = "SHOAL_CLAIMED";
+
+/// The value of claims_variable with which `pid` takes every placement in `variables`.
+std::string claim_all(const os::Variables& variables, int pid);
+
+/// The `pid` with which `shoal run` takes them. Its ranks can still name an outer launcher.
+inline constexpr int claimed_by_launcher = 0;
+
+}  // namespace shoal::env

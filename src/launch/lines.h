@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace shoal::launch {
+
+/// Holds one stream's bytes back until their line is complete.
+class LineBuffer {
+ public:
+  /// Returns the lines that `bytes` complete. One that outgrows the buffer goes in pieces.
+  std::string add(std::string_view bytes);
+
+  /// Returns the unfinished line.
+  std::string flush();
+
+  [[nodiscard]] bool empty() const { return unfinished_.empty(); }
+
+ private:
+  std::string unfinished_;
+};
+
+/// Merges several streams into one in which no line has two authors.
+class LineMerger {
+ public:
+  /// Returns what to write for `text` from `author`, with `prefix` before each of its lines. If
+  /// another author has left a line unfinished, that is ended first.
+  std::string merge(std::size_t author, std::string_view prefix, std::string_view text);
+
+ private:
+  std::optional<std::size_t> mid_line_;
+};
+
+}  // namespace shoal::launch

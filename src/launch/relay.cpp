@@ -1,0 +1,117 @@
+#include "launch/relay.h"
+
+#include <fmt/format.h>
+
+#include "os/streams.h"
+
+namespace shoal::launch {
+namespace {
+
+// On a terminal, a prompt or a progress bar is shown after this long, though its line is
+// unfinished.
+constexpr os::Seconds time_to_finish_line{0.1};
+
+std::size_t slot_of(int destination) { return destination == os::standard_output ? 0 : 1; }
+
+}  // namespace
+
+Relay::Relay(const Job& job)
+    : job_(job),
+      is_terminal_{os::is_terminal(os::standard_output), os::is_terminal(os::standard_error)},
+      one_destination_(os::are_same_file(os::standard_output, os::standard_error)) {}
+
+std::array<os::Fd, 2> Relay::add_rank() {
+  const std::size_t rank = streams_.size() / 2;
+  if (!job_.log_directory.empty()) {
+    logs_.push_back({os::open_to_append(job_.log_directory / fmt::format("rank-{}.log", rank))});
+  }
+  const auto add = [&](int destination) {
+    os::Pipe pipe = os::make_pipe_like(destination);
+    streams_.push_back({std::move(pipe.read_end), rank, destination});
+    return std::move(pipe.write_end);
+  };
+  return {add(os::standard_output), add(os::standard_error)};
+}
+
+void Relay::run(const os::Fd& orders) {
+  std::string last_words;
+  for (;;) {
+    if (!read_ready(orders, show_stale_lines())) continue;
+    const std::string words = os::read_some(orders.get());
+    if (words.empty()) break;
+    last_words += words;
+  }
+  // All writers have been killed, so this ends.
+  for (std::size_t stream = 0; stream < streams_.size(); ++stream) {
+    while (!os::readable(std::array{streams_[stream].fd.get()}, os::Seconds(0)).empty())
+      read(stream);
+    pass_on(stream, streams_[stream].buffer.flush());
+  }
+  if (last_words.empty()) return;
+  os::write_all(
+      os::standard_error,
+      merger_for(os::standard_error).merge(streams_.size(), "shoal: ", last_words + "\n"));
+}
+
+// Returns whether `orders` is ready too.
+bool Relay::read_ready(const os::Fd& orders, os::Seconds patience) {
+  std::vector<int> fds;
+  for (const Stream& stream : streams_) fds.push_back(stream.fd.get());
+  fds.push_back(orders.get());
+  for (const std::size_t source : os::readable(fds, patience)) {
+    if (source == streams_.size()) return true;
+    read(source);
+  }
+  return false;
+}
+
+// Returns how soon to look again.
+os::Seconds Relay::show_stale_lines() {
+  os::Seconds patience = os::forever;
+  for (std::size_t number = 0; number < streams_.size(); ++number) {
+    Stream& stream = streams_[number];
+    if (stream.buffer.empty() || !is_terminal_.at(slot_of(stream.destination))) continue;
+    if (os::Clock::now() - stream.line_start >= time_to_finish_line) {
+      pass_on(number, stream.buffer.flush());
+    } else {
+      patience = time_to_finish_line;
+    }
+  }
+  return patience;
+}
+
+void Relay::read(std::size_t number) {
+  Stream& stream = streams_[number];
+  const std::string bytes = os::read_some(stream.fd.get());
+  if (bytes.empty()) {
+    stream.fd = {};
+    return pass_on(number, stream.buffer.flush());
+  }
+  const bool was_empty = stream.buffer.empty();
+  const std::string lines = stream.buffer.add(bytes);
+  if (was_empty || !lines.empty()) stream.line_start = os::Clock::now();
+  pass_on(number, lines);
+}
+
+void Relay::pass_on(std::size_t number, std::string_view text) {
+  Stream& stream = streams_[number];
+  if (!logs_.empty()) {
+    Log& log = logs_[stream.rank];
+    if (log.file && !os::write_all(log.file.get(), log.merger.merge(number, "", text))) {
+      os::warn(fmt::format("cannot write the log of rank {} any more", stream.rank));
+      log.file = {};
+    }
+  }
+  const std::string prefix = job_.tag ? fmt::format("[{}] ", stream.rank) : "";
+  // If the reader has gone, the rank learns of it as it would without shoal in between.
+  if (!os::write_all(stream.destination,
+                     merger_for(stream.destination).merge(number, prefix, text))) {
+    stream.fd = {};
+  }
+}
+
+LineMerger& Relay::merger_for(int destination) {
+  return mergers_.at(one_destination_ ? 0 : slot_of(destination));
+}
+
+}  // namespace shoal::launch

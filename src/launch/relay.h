@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "launch/launch.h"
+#include "launch/lines.h"
+#include "os/fd.h"
+
+namespace shoal::launch {
+
+/// Passes the ranks' output on in whole lines, to this process's own and to their logs.
+class Relay {
+ public:
+  explicit Relay(const Job& job);
+
+  /// Returns the standard output and error for the next rank.
+  std::array<os::Fd, 2> add_rank();
+
+  /// Relays until `orders` closes, and then what is left. What was written to `orders` is printed
+  /// last, as a line of shoal's own.
+  void run(const os::Fd& orders);
+
+ private:
+  struct Stream {
+    os::Fd fd;
+    std::size_t rank;
+    int destination;
+    LineBuffer buffer{};
+    os::Clock::time_point line_start{};  ///< Of the unfinished line.
+  };
+
+  struct Log {
+    os::Fd file;
+    LineMerger merger{};
+  };
+
+  bool read_ready(const os::Fd& orders, os::Seconds patience);
+  os::Seconds show_stale_lines();
+  void read(std::size_t number);
+  void pass_on(std::size_t number, std::string_view text);
+  LineMerger& merger_for(int destination);
+
+  const Job& job_;
+  std::vector<Stream> streams_;
+  std::vector<Log> logs_;
+  std::array<LineMerger, 2> mergers_;
+  std::array<bool, 2> is_terminal_;
+  bool one_destination_;  ///< Standard output and error go to the same place.
+};
+
+}  // namespace shoal::launch

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace shoal::os {
+
+/// The paths of this process's shared libraries. The program itself is the empty path.
+std::vector<std::string> loaded_libraries();
+
+/// A shared library, or none.
+class Library {
+ public:
+  /// Never loads anything.
+  static Library loaded(const std::string& path);
+  static Library load(const std::string& name);
+
+  /// Null if there is no such library or function.
+  template <class Signature>
+  [[nodiscard]] Signature* function(const char* name) const {
+    return reinterpret_cast<Signature*>(symbol(name));
+  }
+
+ private:
+  explicit Library(void* handle);
+  [[nodiscard]] void* symbol(const char* name) const;
+
+  std::unique_ptr<void, int (*)(void*)> handle_;
+};
+
+}  // namespace shoal::os

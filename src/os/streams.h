@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+
+#include "os/fd.h"
+
+// Standard streams, and what stands in for them in a child.
+namespace shoal::os {
+
+inline constexpr int standard_output = 1;
+inline constexpr int standard_error = 2;
+
+/// Opens /dev/null as any standard stream that is closed, so that no other descriptor takes its
+/// place.
+void fill_standard_streams();
+
+bool is_terminal(int fd);
+bool are_same_file(int first, int second);
+
+/// A pipe; or, if `destination` is a terminal, a pseudo-terminal of its size, so that the writer
+/// keeps its colours and line buffering.
+Pipe make_pipe_like(int destination);
+
+/// Makes the file and its directory if need be.
+Fd open_to_append(const std::filesystem::path& path);
+
+}  // namespace shoal::os

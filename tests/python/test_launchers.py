@@ -1,0 +1,200 @@
+"""One script under every real launcher."""
+
+import json
+import re
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+import slurm
+from jobs import ROOT, SHOAL, Job, output_of, require, run
+
+REPORT = """
+    import dataclasses, json, subprocess
+    import numpy as np, shoal
+    time.sleep(1.1 * (os.getpid() % 2))  # Ranks set up in different seconds.
+    env = shoal.setup(timeout=100)
+    total = shoal.world().all_reduce(np.array([env.rank + int(sys.argv[1])]))
+    child = [sys.executable, "-c", "import shoal; print(shoal.setup().world_size)"]
+    say(json.dumps(dataclasses.asdict(env) | dict(
+        total=int(total[0]),
+        child=int(subprocess.check_output(child)),
+        mpi="libmpi" in open("/proc/self/maps").read(),
+    )))
+"""
+KINDS = {
+    "shoal": "shoal",
+    "torchrun": "pytorch",
+    "mpirun": "mpi",
+    "mpiexec": "mpi",
+    "srun": "slurm",
+}
+
+
+@pytest.fixture(scope="module")
+def in_slurm(tmp_path_factory):
+    with slurm.cluster(tmp_path_factory.mktemp("slurm")) as inside:
+        yield inside
+
+
+@pytest.fixture
+def launch(request):
+    """The words that start `ranks` ranks of the command that follows."""
+
+    def words(launcher, ranks):
+        if launcher == "shoal":
+            return [SHOAL, "run", "-n", ranks]
+        if launcher == "torchrun":
+            options = [
+                "--rdzv-backend=c10d",
+                "--rdzv-endpoint=127.0.0.1:0",
+                "--local-addr=127.0.0.1",
+            ]
+            return [require("torchrun"), *options, "--nproc-per-node", ranks, "--no-python"]
+        if launcher == "mpirun":
+            return [
+                require("mpirun.openmpi"),
+                "--allow-run-as-root",
+                "--oversubscribe",
+                "-n",
+                ranks,
+            ]
+        if launcher == "mpiexec":
+            return [require("mpiexec.mpich"), "-launcher", "fork", "-n", ranks]
+        return [*request.getfixturevalue("in_slurm"), "srun", "--oversubscribe", "-n", ranks]
+
+    return words
+
+
+def check_reports(out, launcher, ranks, base=0):
+    reports = sorted((json.loads(line) for line in out.splitlines()), key=lambda each: each["rank"])
+    assert len(reports) == ranks
+    assert re.fullmatch(r"\d{8}_\d{6}", reports[0]["timestamp"])
+    for rank, report in enumerate(reports):
+        assert report.pop("threads") >= 1
+        assert report == dict(
+            rank=rank,
+            world_size=ranks,
+            local_rank=rank,
+            local_size=ranks,
+            node=0,
+            node_count=1,
+            launcher=launcher,
+            timestamp=reports[0]["timestamp"],
+            total=sum(range(base, base + ranks)),
+            child=1,
+            mpi=False,
+        )
+
+
+def test_a_script_runs_alone(script):
+    check_reports(output_of(sys.executable, script(REPORT), 0), "none", 1)
+
+
+@pytest.mark.parametrize("launcher", KINDS)
+def test_two_jobs_at_once_each_find_their_own_ranks(script, launch, launcher):
+    program = script(REPORT)
+    with ExitStack() as stack:
+        jobs = {
+            base: stack.enter_context(Job(*launch(launcher, 3), sys.executable, program, base))
+            for base in (0, 100)
+        }
+        for base, job in jobs.items():
+            result = job.finish()
+            assert result.returncode == 0, result.stderr
+            check_reports(result.stdout, KINDS[launcher], 3, base)
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner"),
+    [
+        ("srun", "torchrun"),
+        ("srun", "mpiexec"),
+        ("srun", "shoal"),
+        ("mpirun", "shoal"),
+        ("shoal", "mpirun"),
+        ("shoal", "torchrun"),
+    ],
+)
+def test_the_innermost_launcher_wins(script, launch, outer, inner):
+    out = output_of(*launch(outer, 1), *launch(inner, 2), sys.executable, script(REPORT), 0)
+    check_reports(out, KINDS[inner], 2)
+
+
+@pytest.mark.parametrize("launcher", KINDS)
+def test_a_cpp_program_runs_unchanged(launch, launcher):
+    out = output_of(*launch(launcher, 3), ROOT / "build/examples/line_fit")
+    assert out == "3 ranks: y = 3.000 x + 2.000\n"
+
+
+def run_batch(in_slurm, directory, *command):
+    words = " ".join(map(str, command))
+    output_of(
+        *in_slurm,
+        "sbatch",
+        "--wait",
+        "-n",
+        4,
+        "-o",
+        "out",
+        "-e",
+        "err",
+        "--wrap",
+        words,
+        cwd=directory,
+    )
+    return (directory / "out").read_text(), (directory / "err").read_text()
+
+
+def test_a_batch_script_without_srun_is_one_process_with_a_hint(script, in_slurm, tmp_path):
+    out, err = run_batch(in_slurm, tmp_path, sys.executable, script(REPORT), 0)
+    check_reports(out, "none", 1)
+    assert "Put `srun` before the command" in err
+
+
+def test_mpirun_in_a_batch_script_gives_its_own_ranks(script, launch, in_slurm, tmp_path):
+    out, _ = run_batch(in_slurm, tmp_path, *launch("mpirun", 2), sys.executable, script(REPORT), 0)
+    check_reports(out, "mpi", 2)
+
+
+@pytest.mark.parametrize("launcher", KINDS)
+def test_mmengines_env_cfg_initialises_pytorch(script, launch, launcher):
+    program = script("""
+        import multiprocessing, resource, subprocess, shoal
+        shoal.setup(
+            dict(
+                cudnn_benchmark=True,
+                mp_cfg=dict(mp_start_method="fork", opencv_num_threads=0),
+                dist_cfg=dict(backend="gloo", timeout=100),
+                resource_limit=4096,
+            ),
+            launcher=sys.argv[1],
+        )
+        import cv2, torch, torch.distributed as dist
+        assert torch.backends.cudnn.benchmark and cv2.getNumThreads() == 1
+        assert multiprocessing.get_start_method(allow_none=True) == "fork"
+        assert dist.get_rank() == shoal.world().rank == int(os.environ["LOCAL_RANK"])
+        subprocess.check_call([sys.executable, "-c", "import shoal; assert shoal.world().size == 1"])
+        x = torch.tensor([dist.get_rank() + 1])
+        dist.all_reduce(x)
+        say(dist.get_backend(), x.item())
+        dist.destroy_process_group()
+    """)
+    out = output_of(*launch(launcher, 2), sys.executable, program, KINDS[launcher])
+    assert out == "gloo 3\n" * 2
+
+
+def test_a_rank_that_mpirun_has_bound_keeps_its_cpus(script, launch):
+    program = script("""
+        import shoal
+        env = shoal.setup()
+        masks = shoal.world().all_gather_object(os.sched_getaffinity(0))
+        sharers = masks.count(masks[env.rank])
+        assert env.threads == max(1, min(len(masks[env.rank]) // sharers, shoal.cpu_count()))
+    """)
+    result = run(
+        *launch("mpirun", 2), "--bind-to", "core:overload-allowed", sys.executable, program
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("share of the CPUs") == 1
