@@ -121,7 +121,8 @@ def _check_agrees(settings: Mapping[str, object], earlier: Mapping[str, object])
     for name, value in earlier.items():
         if settings[name] not in (None, value):
             raise ValueError(
-                f"setup: {name}={settings[name]!r} contradicts the earlier call, which left {name}={value!r}."
+                f"setup: {name}={settings[name]!r} contradicts the earlier call, "
+                f"which left {name}={value!r}."
             )
 
 

@@ -43,7 +43,7 @@ struct alignas(line) Counter {
   std::atomic<std::uint64_t> value;
 };
 
-enum class FailureKind : std::uint32_t { mismatch, peer, timeout };
+enum class FailureKind : std::uint8_t { mismatch, peer, timeout };
 
 /// One per rank. Others read it only while they sleep or fail, except for the bell.
 struct alignas(line) Member {

@@ -5,94 +5,16 @@
 #include <shoal/error.h>
 
 #include <algorithm>
+#include <span>
 #include <vector>
 
+#include "env/schemes.h"
 #include "os/text.h"
 
 namespace shoal::env {
 namespace {
 
 using os::value_of;
-using Names = std::vector<std::string_view>;
-
-// One launcher's variables.
-struct Scheme {
-  Launcher launcher;
-  std::string_view title;
-  Names signs;  ///< Any of these shows that it is there.
-  std::string_view rank, size, local_rank, local_size;
-  Names identity;
-  bool local_is_optional = false;
-};
-
-// Innermost first. `shoal run` comes late, because it claims the launchers around it: any that is
-// left unclaimed was started inside it.
-const std::vector<Scheme>& schemes() {
-  static const Names torch_identity{"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT",
-                                    "MASTER_ADDR", "MASTER_PORT"};
-  static const std::vector<Scheme> all{
-      {Launcher::pytorch,
-       "torchrun",
-       {"TORCHELASTIC_RUN_ID"},
-       "RANK",
-       "WORLD_SIZE",
-       "LOCAL_RANK",
-       "LOCAL_WORLD_SIZE",
-       torch_identity},
-      // Open MPI 4 can repeat a namespace, but not the rest.
-      {Launcher::mpi,
-       "Open MPI",
-       {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-       "OMPI_COMM_WORLD_RANK",
-       "OMPI_COMM_WORLD_SIZE",
-       "OMPI_COMM_WORLD_LOCAL_RANK",
-       "OMPI_COMM_WORLD_LOCAL_SIZE",
-       {"PMIX_NAMESPACE", "PMIX_SERVER_TMPDIR", "OMPI_MCA_orte_precondition_transports"}},
-      {Launcher::mpi,
-       "MPICH",
-       {"MPI_LOCALRANKID"},
-       "PMI_RANK",
-       "PMI_SIZE",
-       "MPI_LOCALRANKID",
-       "MPI_LOCALNRANKS",
-       {}},
-      {Launcher::slurm,
-       "srun",
-       {"SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS"},
-       "SLURM_PROCID",
-       "SLURM_STEP_NUM_TASKS",
-       "SLURM_LOCALID",
-       "SLURM_STEP_TASKS_PER_NODE",
-       {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"}},
-      {Launcher::shoal,
-       "shoal run",
-       {"SHOAL_JOB"},
-       "SHOAL_RANK",
-       "SHOAL_WORLD_SIZE",
-       "SHOAL_RANK",
-       "SHOAL_WORLD_SIZE",
-       {"SHOAL_JOB"}},
-      {Launcher::pytorch,
-       "a launcher in torchrun's style",
-       {"RANK", "WORLD_SIZE"},
-       "RANK",
-       "WORLD_SIZE",
-       "LOCAL_RANK",
-       "LOCAL_WORLD_SIZE",
-       torch_identity,
-       true},
-      // Rather an error than as many jobs of one process.
-      {Launcher::mpi,
-       "MPICH",
-       {"PMI_RANK", "PMI_SIZE"},
-       "PMI_RANK",
-       "PMI_SIZE",
-       "MPI_LOCALRANKID",
-       "MPI_LOCALNRANKS",
-       {}},
-  };
-  return all;
-}
 
 // Batch scripts and interactive shells have step ids of their own, far above the real ones.
 bool is_outside_slurm_steps(const os::Variables& variables) {
@@ -113,7 +35,7 @@ bool is_imitated(const Scheme& scheme, const os::Variables& variables) {
          job == value_of(variables, "TORCHELASTIC_RUN_ID");
 }
 
-std::string joined_values(const os::Variables& variables, const Names& names) {
+std::string joined_values(const os::Variables& variables, std::span<const std::string_view> names) {
   std::string text;
   for (const std::string_view name : names) {
     const std::string_view value = value_of(variables, name);
@@ -123,8 +45,9 @@ std::string joined_values(const os::Variables& variables, const Names& names) {
 }
 
 std::string mark_of(const Scheme& scheme, const os::Variables& variables) {
-  return fmt::format("{:x}", os::stable_hash(joined_values(variables, {scheme.rank, scheme.size}) +
-                                             joined_values(variables, scheme.identity)));
+  return fmt::format(
+      "{:x}", os::stable_hash(joined_values(variables, std::array{scheme.rank, scheme.size}) +
+                              joined_values(variables, scheme.identity)));
 }
 
 // A claim is "pid:mark". A process's own does not count, since it may have called exec.
@@ -188,7 +111,7 @@ class Reader {
   std::string_view text(std::string_view name) {
     const std::string_view value = value_of(variables_, name);
     if (value.empty()) {
-      const auto sign = std::ranges::find_if(
+      const auto* sign = std::ranges::find_if(
           scheme_.signs, [&](auto each) { return !value_of(variables_, each).empty(); });
       throw Error(fmt::format(
           "{} is not set, although {} shows that {} started this process. Set both or neither.",
@@ -225,8 +148,8 @@ class Reader {
 };
 
 [[noreturn]] void throw_absent(Launcher named) {
-  Names wanted;
-  for (const Scheme& scheme : schemes()) {
+  std::vector<std::string_view> wanted;
+  for (const Scheme& scheme : schemes) {
     const std::string_view name = named == Launcher::slurm ? scheme.size : scheme.rank;
     if (scheme.launcher == named && std::ranges::find(wanted, name) == wanted.end())
       wanted.push_back(name);
@@ -237,7 +160,7 @@ class Reader {
       to_string(named), fmt::join(wanted, " or ")));
 }
 
-std::string hint_for_single_process(const os::Variables& variables) {
+std::string_view hint_for_single_process(const os::Variables& variables) {
   if (value_of(variables, "SLURM_JOB_ID").empty() || value_of(variables, "SLURM_NTASKS") == "1" ||
       !value_of(variables, claims_variable).empty()) {
     return "";
@@ -251,7 +174,7 @@ std::string hint_for_single_process(const os::Variables& variables) {
 Placement detect(const os::Variables& variables, std::optional<Launcher> named, int pid) {
   if (named == Launcher::none) return {};
   bool any_claimed = false;
-  for (const Scheme& scheme : schemes()) {
+  for (const Scheme& scheme : schemes) {
     if (named ? scheme.launcher != named : is_imitated(scheme, variables)) continue;
     if (!is_present(scheme, variables)) continue;
     if (!is_claimed(scheme, variables, pid, named.has_value()))
@@ -259,12 +182,12 @@ Placement detect(const os::Variables& variables, std::optional<Launcher> named, 
     any_claimed = true;
   }
   if (named && !any_claimed) throw_absent(*named);
-  return {.hint = hint_for_single_process(variables)};
+  return {.hint = std::string(hint_for_single_process(variables))};
 }
 
 std::string claim_all(const os::Variables& variables, int pid) {
   std::string claims(value_of(variables, claims_variable));
-  for (const Scheme& scheme : schemes()) {
+  for (const Scheme& scheme : schemes) {
     const std::string claim = fmt::format("{}:{} ", pid, mark_of(scheme, variables));
     if (is_present(scheme, variables) && claims.find(claim) == std::string::npos) claims += claim;
   }

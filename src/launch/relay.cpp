@@ -58,11 +58,10 @@ bool Relay::read_ready(const os::Fd& orders, os::Seconds patience) {
   std::vector<int> fds;
   for (const Stream& stream : streams_) fds.push_back(stream.fd.get());
   fds.push_back(orders.get());
-  for (const std::size_t source : os::readable(fds, patience)) {
-    if (source == streams_.size()) return true;
-    read(source);
-  }
-  return false;
+  std::vector<std::size_t> ready = os::readable(fds, patience);
+  const bool has_orders = std::erase(ready, streams_.size()) > 0;
+  for (const std::size_t stream : ready) read(stream);
+  return has_orders;
 }
 
 // Returns how soon to look again.

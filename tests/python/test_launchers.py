@@ -175,7 +175,8 @@ def test_mmengines_env_cfg_initialises_pytorch(script, launch, launcher):
         assert torch.backends.cudnn.benchmark and cv2.getNumThreads() == 1
         assert multiprocessing.get_start_method(allow_none=True) == "fork"
         assert dist.get_rank() == shoal.world().rank == int(os.environ["LOCAL_RANK"])
-        subprocess.check_call([sys.executable, "-c", "import shoal; assert shoal.world().size == 1"])
+        child = "import shoal; assert shoal.world().size == 1"
+        subprocess.check_call([sys.executable, "-c", child])
         x = torch.tensor([dist.get_rank() + 1])
         dist.all_reduce(x)
         say(dist.get_backend(), x.item())

@@ -36,7 +36,8 @@ COUNT_THREADS = """
     load()
     pools = threadpoolctl.threadpool_info()
     assert {{"openblas", "openmp"}} <= {{pool["internal_api"] for pool in pools}}
-    counts = {{pool["num_threads"] for pool in pools}} | {{torch.get_num_threads(), cv2.getNumThreads()}}
+    counts = {{pool["num_threads"] for pool in pools}}
+    counts |= {{torch.get_num_threads(), cv2.getNumThreads()}}
     say(env.threads, *counts)
 """
 
@@ -110,7 +111,8 @@ def test_a_second_call_returns_the_same_or_raises(script):
             env = shoal.setup(threads=1, timeout=50, start_method="spawn")
         assert multiprocessing.get_start_method() == "spawn"
         assert shoal.setup() is shoal.setup(threads=1, timeout=50, launcher="none") is env
-        for name, value in dict(threads=2, timeout=9, launcher="mpi", open_files=9, start_method="fork").items():
+        others = dict(threads=2, timeout=9, launcher="mpi", open_files=9, start_method="fork")
+        for name, value in others.items():
             with pytest.raises(ValueError, match=f"{name}=.* contradicts the earlier call"):
                 shoal.setup(**{name: value})
     """)

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <shoal/launcher.h>
+
+#include <array>
+#include <string_view>
+
+// The variables that each launcher sets.
+namespace shoal::env {
+
+/// Unused entries of the lists are empty.
+struct Scheme {
+  Launcher launcher;
+  std::string_view title;
+  std::array<std::string_view, 2> signs;  ///< Any of these shows that it is there.
+  std::string_view rank, size, local_rank, local_size;
+  std::array<std::string_view, 4> identity;
+  bool local_is_optional = false;
+};
+
+inline constexpr Scheme torchrun{
+    .launcher = Launcher::pytorch,
+    .title = "torchrun",
+    .signs = {"TORCHELASTIC_RUN_ID"},
+    .rank = "RANK",
+    .size = "WORLD_SIZE",
+    .local_rank = "LOCAL_RANK",
+    .local_size = "LOCAL_WORLD_SIZE",
+    .identity = {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT"},
+};
+
+inline constexpr Scheme open_mpi{
+    .launcher = Launcher::mpi,
+    .title = "Open MPI",
+    .signs = {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+    .rank = "OMPI_COMM_WORLD_RANK",
+    .size = "OMPI_COMM_WORLD_SIZE",
+    .local_rank = "OMPI_COMM_WORLD_LOCAL_RANK",
+    .local_size = "OMPI_COMM_WORLD_LOCAL_SIZE",
+    // Open MPI 4 can repeat a namespace, but not the other two.
+    .identity = {"PMIX_NAMESPACE", "PMIX_SERVER_TMPDIR", "OMPI_MCA_orte_precondition_transports"},
+};
+
+inline constexpr Scheme mpich{
+    .launcher = Launcher::mpi,
+    .title = "MPICH",
+    .signs = {"MPI_LOCALRANKID"},
+    .rank = "PMI_RANK",
+    .size = "PMI_SIZE",
+    .local_rank = "MPI_LOCALRANKID",
+    .local_size = "MPI_LOCALNRANKS",
+    .identity = {},
+};
+
+inline constexpr Scheme srun{
+    .launcher = Launcher::slurm,
+    .title = "srun",
+    .signs = {"SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS"},
+    .rank = "SLURM_PROCID",
+    .size = "SLURM_STEP_NUM_TASKS",
+    .local_rank = "SLURM_LOCALID",
+    .local_size = "SLURM_STEP_TASKS_PER_NODE",
+    .identity = {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"},
+};
+
+inline constexpr Scheme shoal_run{
+    .launcher = Launcher::shoal,
+    .title = "shoal run",
+    .signs = {"SHOAL_JOB"},
+    .rank = "SHOAL_RANK",
+    .size = "SHOAL_WORLD_SIZE",
+    .local_rank = "SHOAL_RANK",
+    .local_size = "SHOAL_WORLD_SIZE",
+    .identity = {"SHOAL_JOB"},
+};
+
+/// RANK and WORLD_SIZE from the user's own script.
+inline constexpr Scheme bare = [] {
+  Scheme scheme = torchrun;
+  scheme.title = "a launcher in torchrun's style";
+  scheme.signs = {scheme.rank, scheme.size};
+  scheme.local_is_optional = true;
+  return scheme;
+}();
+
+/// Half of MPICH's variables. Better an error than many jobs of one process.
+inline constexpr Scheme partial_mpich = [] {
+  Scheme scheme = mpich;
+  scheme.signs = {scheme.rank, scheme.size};
+  return scheme;
+}();
+
+/// Innermost first. `shoal run` comes late, because it claims the launchers around it: any that is
+/// left unclaimed was started inside it.
+inline constexpr std::array schemes{torchrun,  open_mpi, mpich,        srun,
+                                    shoal_run, bare,     partial_mpich};
+
+}  // namespace shoal::env
