@@ -148,7 +148,7 @@ Setup first_set_up(const SetupOptions& options) {
                                 .launcher = place.launcher,
                                 .threads = plan.threads.value_or(os::usable_cpus()),
                                 .timestamp = met.timestamp.data()};
-  return {options, environment, world, plan.changes, pid};
+  return {options, environment, world, plan, pid};
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <shoal/setup.h>
 
-#include "os/environment.h"
+#include "env/threads.h"
 
 namespace shoal {
 
@@ -11,7 +11,7 @@ struct Setup {
   SetupOptions options;
   Environment environment;
   Group world;
-  os::Variables changes;  ///< The variables that it set.
+  env::ThreadPlan plan;  ///< Its changes are all the variables that were set.
   int pid;
 };
 

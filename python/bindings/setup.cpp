@@ -10,10 +10,8 @@
 #include <stdexcept>
 
 #include "arguments.h"
-#include "env/launcher.h"
 #include "gil.h"
 #include "os/clock.h"
-#include "os/self.h"
 
 namespace shoal::python {
 namespace {
@@ -33,7 +31,8 @@ std::optional<Launcher> to_launcher(nb::handle value) {
   throw_type_error(message);
 }
 
-// Returns the environment's fields, the world group, and the variables that were set.
+// Returns the environment's fields, the world group, the variables that were set, and
+// whether loaded libraries take the thread limit even if they run fewer.
 nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handle open_files,
                               double timeout) {
   SetupOptions options{.launcher = to_launcher(launcher), .timeout = os::Seconds(timeout)};
@@ -48,7 +47,7 @@ nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handl
   return nb::make_tuple(
       nb::make_tuple(place.rank, place.world_size, place.local_rank, place.local_size, place.node,
                      place.node_count, to_string(place.launcher), place.threads, place.timestamp),
-      Group(done->world), done->changes);
+      Group(done->world), done->plan.changes, done->plan.exact);
 }
 
 }  // namespace
@@ -56,10 +55,6 @@ nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handl
 void bind_setup(nb::module_& module) {
   const auto any = nb::arg().none();
   module.def("setup", set_up_from_python, any, any, any, nb::arg());
-  module.def("claim_variables", [] {
-    return os::Variables{
-        {std::string(env::claims_variable), env::claim_all(os::environment(), os::process_id())}};
-  });
   module.def("cpu_count", cpu_count);
 }
 

@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 
-from shoal import _core
-
 if TYPE_CHECKING:
     from shoal._group import Group
     from shoal._setup import Environment
@@ -59,5 +57,4 @@ def _start_store(port: int | None, environment: Environment, world: Group) -> An
         LOCAL_RANK=str(environment.local_rank),
         LOCAL_WORLD_SIZE=str(environment.local_size),
     )
-    os.environ.update(_core.claim_variables())  # Children must not take these for their own.
     return store or dist.TCPStore(address, port, world.size)

@@ -100,4 +100,4 @@ def _limit_opencv(threads: int | None) -> None:
     if cv2 is not None:
         cv2.setNumThreads(threads or 0)
     else:
-        os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+        os.environ["OPENCV_FOR_THREADS_NUM"] = "1"

@@ -88,11 +88,11 @@ def setup(
     if state is not None:
         _check_agrees(settings, state.settings)
 
-    fields, group, changes = _core.setup(launcher, threads, open_files, float(timeout))
+    fields, group, changes, exact = _core.setup(launcher, threads, open_files, float(timeout))
     if state is None:
         state = _state = _State(Environment(*fields), Group(group), os.getpid())
         os.environ.update(changes)
-        _threads.limit_loaded_modules(changes, exactly=threads is not None)
+        _threads.limit_loaded_modules(changes, exactly=exact)
     if start_method is not None:
         _set_start_method(start_method)
     _env_cfg.apply(config, state.environment, state.world)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 # Module: its variable, getter and setter.
 _MODULES = {
-    "torch": ("OMP_NUM_THREADS", "get_num_threads", "set_num_threads"),
+    "torch": ("MKL_NUM_THREADS", "get_num_threads", "set_num_threads"),
     "cv2": ("OPENCV_FOR_THREADS_NUM", "getNumThreads", "setNumThreads"),
     "numexpr": ("NUMEXPR_NUM_THREADS", "get_num_threads", "set_num_threads"),
 }

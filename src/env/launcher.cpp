@@ -16,10 +16,19 @@ namespace {
 
 using os::value_of;
 
-// Batch scripts and interactive shells have step ids of their own, far above the real ones.
+// Batch scripts and interactive shells are task 0 of no step, or of one with an id far above the
+// real ones.
 bool is_outside_slurm_steps(const os::Variables& variables) {
-  const auto step = os::parse_integer(value_of(variables, "SLURM_STEP_ID"));
+  const std::string_view id = value_of(variables, "SLURM_STEP_ID");
+  if (id.empty() && value_of(variables, srun.size).empty())
+    return value_of(variables, srun.rank) == "0";
+  const auto step = os::parse_integer(id);
   return step && (*step < 0 || *step > 0xfffffff0);
+}
+
+bool give_same_place(const Scheme& one, const Scheme& other, const os::Variables& variables) {
+  return value_of(variables, one.rank) == value_of(variables, other.rank) &&
+         value_of(variables, one.size) == value_of(variables, other.size);
 }
 
 bool is_present(const Scheme& scheme, const os::Variables& variables) {
@@ -32,7 +41,8 @@ bool is_present(const Scheme& scheme, const os::Variables& variables) {
 bool is_imitated(const Scheme& scheme, const os::Variables& variables) {
   const std::string_view job = value_of(variables, "SHOAL_JOB");
   return scheme.launcher == Launcher::pytorch && !job.empty() &&
-         job == value_of(variables, "TORCHELASTIC_RUN_ID");
+         job == value_of(variables, "TORCHELASTIC_RUN_ID") &&
+         give_same_place(scheme, shoal_run, variables);
 }
 
 std::string joined_values(const os::Variables& variables, std::span<const std::string_view> names) {
@@ -59,6 +69,14 @@ bool is_claimed(const Scheme& scheme, const os::Variables& variables, int pid, b
     const auto owner = os::parse_integer<int>(parts[0]);
     return owner != pid && !(is_named && owner == claimed_by_launcher);
   });
+}
+
+// After it has set up, a rank may copy its place into RANK and WORLD_SIZE for other libraries.
+bool echoes_a_claimed_place(const Scheme& scheme, const os::Variables& variables, int pid) {
+  return scheme.local_is_optional && std::ranges::any_of(schemes, [&](const Scheme& other) {
+           return give_same_place(scheme, other, variables) &&
+                  is_claimed(other, variables, pid, true);
+         });
 }
 
 // Entry `node` of a list such as "2(x3),1".
@@ -177,8 +195,10 @@ Placement detect(const os::Variables& variables, std::optional<Launcher> named, 
   for (const Scheme& scheme : schemes) {
     if (named ? scheme.launcher != named : is_imitated(scheme, variables)) continue;
     if (!is_present(scheme, variables)) continue;
-    if (!is_claimed(scheme, variables, pid, named.has_value()))
+    if (!is_claimed(scheme, variables, pid, named.has_value()) &&
+        !echoes_a_claimed_place(scheme, variables, pid)) {
       return Reader(scheme, variables).read();
+    }
     any_claimed = true;
   }
   if (named && !any_claimed) throw_absent(*named);

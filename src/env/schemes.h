@@ -12,7 +12,7 @@ namespace shoal::env {
 struct Scheme {
   Launcher launcher;
   std::string_view title;
-  std::array<std::string_view, 2> signs;  ///< Any of these shows that it is there.
+  std::array<std::string_view, 3> signs;  ///< Any of these shows that it is there.
   std::string_view rank, size, local_rank, local_size;
   std::array<std::string_view, 4> identity;
   bool local_is_optional = false;
@@ -55,7 +55,7 @@ inline constexpr Scheme mpich{
 inline constexpr Scheme srun{
     .launcher = Launcher::slurm,
     .title = "srun",
-    .signs = {"SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS"},
+    .signs = {"SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"},
     .rank = "SLURM_PROCID",
     .size = "SLURM_STEP_NUM_TASKS",
     .local_rank = "SLURM_LOCALID",

@@ -101,6 +101,9 @@ ThreadPlan plan_threads(const os::Variables& variables, std::optional<int> argum
   const int threads = argument.value_or(users.value_or(share.value_or(1)));
   ThreadPlan plan{.source = users ? Source::user : Source::share, .threads = threads};
   if (argument) plan.source = Source::argument;
+  // A library may run fewer only because of the launcher's share, which the user has since
+  // replaced.
+  plan.exact = argument || (users && !value_of(variables, own_settings).empty());
 
   const std::string value = std::to_string(threads);
   std::string settings;
@@ -123,8 +126,7 @@ void apply(const ThreadPlan& plan) {
       // The program itself has no path, and may have the library linked in.
       if (!path.empty() && path.find(library.file, path.rfind('/') + 1) == std::string::npos)
         continue;
-      tell(library, os::Library::loaded(path), *plan.threads,
-           plan.source == ThreadPlan::Source::argument);
+      tell(library, os::Library::loaded(path), *plan.threads, plan.exact);
     }
   }
 }

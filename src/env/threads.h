@@ -29,6 +29,7 @@ struct ThreadPlan {
   Source source = Source::untouched;
   std::optional<int> threads{};
   os::Variables changes{};  ///< To be set.
+  bool exact = false;  ///< Whether a loaded library that runs fewer threads takes the limit too.
 };
 
 /// Chooses between the program's `argument`, the user's variables and a rank's `share`, in that
@@ -36,8 +37,7 @@ struct ThreadPlan {
 ThreadPlan plan_threads(const os::Variables& variables, std::optional<int> argument,
                         std::optional<int> share);
 
-/// Sets the variables, and tells the libraries that have read them already. Unless the limit is the
-/// program's argument, a library that runs fewer threads is left so.
+/// Sets the variables, and tells the libraries that have read them already.
 void apply(const ThreadPlan& plan);
 
 }  // namespace shoal::env

@@ -16,13 +16,19 @@ namespace shoal::launch {
 namespace {
 
 os::Ending forward_signals(const os::SignalQueue& signals, const os::Guardian& guardian) {
+  bool saw_ctrl_c = false;
   for (;;) {
     os::readable(std::array{signals.fd()}, os::forever);
     while (const auto signal = signals.take()) {
       if (signal->number == SIGCHLD) {
-        if (const auto ended = os::collect_child(guardian.pid)) return ended->ending;
+        const auto ended = os::collect_child(guardian.pid);
+        if (!ended) continue;
+        // A shell script stops at Ctrl-C only if the running command dies of it.
+        if (saw_ctrl_c && ended->ending.code == 128 + SIGINT) os::die_of(SIGINT);
+        return ended->ending;
       } else if (signal->number != SIGPIPE) {
         os::write_all(guardian.lifeline.get(), std::string(1, static_cast<char>(signal->number)));
+        if (signal->number == SIGINT && signal->sender == 0) saw_ctrl_c = true;
         if (signal->number == SIGTSTP) os::signal_process(os::process_id(), SIGSTOP);
       }
     }
@@ -33,6 +39,8 @@ os::Ending forward_signals(const os::SignalQueue& signals, const os::Guardian& g
 
 int run(const Job& job) {
   os::fill_standard_streams();
+  // Rank 0 is outside the terminal's job control, and would take the shell's input.
+  os::drop_input_if_in_background();
   const os::SignalQueue signals(
       {SIGCHLD, SIGPIPE, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT});
   os::adopt_orphans();

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <cerrno>
+#include <system_error>
+
 #include "os/streams.h"
 
 namespace shoal::launch {
@@ -21,7 +24,7 @@ Relay::Relay(const Job& job)
       one_destination_(os::are_same_file(os::standard_output, os::standard_error)) {}
 
 std::array<os::Fd, 2> Relay::add_rank() {
-  const std::size_t rank = streams_.size() / 2;
+  const std::size_t rank = streams_.empty() ? 0 : streams_.back().rank + 1;
   if (!job_.log_directory.empty()) {
     logs_.push_back({os::open_to_append(job_.log_directory / fmt::format("rank-{}.log", rank))});
   }
@@ -30,10 +33,13 @@ std::array<os::Fd, 2> Relay::add_rank() {
     streams_.push_back({std::move(pipe.read_end), rank, destination});
     return std::move(pipe.write_end);
   };
-  return {add(os::standard_output), add(os::standard_error)};
+  os::Fd output = add(os::standard_output);
+  // One pipe for both keeps a rank's lines in their order.
+  os::Fd error = one_destination_ ? os::duplicate(output) : add(os::standard_error);
+  return {std::move(output), std::move(error)};
 }
 
-void Relay::run(const os::Fd& orders) {
+bool Relay::run(const os::Fd& orders) {
   std::string last_words;
   for (;;) {
     if (!read_ready(orders, show_stale_lines())) continue;
@@ -47,10 +53,11 @@ void Relay::run(const os::Fd& orders) {
       read(stream);
     pass_on(stream, streams_[stream].buffer.flush());
   }
-  if (last_words.empty()) return;
-  os::write_all(
-      os::standard_error,
-      merger_for(os::standard_error).merge(streams_.size(), "shoal: ", last_words + "\n"));
+  const std::string notes =
+      (loss_.empty() ? "" : loss_ + "\n") + (last_words.empty() ? "" : last_words + "\n");
+  os::write_all(os::standard_error,
+                merger_for(os::standard_error).merge(streams_.size(), "shoal: ", notes));
+  return loss_.empty();
 }
 
 // Returns whether `orders` is ready too.
@@ -97,7 +104,7 @@ void Relay::pass_on(std::size_t number, std::string_view text) {
   if (!logs_.empty()) {
     Log& log = logs_[stream.rank];
     if (log.file && !os::write_all(log.file.get(), log.merger.merge(number, "", text))) {
-      os::warn(fmt::format("cannot write the log of rank {} any more", stream.rank));
+      note_loss(fmt::format("the log of rank {}", stream.rank));
       log.file = {};
     }
   }
@@ -105,8 +112,14 @@ void Relay::pass_on(std::size_t number, std::string_view text) {
   // If the reader has gone, the rank learns of it as it would without shoal in between.
   if (!os::write_all(stream.destination,
                      merger_for(stream.destination).merge(number, prefix, text))) {
+    if (errno != EPIPE) note_loss("the ranks' output");
     stream.fd = {};
   }
+}
+
+void Relay::note_loss(std::string_view what) {
+  const std::string reason = std::generic_category().message(errno);
+  if (loss_.empty()) loss_ = fmt::format("could not write all of {}: {}", what, reason);
 }
 
 LineMerger& Relay::merger_for(int destination) {

@@ -21,8 +21,8 @@ class Relay {
   std::array<os::Fd, 2> add_rank();
 
   /// Relays until `orders` closes, and then what is left. What was written to `orders` is printed
-  /// last, as a line of shoal's own.
-  void run(const os::Fd& orders);
+  /// last, as a line of shoal's own. Returns false if output was lost, as on a full disk.
+  bool run(const os::Fd& orders);
 
  private:
   struct Stream {
@@ -42,12 +42,14 @@ class Relay {
   os::Seconds show_stale_lines();
   void read(std::size_t number);
   void pass_on(std::size_t number, std::string_view text);
+  void note_loss(std::string_view what);
   LineMerger& merger_for(int destination);
 
   const Job& job_;
   std::vector<Stream> streams_;
   std::vector<Log> logs_;
   std::array<LineMerger, 2> mergers_;
+  std::string loss_;  ///< The first write that failed.
   std::array<bool, 2> is_terminal_;
   bool one_destination_;  ///< Standard output and error go to the same place.
 };

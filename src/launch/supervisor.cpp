@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "launch/ranks.h"
@@ -48,11 +49,12 @@ class RelayThread {
     auto owned = std::make_shared<Owned>(
         Owned{std::move(relay), std::move(orders.read_end), std::move(running.write_end)});
     os::start_thread("shoal-relay", [state = std::move(owned)] {
-      state->relay.run(state->orders);
+      if (!state->relay.run(state->orders)) os::write_all(state->running.get(), "lost");
     }).detach();
   }
 
-  // Returns a descriptor that closes once all output, and then `last_words`, has been written.
+  // Returns a descriptor that closes once all output, and then `last_words`, has been written. If
+  // some was lost, it has bytes to read.
   int finish(std::string_view last_words) {
     os::write_all(std::exchange(orders_, {}).get(), last_words);
     return ended_.get();
@@ -70,16 +72,19 @@ class Supervisor {
   int run() {
     RelayThread relay(start_ranks());
     while (!running_.empty()) {
-      const os::Seconds next =
-          std::min({cause_ ? os::forever : job_.timeout, terminate_at_, kill_at_});
-      const auto ready = os::readable(std::array{lifeline_.get(), signals_.fd()}, next - now());
-      if (!ready.empty() && ready.front() == 0 && !read_lifeline()) return 1;
-      read_signals();
+      if (!wait_until(std::min({cause_ ? os::forever : job_.timeout, terminate_at_, kill_at_})))
+        return 1;
       escalate();
     }
+    // A rank's helper may still be flushing, and the program behind a wrapper script saving its
+    // state.
+    const os::Seconds limit = kill_at_ == os::forever ? now() + time_to_notice : kill_at_;
+    while (os::has_children() && now() < std::min(limit, kill_at_)) {
+      if (!wait_until(std::min(limit, kill_at_))) return 1;
+    }
     os::end_descendants();
-    wait_for_output(relay.finish(cause_ ? cause_->message : ""));
-    return cause_ ? cause_->status : 0;
+    const int output_status = wait_for_output(relay.finish(cause_ ? cause_->message : ""));
+    return cause_ ? cause_->status : output_status;
   }
 
  private:
@@ -103,10 +108,17 @@ class Supervisor {
     return relay;
   }
 
-  bool read_lifeline() {
-    const std::string signals = os::read_some(lifeline_.get());
-    for (const char signal : signals) forward(signal);
-    return !signals.empty();
+  // Handles the next event, or none if `limit` comes first. Returns false if the lifeline has
+  // closed.
+  bool wait_until(os::Seconds limit) {
+    const auto ready = os::readable(std::array{lifeline_.get(), signals_.fd()}, limit - now());
+    if (!ready.empty() && ready.front() == 0) {
+      const std::string signals = os::read_some(lifeline_.get());
+      if (signals.empty()) return false;
+      for (const char signal : signals) forward(signal);
+    }
+    read_signals();
+    return true;
   }
 
   void read_signals() {
@@ -119,12 +131,18 @@ class Supervisor {
 
   void note_ending(const os::Collected& child) {
     const auto rank = running_.extract(child.pid);
-    if (!rank || child.ending.clean() || cause_) return;
-    const bool stops_others = !running_.empty() && kill_at_ == os::forever;
-    cause_ = {child.ending.shell_status(),
-              fmt::format("rank {} {}{}", rank.mapped(), child.ending.describe(),
-                          stops_others ? "; it was the first to fail" : "")};
-    if (stops_others) terminate_at_ = now() + time_to_notice;
+    if (!rank || child.ending.clean()) return;
+    const int status = child.ending.shell_status();
+    const std::string what = fmt::format("rank {} {}", rank.mapped(), child.ending.describe());
+    const bool on_its_own = kill_at_ == os::forever;
+    const bool is_new = statuses_.insert(status).second;
+    if (!cause_) {
+      cause_ = {status, what};
+      if (on_its_own) terminate_at_ = now() + time_to_notice;
+    } else if (on_its_own && is_new) {
+      // The real cause can be slower to exit than a rank that it made fail.
+      cause_->message += ", then " + what;
+    }
   }
 
   void forward(int signal) {
@@ -152,7 +170,6 @@ class Supervisor {
       cause_ = {timeout_status,
                 fmt::format("the job was stopped at its timeout of {:g} s", job_.timeout.count())};
       terminate_at_ = now();
-      told_to_stop_ = true;
     }
     if (now() >= terminate_at_) ask_to_stop(SIGTERM);
     if (now() < kill_at_) return;
@@ -164,17 +181,19 @@ class Supervisor {
     for (const auto& entry : running_) os::signal_with_group(entry.first, signal);
   }
 
-  // A slow reader, such as a pager, may take as long as it likes, unless the job was told to stop.
-  void wait_for_output(int relay_ended) const {
-    const os::Seconds limit =
-        told_to_stop_ ? now() + std::max(job_.grace, time_to_notice) : os::forever;
+  // A slow reader, such as a pager, may take as long as it likes, unless the job is told to stop.
+  // Returns zero if all output was delivered.
+  [[nodiscard]] int wait_for_output(int relay_ended) const {
+    const os::Seconds limit = std::max(told_to_stop_ ? now() : job_.timeout,
+                                       now() + std::max(job_.grace, time_to_notice));
     while (now() < limit) {
       const auto ready = os::readable(std::array{relay_ended, lifeline_.get()}, limit - now());
       if (ready.empty()) continue;
-      if (ready.front() == 0) return;
+      if (ready.front() == 0) return os::read_some(relay_ended).empty() ? 0 : 1;
       const std::string signals = os::read_some(lifeline_.get());
-      if (signals.empty() || std::ranges::any_of(signals, asks_to_stop)) return;
+      if (signals.empty() || std::ranges::any_of(signals, asks_to_stop)) return 1;
     }
+    return told_to_stop_ ? 1 : timeout_status;
   }
 
   const Job& job_;
@@ -184,10 +203,11 @@ class Supervisor {
   os::Clock::time_point start_ = os::Clock::now();
   std::map<int, int> running_;  ///< Ranks by process id.
   std::optional<Cause> cause_;
+  std::set<int> statuses_;  ///< Of the ranks that have failed.
   os::Seconds terminate_at_ = os::forever;
   os::Seconds kill_at_ = os::forever;
   bool interrupted_ = false;
-  bool told_to_stop_ = false;  ///< By a signal or the timeout, and not by a rank's failure.
+  bool told_to_stop_ = false;  ///< By a signal.
 };
 
 }  // namespace

@@ -28,6 +28,10 @@ Fd checked_fd(long result, std::string_view what) {
   return Fd(static_cast<int>(result));
 }
 
+Fd duplicate(const Fd& fd) {
+  return checked_fd(fcntl(fd.get(), F_DUPFD_CLOEXEC, 0), "copy a descriptor");
+}
+
 Pipe make_pipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("make a pipe");

@@ -38,6 +38,8 @@ class Fd {
 /// Takes the result of a system call that returns a descriptor, or throws its error.
 Fd checked_fd(long result, std::string_view what);
 
+Fd duplicate(const Fd& fd);
+
 struct Pipe {
   Fd read_end;
   Fd write_end;
@@ -52,7 +54,7 @@ std::string read_some(int fd);
 /// the first. Negative ones are skipped. A signal ends the wait early.
 std::vector<std::size_t> readable(std::span<const int> fds, Seconds patience);
 
-/// Writes all of `text`. Returns false if the descriptor takes no more.
+/// Writes all of `text`. Returns false, with errno set, if the descriptor takes no more.
 bool write_all(int fd, std::string_view text);
 
 /// The whole of a small file, or nothing if it cannot be opened.

@@ -19,6 +19,7 @@ Guardian start_guardian(FunctionRef<int(const Fd&)> body) {
 
   lifeline.write_end = {};
   setsid();
+  prctl(PR_SET_NAME, "job-guardian");  // A kill by the command's name must spare it.
   adopt_orphans();
   int status = 1;
   try {
@@ -31,6 +32,11 @@ Guardian start_guardian(FunctionRef<int(const Fd&)> body) {
 }
 
 void adopt_orphans() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
+
+bool has_children() {
+  siginfo_t ignored{};
+  return waitid(P_ALL, 0, &ignored, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
 
 void end_descendants() {
   for (;;) {

@@ -20,6 +20,8 @@ Guardian start_guardian(FunctionRef<int(const Fd& lifeline)> body);
 /// Makes orphaned descendants children of this process, so that end_descendants() finds them.
 void adopt_orphans();
 
+bool has_children();
+
 /// Kills and collects children until none is left.
 void end_descendants();
 

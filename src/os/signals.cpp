@@ -29,6 +29,14 @@ std::optional<SignalQueue::Signal> SignalQueue::take() const {
 
 void signal_process(int pid, int signal) { kill(pid, signal); }
 
+void die_of(int signal) {
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, signal);
+  pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
+  kill(getpid(), signal);
+}
+
 void signal_with_group(int leader, int signal) {
   if (getpgid(leader) != leader) kill(leader, signal);
   kill(-leader, signal);

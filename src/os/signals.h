@@ -13,7 +13,8 @@ class SignalQueue {
  public:
   struct Signal {
     int number;
-    int sender;  ///< For SIGCHLD, the first child to have ended since the last one was taken.
+    /// Zero for a terminal. For SIGCHLD, the first child to end since the last one was taken.
+    int sender;
   };
 
   explicit SignalQueue(std::initializer_list<int> signals);
@@ -26,6 +27,9 @@ class SignalQueue {
 };
 
 void signal_process(int pid, int signal);
+
+/// Ends this process as `signal` would have, had it not been queued.
+void die_of(int signal);
 
 /// Signals `leader` and the process group that it started, each once, even if it has left that.
 void signal_with_group(int leader, int signal);

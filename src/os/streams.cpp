@@ -16,6 +16,13 @@ void fill_standard_streams() {
   }
 }
 
+void drop_input_if_in_background() {
+  const int foreground = tcgetpgrp(STDIN_FILENO);
+  if (foreground < 0 || foreground == getpgrp()) return;
+  close(STDIN_FILENO);
+  fill_standard_streams();
+}
+
 bool is_terminal(int fd) { return isatty(fd) != 0; }
 
 bool are_same_file(int first, int second) {

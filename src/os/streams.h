@@ -14,6 +14,10 @@ inline constexpr int standard_error = 2;
 /// place.
 void fill_standard_streams();
 
+/// Replaces standard input with /dev/null if it is a terminal that another job has in the
+/// foreground.
+void drop_input_if_in_background();
+
 bool is_terminal(int fd);
 bool are_same_file(int first, int second);
 

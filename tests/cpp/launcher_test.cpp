@@ -65,6 +65,7 @@ TEST(Detection, every_field_comes_from_the_innermost_launcher) {
       {{srun, mpich}, "mpi 1/2 1/2"},
       {{open_mpi, "RANK=0 WORLD_SIZE=1"}, "mpi 2/6 0/3"},
       {{shoal_run, torchrun}, "pytorch 5/8 1/4"},
+      {{shoal_run, "RANK=0"}, "pytorch 0/4 3/4"},
       {{shoal_run, open_mpi}, "mpi 2/6 0/3"},
   };
   for (const auto& [lists, expected] : table) EXPECT_EQ(detected(parse(lists)), expected);
@@ -97,6 +98,11 @@ TEST(Detection, a_child_is_not_its_parents_rank_but_may_start_a_job) {
   }
 }
 
+TEST(Detection, a_child_is_not_the_rank_that_its_parent_exported_later) {
+  const os::Variables parents = claimed(parse({mpich}), pid + 1);
+  EXPECT_EQ(detected(parse({"RANK=1 WORLD_SIZE=2 MASTER_PORT=5"}, parents)), "none 0/1 0/1");
+}
+
 TEST(Detection, jobs_are_told_apart_and_their_ranks_are_not) {
   const auto job = [](const std::vector<std::string>& lists) {
     return env::detect(parse(lists), {}, pid).job;
@@ -121,6 +127,7 @@ TEST(Detection, a_bad_environment_names_its_variable) {
       {{"RANK=0 WORLD_SIZE=99999999999"}, "WORLD_SIZE=99999999999"},
       {{"RANK=0"}, "WORLD_SIZE is not set, although RANK=0"},
       {{"OMPI_COMM_WORLD_SIZE=2"}, "OMPI_COMM_WORLD_RANK is not set"},
+      {{"SLURM_PROCID=1 SLURM_NTASKS=2"}, "SLURM_STEP_NUM_TASKS is not set"},
       {{"PMI_RANK=0 PMI_SIZE=2"}, "MPI_LOCALRANKID is not set"},
       {{torchrun, "LOCAL_RANK="}, "LOCAL_RANK is not set"},
       {{torchrun, "LOCAL_RANK=4"}, "LOCAL_RANK=4 must be below LOCAL_WORLD_SIZE=4"},

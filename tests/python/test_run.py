@@ -59,7 +59,19 @@ def test_the_first_failure_stops_the_rest_and_gives_the_status(script, ending, s
     """)
     result = run(SHOAL, "run", "-n", 3, program)
     assert result.returncode == status
-    assert f"shoal: {cause}; it was the first to fail\n" in result.stderr
+    assert result.stderr.splitlines()[-1].startswith(f"shoal: {cause}")
+
+
+def test_later_failures_of_another_kind_are_listed_too(tmp_path):
+    # Each rank waits until the one before it has been collected.
+    chain = """
+        echo $$ > $RANK.new; mv $RANK.new $RANK
+        until [ -e 0 -a -e 1 -a -e 2 ]; do sleep 0.01; done
+        [ $RANK = 0 ] || while [ -e /proc/$(cat $((RANK - 1))) ]; do sleep 0.01; done
+        exit $((RANK == 2 ? 7 : 1))
+    """
+    result = run(SHOAL, "run", "-n", 3, "sh", "-c", chain, cwd=tmp_path)
+    assert result.stderr == "shoal: rank 0 exited with status 1, then rank 2 exited with status 7\n"
 
 
 @pytest.mark.parametrize(
@@ -104,7 +116,7 @@ WITH_DAEMON = """
 
 def job_with_daemons(script, *options, prepare="", then="time.sleep(1000)"):
     program = script(WITH_DAEMON.format(prepare=prepare, then=then))
-    return Job(SHOAL, "run", "-n", 2, *options, program)
+    return Job(SHOAL, "run", "-n", 2, "--grace", 2, *options, program)
 
 
 @pytest.mark.parametrize("status", [0, 3])
@@ -143,10 +155,24 @@ def test_signals_reach_every_rank_once(script, name):
 
 def test_ranks_that_ignore_the_request_to_stop_are_killed(script):
     prepare = "signal.signal(signal.SIGTERM, signal.SIG_IGN)"
-    with job_with_daemons(script, "--grace", 0.2, prepare=prepare) as job:
+    with job_with_daemons(script, prepare=prepare) as job:
         job.read_lines(2)
         job.process.terminate()
         assert job.finish().returncode == 128 + signal.SIGKILL
+
+
+def test_a_program_behind_a_wrapper_script_gets_its_grace(script):
+    program = script("""
+        signal.signal(signal.SIGTERM, lambda *_: (time.sleep(1.5), say("saved"), os._exit(0)))
+        say("ready")
+        time.sleep(1000)
+    """)
+    with Job(
+        SHOAL, "run", "-n", 1, "--grace", 60, "sh", "-c", f"{sys.executable} {program}; true"
+    ) as job:
+        job.read_lines(1)
+        job.process.terminate()
+        assert job.finish().stdout == "saved\n"
 
 
 def test_ctrl_z_stops_the_ranks_until_the_job_continues(script):

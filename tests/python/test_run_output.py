@@ -1,5 +1,6 @@
 """How `shoal run` passes input and output on."""
 
+import contextlib
 import os
 import pty
 import signal
@@ -47,21 +48,56 @@ def test_a_reader_that_leaves_ends_the_job_as_in_any_pipeline():
     assert (result.stdout, result.returncode) == ("y\n", 128 + signal.SIGPIPE)
 
 
-def test_on_a_terminal_ranks_see_one_and_prompts_show(script):
-    program = script("print(input(f'{sys.stdout.isatty()}? ') * 2)")
+@contextlib.contextmanager
+def on_terminal(*command):
     outside, inside = pty.openpty()
     with (
         open(outside, "r+b", buffering=0) as terminal,
-        Job(SHOAL, "run", "-n", 1, program, stdin=inside, stdout=inside, stderr=inside) as job,
+        Job(*command, stdin=inside, stdout=inside, stderr=inside) as job,
     ):
         os.close(inside)
+        yield job, terminal
 
-        def expect(text):
-            seen = b""
-            while text not in seen:
-                seen += terminal.read(100)
 
-        expect(b"True? ")
+def expect(terminal, text):
+    seen = b""
+    while text not in seen:
+        seen += terminal.read(100)
+
+
+def test_on_a_terminal_ranks_see_one_and_prompts_show(script):
+    program = script("print(input(f'{sys.stdout.isatty()}? ') * 2)")
+    with on_terminal(SHOAL, "run", "-n", 1, program) as (job, terminal):
+        expect(terminal, b"True? ")
         terminal.write(b"ab\n")
-        expect(b"abab")
+        expect(terminal, b"abab")
         assert job.finish().returncode == 0
+
+
+def test_one_ranks_lines_keep_their_order_in_a_merged_stream():
+    command = ("sh", "-c", "for i in 1 3 5; do echo $i; echo $((i + 1)) >&2; done")
+    assert output_of(SHOAL, "run", "-n", 1, *command, stderr=subprocess.STDOUT).split() == [
+        *"123456"
+    ]
+
+
+def test_a_helper_that_is_still_flushing_is_waited_for():
+    assert output_of(SHOAL, "run", "-n", 1, "sh", "-c", "(sleep 0.1; echo late) &") == "late\n"
+
+
+def test_output_that_cannot_be_written_fails_the_job():
+    with open("/dev/full", "w") as full:
+        result = run(SHOAL, "run", "-n", 1, "echo", "hi", stdout=full)
+    assert result.returncode == 1
+    assert "No space left on device" in result.stderr
+
+
+def test_ctrl_c_stops_a_shell_loop_and_a_background_job_leaves_the_keyboard_alone():
+    loop = f"""
+        set -m; {SHOAL} run -n 1 cat & wait; set +m
+        for i in 1 2; do {SHOAL} run -n 1 sh -c 'echo started; exec sleep 1000'; done
+    """
+    with on_terminal("setsid", "--ctty", "--wait", "bash", "-c", loop) as (job, terminal):
+        expect(terminal, b"started")
+        terminal.write(b"\x03")
+        assert job.finish().returncode != 0

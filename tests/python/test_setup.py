@@ -63,6 +63,14 @@ def test_a_value_that_the_user_set_stays(script):
         assert (result.stdout, result.stderr) == (f"{chosen} {chosen}\n", "")
 
 
+def test_a_value_that_the_script_sets_replaces_the_launchers_share(script):
+    before = "os.environ['OMP_NUM_THREADS'] = str(shoal.cpu_count()); load()"
+    out = output_of(
+        SHOAL, "run", "-n", 2, script(COUNT_THREADS.format(before=before, arguments=""))
+    )
+    assert out == f"{shoal.cpu_count()} {shoal.cpu_count()}\n" * 2
+
+
 def test_the_argument_limits_a_single_process_and_wins_over_variables(script):
     program = script(COUNT_THREADS.format(before="load()", arguments="threads=3"))
     assert output_of(sys.executable, program, env={"OMP_NUM_THREADS": "1"}) == "3 3\n"
