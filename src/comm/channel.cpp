@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "os/hints.h"
+
 namespace shoal::comm {
 
 Channel::Channel(const Segment& segment, Health& health)
@@ -13,6 +15,8 @@ Channel::Channel(const Segment& segment, Health& health)
       pointers_(2 * index(segment.size())) {}
 
 void Channel::run(const Signature& signature, os::FunctionRef<void(Channel&)> body) {
+  // Peers hold this line from two exchanges ago. Winning it back overlaps with staging.
+  os::prefetch_to_write(&segment_.header(rank(), 1 - turn_));
   if (health_.broken()) health_.raise();
   ++calls_;
   finished_ = false;
@@ -38,23 +42,26 @@ void Channel::finish() {
   segment_.member(rank()).finished_calls.store(calls_, std::memory_order_release);
 }
 
+// This rank's own flag is skipped: its line may be in a peer's cache by now.
+template <class HasArrived>
+int Channel::first_missing(int from, const HasArrived& has_arrived) const {
+  while (from < size() && (from == rank() || has_arrived(from))) ++from;
+  return from;
+}
+
 // Sleepers all wait for every rank, so only the last to arrive has anything to tell them. Of ranks
 // that arrive together, the fence in has_sleepers() lets at least one see all the others.
 template <class HasArrived>
 void Channel::wake_if_last(const HasArrived& has_arrived) {
   os::Bell& bell = segment_.control().bell;
-  if (!bell.has_sleepers()) return;
-  for (int peer = 0; peer < size(); ++peer) {
-    if (!has_arrived(peer)) return;
-  }
-  bell.wake();
+  if (bell.has_sleepers() && first_missing(0, has_arrived) == size()) bell.wake();
 }
 
 template <class HasArrived>
 void Channel::wait_for_all(const HasArrived& has_arrived) {
   int next = 0;
   const auto all_arrived = [&] {
-    while (next < size() && (next == rank() || has_arrived(next))) ++next;
+    next = first_missing(next, has_arrived);
     return next == size();
   };
   if (all_arrived()) return;
@@ -91,8 +98,13 @@ void Channel::open() {
   const auto has_opened = [&](int peer) {
     return segment_.header(peer, turn_).exchange.load(std::memory_order_acquire) >= exchange_;
   };
+  // Ranks that are in step see each other here, without a fence or a pause in between.
+  int next = 0;
+  for (int look = 0; look < tuning_.quick_looks && next < size(); ++look) {
+    next = first_missing(next, has_opened);
+  }
   wake_if_last(has_opened);
-  wait_for_all(has_opened);
+  if (next < size()) wait_for_all(has_opened);
   for (int peer = 0; peer < size(); ++peer) {
     if (peer != rank() && segment_.header(peer, turn_).fingerprint != fingerprint_) {
       fail_with_mismatch();

@@ -93,6 +93,8 @@ class Channel {
 
  private:
   template <class HasArrived>
+  [[nodiscard]] int first_missing(int from, const HasArrived& has_arrived) const;
+  template <class HasArrived>
   void wake_if_last(const HasArrived& has_arrived);
   template <class HasArrived>
   void wait_for_all(const HasArrived& has_arrived);

@@ -21,6 +21,7 @@ Tuning choose_tuning(int ranks, bool crowded) {
       .slice = std::min(piece, window_bytes / count / 64 * 64),
       .direct_slice = std::max(16 * kib * kib / count / 64 * 64, 64 * kib),
       .stage_uncached = !crowded,
+      .quick_looks = crowded ? 0 : 512,
   };
 }
 

@@ -4,7 +4,7 @@
 
 namespace shoal::comm {
 
-/// The sizes, in bytes, that choose and shape the algorithms. All ranks of a group hold the same.
+/// What chooses and shapes the algorithms. Sizes are in bytes. All ranks of a group hold the same.
 /// They change speed and never a result.
 struct Tuning {
   /// Up to here, every rank reduces the whole of every input.
@@ -17,6 +17,8 @@ struct Tuning {
   std::size_t direct_slice;
   /// Whether what several ranks will read is staged past the caches.
   bool stage_uncached;
+  /// How often a rank looks at its peers' flags, back to back, before it starts a proper wait.
+  int quick_looks = 0;
 };
 
 /// `crowded` says that ranks outnumber CPUs, so that every round costs context switches.

@@ -7,6 +7,8 @@
 
 #include <limits>
 
+#include "os/hints.h"
+
 namespace shoal::os {
 namespace {
 
@@ -18,14 +20,6 @@ constexpr int spins_per_clock_read = 32;
 
 std::atomic<bool> is_crowded{false};
 std::atomic<void (*)()> interrupt_check{nullptr};
-
-#if defined(__x86_64__) || defined(__i386__)
-void relax() { __builtin_ia32_pause(); }
-#elif defined(__aarch64__)
-void relax() { asm volatile("isb" ::: "memory"); }
-#else
-void relax() {}
-#endif
 
 bool spin_a_little(FunctionRef<bool()> ready) {
   for (int spin = 0; spin < spins_per_clock_read; ++spin) {
