@@ -112,25 +112,21 @@ class Reduction {
   }
 
   void large() {
-    const auto stage = [&](std::size_t round) {
-      for_staged_parts(round, [&](Range part, std::byte* in_window) {
-        data_.read(part.offset, part.bytes, in_window);
-      });
-    };
+    const auto stage = [&](std::size_t round) { restage(round); };
     if (std::byte* region = open_for_large(channel_, data_, stage)) return direct(region);
 
     const std::size_t rounds = rounds_for(all_.bytes, round_bytes_);
-    stream(channel_, rounds, stage, [&](std::size_t round) {
-      reduce_own_slice(round);
-      if (round >= 2) collect(round - 2);
-    });
+    stream(channel_, rounds, stage, [&](std::size_t round) { reduce_own_slice(round); });
     if (!wants_result_) {
       channel_.arrive();
       return;
     }
-    channel_.sync();
-    if (rounds >= 2) collect(rounds - 2);
-    collect(rounds - 1);
+    // All but the last two rounds are known to be complete.
+    const std::uint64_t all_reduced = channel_.arrive();
+    for (std::size_t round = rounds - std::min(rounds, window_count); round < rounds; ++round) {
+      if (round + 2 >= rounds) channel_.await(all_reduced);
+      collect(round);
+    }
   }
 
  private:
@@ -143,6 +139,20 @@ class Reduction {
     std::byte* window = channel_.window(me_, round);
     visit(Range{chunk.offset, own.offset - chunk.offset}, window);
     visit(Range{own.end(), chunk.end() - own.end()}, window + (own.end() - chunk.offset));
+  }
+
+  // Stages `round`, after collecting the result that its window still holds.
+  void restage(std::size_t round) const {
+    const bool holds_result = wants_result_ && round >= window_count;
+    // Two full rounds have the same parts, a fixed distance apart.
+    const bool in_one_pass =
+        holds_result && data_.contiguous() && (round + 1) * round_bytes_ <= all_.bytes;
+    if (holds_result && !in_one_pass) collect(round - window_count);
+    for_staged_parts(round, [&](Range part, std::byte* in_window) {
+      if (!in_one_pass) return data_.read(part.offset, part.bytes, in_window);
+      std::byte* next = data_.data() + part.offset;
+      kernels::restage(next - (window_count * round_bytes_), in_window, next, part.bytes);
+    });
   }
 
   void reduce_own_slice(std::size_t round) {
@@ -161,7 +171,6 @@ class Reduction {
   }
 
   void collect(std::size_t round) const {
-    if (!wants_result_) return;
     for_staged_parts(round, [&](Range part, const std::byte* in_window) {
       data_.write(part.offset, part.bytes, in_window);
     });

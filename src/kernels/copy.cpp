@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/copy.cpp"
@@ -63,6 +64,19 @@ void long_copy(std::byte* to, const std::byte* from, std::size_t bytes) {
   copy_vectors(to, from, bytes, Cached{});
 }
 
+void restage_vectors(std::byte* to, std::byte* staged, const std::byte* from, std::size_t bytes) {
+  const hn::ScalableTag<std::uint8_t> d;
+  const std::size_t step = hn::Lanes(d);
+  std::size_t at = 0;
+  for (; at + step <= bytes; at += step) {
+    auto* window = reinterpret_cast<std::uint8_t*>(staged + at);
+    const auto old = hn::LoadU(d, window);
+    hn::StoreU(hn::LoadU(d, reinterpret_cast<const std::uint8_t*>(from + at)), d, window);
+    hn::StoreU(old, d, reinterpret_cast<std::uint8_t*>(to + at));
+  }
+  for (; at < bytes; ++at) to[at] = std::exchange(staged[at], from[at]);
+}
+
 void long_take(std::byte* to, std::byte* from, std::size_t bytes) {
   copy_vectors(to, from, bytes, Scribbling<Cached>{from});
 }
@@ -85,6 +99,7 @@ HWY_AFTER_NAMESPACE();
 namespace shoal::kernels {
 
 HWY_EXPORT(long_copy);
+HWY_EXPORT(restage_vectors);
 HWY_EXPORT(long_take);
 HWY_EXPORT(long_take_uncached);
 HWY_EXPORT(long_copy_uncached);
@@ -104,6 +119,10 @@ void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
 void take(std::byte* to, std::byte* from, std::size_t bytes) {
   if (bytes > few_lines) return HWY_DYNAMIC_DISPATCH(long_take)(to, from, bytes);
   kernels::copy(to, from, bytes);
+}
+
+void restage(std::byte* to, std::byte* staged, const std::byte* from, std::size_t bytes) {
+  HWY_DYNAMIC_DISPATCH(restage_vectors)(to, staged, from, bytes);
 }
 
 void copy_uncached(std::byte* to, const std::byte* from, std::size_t bytes) {

@@ -17,6 +17,10 @@ void copy(std::byte* to, const std::byte* from, std::size_t bytes);
 /// For the only reader of staged bytes. It scribbles on them, which makes their lines its own.
 void take(std::byte* to, std::byte* from, std::size_t bytes);
 
+/// Copies `staged` to `to` and then `from` to `staged`, in one pass, so that the cache misses of
+/// the two copies overlap.
+void restage(std::byte* to, std::byte* staged, const std::byte* from, std::size_t bytes);
+
 /// These write past the caches: to stage bytes that many will read, or to fill a huge output.
 void copy_uncached(std::byte* to, const std::byte* from, std::size_t bytes);
 void take_uncached(std::byte* to, std::byte* from, std::size_t bytes);

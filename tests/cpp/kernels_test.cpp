@@ -100,6 +100,18 @@ TEST_P(Kernels, nan_wins_min_and_max_from_any_rank) {
   }
 }
 
+TEST_P(Kernels, restaging_passes_bytes_along) {
+  for (const std::size_t bytes : {0, 1, 63, 64, 1000}) {
+    const Bytes from = guarded(random_elements(DType::uint8, bytes, 1));
+    const Bytes old = guarded(random_elements(DType::uint8, bytes, 2));
+    Bytes staged = old;
+    Bytes to = guarded(Bytes(bytes));
+    kernels::restage(&to[1], &staged[1], &from[1], bytes);
+    EXPECT_EQ(to, old);
+    EXPECT_EQ(staged, from);
+  }
+}
+
 TEST_P(Kernels, copies_move_exactly_their_bytes_at_any_alignment) {
   using Copy = void (*)(std::byte*, std::byte*, std::size_t);
   const std::array<Copy, 4> copies{
