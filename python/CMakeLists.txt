@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/arguments.cpp
   bindings/array.cpp
+  bindings/backend.cpp
   bindings/error.cpp
   bindings/gil.cpp
   bindings/group.cpp

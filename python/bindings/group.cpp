@@ -10,28 +10,14 @@
 #include "array.h"
 #include "comm/join.h"
 #include "comm/objects.h"
-#include "gil.h"
-#include "work.h"
+#include "dispatch.h"
 
 namespace shoal::python {
 namespace {
 
 using comm::Call;
-using comm::Communicator;
 using comm::Message;
 using comm::Operation;
-
-Communicator& inside(const Group& group) { return *comm::GroupAccess::unwrap(group); }
-
-// Runs `call` and returns None, or starts it and returns a Work that keeps `owners` alive.
-template <class... Owners>
-nb::object dispatch(const Group& group, Call& call, bool background, const Owners&... owners) {
-  if (background) {
-    return nb::cast(Work(inside(group).submit(std::move(call)), nb::make_tuple(owners...)));
-  }
-  without_gil([&] { inside(group).run(call); });
-  return nb::none();
-}
 
 nb::object barrier(const Group& group, bool background) {
   Call call(Operation::barrier);
@@ -190,10 +176,10 @@ nb::object empty(const Group& group, const std::vector<std::uint64_t>& shape, st
 
 }  // namespace
 
-void bind_group(nb::module_& module) {
+nb::class_<Group> bind_group(nb::module_& module) {
   const auto any = nb::arg().none();
   const auto flag = nb::arg();
-  nb::class_<Group>(module, "Group")
+  return nb::class_<Group>(module, "Group")
       .def_prop_ro("rank", &Group::rank)
       .def_prop_ro("size", &Group::size)
       .def_prop_ro("name", [](const Group& group) { return inside(group).name(); })

@@ -17,6 +17,7 @@ NB_MODULE(_core, module) {
   let_signals_interrupt_waits();
   bind_errors();
   bind_work(module);
-  bind_group(module);
+  auto group = bind_group(module);
+  bind_backend(module, group);
   bind_setup(module);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <shoal/group.h>
 
 // shoal._core, which the package wraps. Its types are in _core.pyi.
 namespace shoal::python {
@@ -9,7 +10,8 @@ namespace nb = nanobind;
 
 void bind_errors();
 void bind_work(nb::module_& module);
-void bind_group(nb::module_& module);
+nb::class_<Group> bind_group(nb::module_& module);
+void bind_backend(nb::module_& module, nb::class_<Group>& group);
 void bind_setup(nb::module_& module);
 
 }  // namespace shoal::python

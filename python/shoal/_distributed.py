@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 
+import shoal.torch  # noqa: F401  (It registers the backend, should autoloading be off.)
+
 if TYPE_CHECKING:
     from shoal._group import Group
     from shoal._setup import Environment

@@ -6,7 +6,7 @@ import pickle
 from typing import Any, NoReturn
 
 from shoal import _arrays, _core, _pickling
-from shoal._work import Work
+from shoal._work import Work, hold
 
 
 def _outcome(work: _core.Work | None, result: object) -> Any:
@@ -131,7 +131,7 @@ class Group:
     def recv(self, x: Any, src: int | None = None, tag: int = 0, *, async_op: bool = False) -> Any:
         """Fills `x` with a message of its dtype and size, from `src` or any. Returns the sender."""
         received = self._core.recv(x, src, tag, async_op)
-        return Work(received, int, is_receive=True) if async_op else received
+        return hold(received, is_receive=True) if async_op else received
 
     def broadcast_object(self, obj: Any, root: int = 0) -> Any:
         """Returns the root's `obj`, which is pickled."""

@@ -53,6 +53,16 @@ class Work(Generic[Result]):
         return self._result[0]
 
 
+def hold(call: _core.Work, *, is_receive: bool = False) -> Work[Any]:
+    """A Work whose result is the core's own."""
+    return Work(call, lambda outcome: outcome, is_receive)
+
+
+def is_dying() -> bool:
+    """At exit, whether that is because of an exception."""
+    return getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1")
+
+
 class _InFlight:
     """Keeps unfinished calls alive, because the core gives up a call that nobody holds."""
 
@@ -78,7 +88,7 @@ class _InFlight:
 
     def drain(self) -> None:
         """At exit, finishes what peers depend on, unless the program is dying of an exception."""
-        if getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1"):
+        if is_dying():
             return
         for work in self._works.copy():
             if not work._is_receive:

@@ -104,7 +104,7 @@ std::unique_ptr<Pending> Communicator::submit(Message message) {
 
 void Pending::give_up() noexcept {
   if (!running()) return;
-  communicator_->health_.leave();
+  communicator_->leave();
   completion_->wait_regardless();
 }
 

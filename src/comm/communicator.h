@@ -47,6 +47,11 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   int run(Message message);
   std::unique_ptr<Pending> submit(Message message);
 
+  /// Ends this rank's unfinished calls with an error, and tells the others that it has gone.
+  void leave() noexcept {
+    if (!in_forked_child()) health_.leave();
+  }
+
  private:
   friend class Pending;
 

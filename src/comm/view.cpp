@@ -142,16 +142,17 @@ View View::strided(const void* data, DType dtype, std::span<const std::int64_t> 
   return view;
 }
 
-View View::joined(std::span<const View> views) {
-  View all;
+View View::joined(std::span<const View> views, DType dtype) {
+  std::size_t bytes = 0;
   std::vector<Part> parts;
   for (const View& view : views) {
     for (Part& part : view.parts()) {
-      part.start = all.count_;
-      all.count_ += part.bytes;
+      part.start = bytes;
+      bytes += part.bytes;
       parts.push_back(std::move(part));
     }
   }
+  View all(nullptr, bytes / kernels::size_of(dtype), dtype);
   if (!parts.empty()) all.parts_ = std::make_shared<const std::vector<Part>>(std::move(parts));
   return all;
 }

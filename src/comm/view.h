@@ -39,8 +39,8 @@ class View {
   static View strided(const void* data, DType dtype, std::span<const std::int64_t> shape,
                       std::span<const std::int64_t> strides);
 
-  /// The bytes of several views, one after another.
-  static View joined(std::span<const View> views);
+  /// The bytes of several views, one after another, as elements of `dtype`.
+  static View joined(std::span<const View> views, DType dtype = DType::uint8);
 
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] std::size_t count() const { return count_; }

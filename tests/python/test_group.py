@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import shoal
-from jobs import SHOAL, on_ranks, output_of, wait_for
+from jobs import SHOAL, cannot_run, on_ranks, output_of, require, run, wait_for
 
 
 def test_a_process_without_a_launcher_is_a_group_of_one():
@@ -157,6 +157,19 @@ def test_a_shared_array_is_stored_once(g):
     fields = Path("/proc/self/smaps_rollup").read_text().split()
     assert int(fields[fields.index("Pss_Shmem:") + 1]) < 65536 / 2
     g.barrier()
+
+
+def test_a_small_dev_shm_does_not_matter_and_stays_empty(script):
+    if run(require("unshare"), "-Urm", "true").returncode != 0:
+        cannot_run("user namespaces are not allowed")
+    program = script("""
+        import shoal
+        x = shoal.world().empty(100 << 20, "int8")
+        x[:] = 1
+        say(shoal.world().all_reduce(x).min(), os.listdir("/dev/shm"))
+    """)
+    inside = f"mount -t tmpfs -o size=64m none /dev/shm && {SHOAL} run -n 2 {program}"
+    assert output_of("unshare", "-Urm", "sh", "-c", inside) == "2 []\n" * 2
 
 
 @on_ranks(2)

@@ -158,15 +158,17 @@ def test_mpirun_in_a_batch_script_gives_its_own_ranks(script, launch, in_slurm, 
     check_reports(out, "mpi", 2)
 
 
-@pytest.mark.parametrize("launcher", KINDS)
-def test_mmengines_env_cfg_initialises_pytorch(script, launch, launcher):
+@pytest.mark.parametrize(
+    ("launcher", "backend"), [*((each, "gloo") for each in KINDS), ("mpirun", "shoal")]
+)
+def test_mmengines_env_cfg_initialises_pytorch(script, launch, launcher, backend):
     program = script("""
         import multiprocessing, resource, subprocess, shoal
         shoal.setup(
             dict(
                 cudnn_benchmark=True,
                 mp_cfg=dict(mp_start_method="fork", opencv_num_threads=0),
-                dist_cfg=dict(backend="gloo", timeout=100),
+                dist_cfg=dict(backend=sys.argv[2], timeout=100),
                 resource_limit=4096,
             ),
             launcher=sys.argv[1],
@@ -182,8 +184,8 @@ def test_mmengines_env_cfg_initialises_pytorch(script, launch, launcher):
         say(dist.get_backend(), x.item())
         dist.destroy_process_group()
     """)
-    out = output_of(*launch(launcher, 2), sys.executable, program, KINDS[launcher])
-    assert out == "gloo 3\n" * 2
+    out = output_of(*launch(launcher, 2), sys.executable, program, KINDS[launcher], backend)
+    assert out == f"{backend} 3\n" * 2
 
 
 def test_a_rank_that_mpirun_has_bound_keeps_its_cpus(script, launch):

@@ -1,0 +1,307 @@
+"""The backend "shoal": a Python subclass of ProcessGroup, so that libtorch is not linked."""
+
+from __future__ import annotations
+
+import datetime
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+
+import shoal
+from shoal import _core
+from shoal._work import hold
+from shoal.torch import _rendezvous, _sparse
+from shoal.torch._work import Completer, Work
+
+_KIND = dist.ReduceOp.RedOpType
+_OPS = {
+    _KIND.SUM: "sum",
+    _KIND.PREMUL_SUM: "sum",
+    _KIND.AVG: "avg",
+    _KIND.PRODUCT: "prod",
+    _KIND.MIN: "min",
+    _KIND.MAX: "max",
+    _KIND.BAND: "band",
+    _KIND.BOR: "bor",
+    _KIND.BXOR: "bxor",
+}
+Tensors = Sequence[Any]
+
+
+class _Call(NamedTuple):
+    """The arguments of the core's `call`. The tensors of each list act as one array."""
+
+    name: str
+    inputs: Tensors
+    outputs: Tensors
+    root: int = 0
+    op: str = "sum"
+    in_counts: Sequence[int] = ()
+    out_counts: Sequence[int] = ()
+
+
+def _listed(tensors: Any) -> Tensors:
+    return [tensors] if isinstance(tensors, torch.Tensor) else tensors
+
+
+def _only(called: str, items: Any) -> Any:
+    items = _listed(items)
+    if len(items) != 1:
+        raise ValueError(f"{called}: expected one tensor per process, not {len(items)}.")
+    return items[0]
+
+
+def _counts(tensors: Tensors) -> list[int]:
+    return [tensor.numel() for tensor in tensors]
+
+
+def _reduction(opts: Any) -> tuple[str, Any]:
+    """The core's name for the reduction, and the factor of PREMUL_SUM."""
+    # DDP's `join` passes no options, and ProcessGroup's own overloads take a bare ReduceOp.
+    op = getattr(opts, "reduceOp", _KIND.SUM if opts is None else opts)
+    kind = getattr(op, "op", op)
+    return _OPS[kind], op.factor if kind == _KIND.PREMUL_SUM else None
+
+
+def _root(opts: Any) -> Any:
+    return getattr(opts, "rootRank", opts or 0)
+
+
+def _scaled(tensors: Tensors, factor: Any, *, in_place: bool) -> Tensors:
+    if factor is None:
+        return tensors
+    with torch.no_grad():
+        return [
+            each.mul_(factor) if in_place else (each * factor).to(each.dtype) for each in tensors
+        ]
+
+
+def _split_counts(tensor: Any, splits: Sequence[int] | None, ranks: int) -> list[int]:
+    rows = len(tensor) if tensor.dim() else 1
+    splits = splits or [rows // ranks] * ranks
+    if len(splits) != ranks or sum(splits) != rows or min(splits) < 0:
+        raise ValueError(
+            f"all_to_all: split sizes {list(splits)} do not divide the {rows} rows of the tensor "
+            f"among {ranks} ranks."
+        )
+    return [split * tensor.shape[1:].numel() for split in splits]
+
+
+class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
+    """The names and the arguments of the methods are PyTorch's."""
+
+    def __init__(self, core: _core.Group, store: Any) -> None:
+        super().__init__(core.rank, core.size)
+        self._open: tuple[_core.Group, Completer] | None = core, Completer(core)
+        self._store = store
+        self._name = self._description = ""
+        # Checkpoints ask for the device types. A real backend here would silently run all that is
+        # not overridden.
+        self._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.CUSTOM, None)
+
+    def getBackendName(self) -> str:
+        return "shoal"
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+    def get_group_store(self) -> Any:
+        return self._store
+
+    def shutdown(self) -> None:
+        # While an exception is on its way, the peers may never make the calls that are pending.
+        self._close(abandon=sys.exc_info()[0] not in (None, SystemExit))
+
+    def abort(self) -> None:
+        self._close(abandon=True)
+
+    def _close(self, *, abandon: bool) -> None:
+        if self._open is not None:
+            self._open[1].close(abandon=abandon)
+            self._open = None
+
+    def _parts(self) -> tuple[_core.Group, Completer]:
+        if self._open is None:
+            raise shoal.Error("this process group has been destroyed.")
+        return self._open
+
+    def _run(self, opts: Any, result: Any, calls: Iterable[_Call]) -> Work:
+        core, completer = self._parts()
+        background = getattr(opts, "asyncOp", True)
+        works = [core.call(*call, background) for call in calls]
+        return Work([hold(work) for work in works if work is not None], result, completer)
+
+    def _per_rank(self, called: str, tensors: Tensors) -> list[int]:
+        """The counts of a list with a tensor per rank, or none if they are all equal."""
+        if len(tensors) != self.size():
+            raise ValueError(
+                f"{called}: expected a list of {self.size()} tensors, not {len(tensors)}."
+            )
+        counts = _counts(tensors)
+        return counts if len(set(counts)) > 1 else []
+
+    def _equal_parts(self, called: str, lists: Any, is_root: bool) -> Tensors:
+        parts = _only(called, lists) if is_root else []
+        if is_root and self._per_rank(called, parts):
+            raise ValueError(f"{called}: the tensors of the list must have the same size.")
+        return parts
+
+    def barrier(self, opts: Any = None) -> Work:
+        timeout = getattr(opts, "timeout", opts)
+        if timeout is None or timeout <= datetime.timedelta(0):
+            return self._run(opts, [], [_Call("barrier", (), ())])
+        work = self._run(None, [], [_Call("barrier", (), ())])
+        if not getattr(opts, "asyncOp", True):
+            work.wait(timeout)
+        return work
+
+    def broadcast(self, tensors: Any, opts: Any = None) -> Work:
+        tensors = [_only("broadcast", tensors)]
+        return self._run(opts, tensors, [_Call("broadcast", (), tensors, _root(opts))])
+
+    def allreduce(self, tensors: Any, opts: Any = None) -> Work:
+        return self.allreduce_coalesced([_only("all_reduce", tensors)], opts)
+
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
+        op, factor = _reduction(opts)
+        by_dtype: dict[object, list[Any]] = {}
+        for tensor in _scaled(tensors, factor, in_place=True):
+            if tensor.is_sparse:
+                with torch.no_grad():
+                    _sparse.all_reduce(self._parts()[0], tensor, op)
+            else:
+                by_dtype.setdefault(tensor.dtype, []).append(tensor)
+        return self._run(
+            opts, tensors, [_Call("all_reduce", (), each, 0, op) for each in by_dtype.values()]
+        )
+
+    def reduce(self, tensors: Any, opts: Any = None, op: Any = None) -> Work:
+        tensors, root = [_only("reduce", tensors)], _root(opts)
+        name, factor = _reduction(op if isinstance(opts, int) else opts)
+        data = _scaled(tensors, factor, in_place=root == self.rank())
+        return self._run(opts, tensors, [_Call("reduce", (), data, root, name)])
+
+    def _all_gather_call(self, outputs: Tensors, tensor: Any) -> _Call:
+        return _Call(
+            "all_gather", [tensor], outputs, out_counts=self._per_rank("all_gather", outputs)
+        )
+
+    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
+        parts = outputs if isinstance(inputs, torch.Tensor) else _only("all_gather", outputs)
+        return self._run(opts, parts, [self._all_gather_call(parts, _only("all_gather", inputs))])
+
+    def allgather_coalesced(self, outputs: Any, inputs: Tensors, opts: Any = None) -> Work:
+        """`outputs[rank][i]` receives that rank's `inputs[i]`."""
+        pairs = zip(zip(*outputs, strict=True), inputs, strict=True)
+        result = [tensor for of_rank in outputs for tensor in of_rank]
+        return self._run(opts, result, [self._all_gather_call(*pair) for pair in pairs])
+
+    def all_gather_single(self, output: Any, tensor: Any, opts: Any = None) -> Work:
+        return self.all_gather_single_coalesced([output], [tensor], opts)
+
+    def all_gather_single_coalesced(
+        self, outputs: Tensors, inputs: Tensors, opts: Any = None
+    ) -> Work:
+        pairs = zip(inputs, outputs, strict=True)
+        return self._run(opts, outputs, [_Call("all_gather", [x], [out]) for x, out in pairs])
+
+    def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
+        parts = inputs if isinstance(outputs, torch.Tensor) else _only("reduce_scatter", inputs)
+        outputs = [_only("reduce_scatter", outputs)]
+        op, factor = _reduction(opts)
+        counts = self._per_rank("reduce_scatter", parts)
+        parts = _scaled(parts, factor, in_place=False)
+        return self._run(opts, outputs, [_Call("reduce_scatter", parts, outputs, 0, op, counts)])
+
+    def reduce_scatter_single(self, output: Any, tensor: Any, opts: Any = None) -> Work:
+        return self.reduce_scatter_single_coalesced([output], [tensor], opts)
+
+    def reduce_scatter_single_coalesced(
+        self, outputs: Tensors, inputs: Tensors, opts: Any = None
+    ) -> Work:
+        op, factor = _reduction(opts)
+        pairs = zip(_scaled(inputs, factor, in_place=False), outputs, strict=True)
+        return self._run(
+            opts, outputs, [_Call("reduce_scatter", [x], [out], 0, op) for x, out in pairs]
+        )
+
+    def gather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
+        root = _root(opts)
+        lists = [outputs] if isinstance(inputs, torch.Tensor) else outputs
+        parts = self._equal_parts("gather", lists, root == self.rank())
+        return self._run(opts, parts, [_Call("gather", [_only("gather", inputs)], parts, root)])
+
+    def scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
+        root = _root(opts)
+        lists = [inputs] if isinstance(outputs, torch.Tensor) else inputs
+        parts = self._equal_parts("scatter", lists, root == self.rank())
+        outputs = [_only("scatter", outputs)]
+        return self._run(opts, outputs, [_Call("scatter", parts, outputs, root)])
+
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
+        call = _Call(
+            "all_to_all", inputs, outputs, in_counts=_counts(inputs), out_counts=_counts(outputs)
+        )
+        return self._run(opts, outputs, [call])
+
+    def all_to_all_single(
+        self, output: Any, tensor: Any, output_splits: Any, input_splits: Any, opts: Any = None
+    ) -> Work:
+        # Always the uneven form, since one rank may spell out the splits that another leaves out.
+        in_counts = _split_counts(tensor, input_splits, self.size())
+        out_counts = _split_counts(output, output_splits, self.size())
+        return self._run(
+            opts,
+            [output],
+            [_Call("all_to_all", [tensor], [output], 0, "sum", in_counts, out_counts)],
+        )
+
+    def send(self, tensors: Tensors, dst: int, tag: int) -> Work:
+        core, completer = self._parts()
+        call = hold(core.send(_only("send", tensors), dst, tag, True))
+        return Work([call], tensors, completer, is_message=True)
+
+    def recv(self, tensors: Tensors, src: int | None, tag: int) -> Work:
+        core, completer = self._parts()
+        call = hold(core.recv(_only("recv", tensors), src, tag, True), is_receive=True)
+        return Work([call], tensors, completer, is_message=True)
+
+    def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
+        return self.recv(tensors, None, tag)
+
+    # The names that earlier releases of PyTorch call.
+    _allgather_base = all_gather_single
+    _reduce_scatter_base = reduce_scatter_single
+    alltoall_base = all_to_all_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+
+
+def create(options: Any, config: Any) -> ProcessGroupShoal:
+    """Called on the members of a new group. `config` is its BackendConfig, if that is known."""
+    others = set(config.get_device_backend_map().values()) - {"shoal"} if config else set()
+    if others:
+        raise ValueError(
+            f'the backend "shoal" replaces the whole process group, so it cannot share one with '
+            f'{sorted(others)}. Make a group of its own with new_group(backend="shoal").'
+        )
+    core = _rendezvous.join(
+        options.store,
+        options.group_rank,
+        options.group_size,
+        f"torch:{options.group_id}",
+        options.timeout.total_seconds(),
+    )
+    return ProcessGroupShoal(core, options.store)

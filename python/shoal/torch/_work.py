@@ -1,0 +1,151 @@
+"""Work objects and futures, as torch.distributed expects them."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import datetime
+import os
+import queue
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+import shoal
+from shoal import _core
+from shoal._work import is_dying
+
+
+class Completer:
+    """Completes one group's futures, on threads that start on first need.
+
+    The core's progress thread must not do it: a future's callbacks run on the completing thread,
+    and may wait for further collectives.
+    """
+
+    def __init__(self, group: _core.Group) -> None:
+        self._group = group
+        self._collectives: queue.SimpleQueue[tuple[Work, Any] | None] = queue.SimpleQueue()
+        self._in_order: threading.Thread | None = None
+        self._for_messages: list[threading.Thread] = []
+        self._lock = threading.Lock()
+
+    def complete(self, work: Work, future: Any) -> None:
+        if work.is_completed() or threading.current_thread() is self._in_order:
+            return _complete(work, future)  # A callback's own call cannot queue behind it.
+        with self._lock:
+            _active.add(self)
+            if work.is_message:  # It may finish in any order, or never.
+                self._for_messages = [each for each in self._for_messages if each.is_alive()]
+                self._for_messages.append(_start(lambda: _complete(work, future)))
+                return None
+            self._in_order = self._in_order or _start(self._run)
+            return self._collectives.put((work, future))
+
+    def _run(self) -> None:
+        while entry := self._collectives.get():
+            _complete(*entry)
+            del entry  # Its tensors would stay alive until the next call.
+
+    def close(self, *, abandon: bool) -> None:
+        """Ends the threads. Unfinished collectives are waited for, unless `abandon`."""
+        if abandon:
+            self._group.leave()
+        if self._in_order is not None and self._in_order is not threading.current_thread():
+            self._collectives.put(None)
+            self._in_order.join()
+        if any(each.is_alive() for each in self._for_messages):
+            self._group.leave()
+            for thread in self._for_messages:
+                thread.join()
+        _active.discard(self)
+
+
+def _start(body: Any) -> threading.Thread:
+    thread = threading.Thread(target=body, name="shoal-futures", daemon=True)
+    thread.start()
+    return thread
+
+
+def _complete(work: Work, future: Any) -> None:
+    # Setting an exception crashes DDP. The future that callers hold is derived, and raises it.
+    with contextlib.suppress(Exception):
+        work.wait()
+    future.set_result(None)
+
+
+def _close_all() -> None:
+    """A thread that is inside PyTorch while Python shuts down aborts the process."""
+    for completer in _active.copy():
+        completer.close(abandon=is_dying())
+
+
+_active: set[Completer] = set()
+atexit.register(_close_all)
+os.register_at_fork(after_in_child=_active.clear)
+
+
+class Work(dist.Work):  # type: ignore[misc]
+    """Stands for `calls`, or for a finished call if there are none."""
+
+    def __init__(
+        self,
+        calls: Sequence[shoal.Work[Any]],
+        result: Any,
+        completer: Completer,
+        is_message: bool = False,
+    ) -> None:
+        super().__init__()
+        self._calls = calls
+        self._result = result
+        self._completer = completer
+        self.is_message = is_message
+
+    def is_completed(self) -> bool:
+        return all(call.done() for call in self._calls)
+
+    def wait(self, timeout: datetime.timedelta | None = None) -> bool:
+        """A `timeout` that passes leaves the call running, and the group usable."""
+        if timeout and timeout.total_seconds() > 0:
+            self._wait_at_most(timeout.total_seconds())
+        for call in self._calls:
+            call.wait()
+        return True
+
+    def _wait_at_most(self, seconds: float) -> None:
+        start = time.monotonic()
+        while not self.is_completed():
+            waited = time.monotonic() - start
+            if waited >= seconds:
+                raise shoal.TimeoutError(f"wait: the call has not finished after {seconds:g} s.")
+            time.sleep(min(waited / 8, 0.01))
+
+    def exception(self) -> shoal.Error | None:
+        try:
+            if self.is_completed():
+                self.wait()
+        except shoal.Error as error:
+            return error
+        return None
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def result(self) -> Any:
+        self.wait()
+        return self._result
+
+    def get_future(self) -> Any:
+        finished: Any = torch.futures.Future()
+        future = finished.then(lambda _: self.result())
+        self._completer.complete(self, finished)
+        return future
+
+    def _source_rank(self) -> int:
+        return int(self._calls[0].wait())
+
+    source_rank = _source_rank

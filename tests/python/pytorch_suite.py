@@ -1,0 +1,67 @@
+"""Runs PyTorch's own distributed tests on the backend "shoal", and prints "name outcome" for each.
+
+PyTorch's runner starts fresh interpreters for every test. This one imports once, and forks.
+"""
+
+import datetime
+import multiprocessing
+import os
+import sys
+import tempfile
+import unittest
+
+RANKS = 3
+os.environ.update(BACKEND="shoal", WORLD_SIZE=str(RANKS), OMP_NUM_THREADS="1")
+
+import torch._dynamo  # noqa: E402, F401  (Many tests import it, which takes seconds.)
+import torch.distributed as dist  # noqa: E402
+from torch.testing._internal import common_distributed, common_utils  # noqa: E402
+
+for feature in ("ddp", "subgroup"):
+    common_distributed.DistTestCases.backend_feature[feature].add("shoal")
+
+from torch.testing._internal.distributed import distributed_test  # noqa: E402
+
+SKIPPED = 99
+SKIP_CODES = {SKIPPED, *(skip.exit_code for skip in common_distributed.TEST_SKIPS.values())}
+
+
+class Suite(distributed_test.TestDistBackend, distributed_test.DistributedTest._DistTestBase):
+    pass
+
+
+def be_a_rank(name, rank, directory):
+    os.dup2(2, 1)
+    common_utils.SEED = 1234
+    common_utils.set_rng_seed()
+    case = Suite(name)
+    case.rank, case.file_name = rank, f"{directory}/store"
+    timeout = datetime.timedelta(seconds=30)
+    dist.init_process_group("shoal", case.init_method, timeout, RANKS, rank)
+    try:
+        getattr(Suite, name)(case)
+    except unittest.SkipTest:
+        sys.exit(SKIPPED)
+
+
+def outcome(name):
+    if getattr(getattr(Suite, name), "__unittest_skip__", False):
+        return "skipped"
+    with tempfile.TemporaryDirectory() as directory:
+        os.environ["TEMP_DIR"] = directory
+        for needed in ("barrier", "test_dir"):
+            os.mkdir(f"{directory}/{needed}")
+        fork = multiprocessing.get_context("fork")
+        ranks = [fork.Process(target=be_a_rank, args=(name, r, directory)) for r in range(RANKS)]
+        for rank in ranks:
+            rank.start()
+        for rank in ranks:
+            rank.join(60)
+            rank.kill()
+    codes = {rank.exitcode for rank in ranks}
+    return "passed" if codes == {0} else "skipped" if codes <= SKIP_CODES else "failed"
+
+
+if __name__ == "__main__":
+    for name in unittest.TestLoader().getTestCaseNames(Suite):
+        print(name, outcome(name), flush=True)
