@@ -11,6 +11,7 @@ from pathlib import Path
 from bench.common import (
     MPICH,
     OPEN_MPI,
+    ROOT,
     SHOAL,
     format_seconds,
     output_of,
@@ -49,6 +50,15 @@ def start(launcher: list[object], source: str, **variables: str) -> Callable[[],
     return run
 
 
+def mpich_for_mpi4py() -> dict[str, str]:
+    """mpi4py's wheel looks for MPICH's library under a name that Debian does not give it."""
+    directory = output_of(["pkg-config", "--variable=libdir", "mpich"]).strip()
+    alias = ROOT / "build/bench/libmpi.so.12"
+    alias.unlink(missing_ok=True)
+    alias.symlink_to(f"{directory}/libmpich.so.12")
+    return {"LD_LIBRARY_PATH": str(alias.parent), "MPI4PY_MPIABI": "mpich"}
+
+
 def start_rows(runs: int) -> Iterator[list[str]]:
     torchrun = [
         "torchrun",
@@ -70,12 +80,7 @@ def start_rows(runs: int) -> Iterator[list[str]]:
         "Open MPI with mpi4py": (1, start([*open_mpi, "-n", RANKS], WITH_MPI4PY)),
         "MPICH with mpi4py": (
             1,
-            start(
-                [*MPICH, "-n", RANKS],
-                WITH_MPI4PY,
-                MPI4PY_LIBMPI="libmpich.so.12",
-                MPI4PY_MPIABI="mpich",
-            ),
+            start([*MPICH, "-n", RANKS], WITH_MPI4PY, **mpich_for_mpi4py()),
         ),
     }
     own = start([SHOAL, "run", "-n", RANKS], WITH_SHOAL)

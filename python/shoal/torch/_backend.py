@@ -17,16 +17,18 @@ from shoal.torch import _rendezvous, _sparse
 from shoal.torch._work import Completer, Work
 
 _KIND = dist.ReduceOp.RedOpType
+_PREMUL_SUM = _KIND.PREMUL_SUM.value
+# By number, because hashing or comparing one of these enums takes a microsecond.
 _OPS = {
-    _KIND.SUM: "sum",
-    _KIND.PREMUL_SUM: "sum",
-    _KIND.AVG: "avg",
-    _KIND.PRODUCT: "prod",
-    _KIND.MIN: "min",
-    _KIND.MAX: "max",
-    _KIND.BAND: "band",
-    _KIND.BOR: "bor",
-    _KIND.BXOR: "bxor",
+    _KIND.SUM.value: "sum",
+    _PREMUL_SUM: "sum",
+    _KIND.AVG.value: "avg",
+    _KIND.PRODUCT.value: "prod",
+    _KIND.MIN.value: "min",
+    _KIND.MAX.value: "max",
+    _KIND.BAND.value: "band",
+    _KIND.BOR.value: "bor",
+    _KIND.BXOR.value: "bxor",
 }
 Tensors = Sequence[Any]
 
@@ -44,7 +46,7 @@ class _Call(NamedTuple):
 
 
 def _listed(tensors: Any) -> Tensors:
-    return [tensors] if isinstance(tensors, torch.Tensor) else tensors
+    return tensors if isinstance(tensors, (list, tuple)) else [tensors]
 
 
 def _only(called: str, items: Any) -> Any:
@@ -62,8 +64,8 @@ def _reduction(opts: Any) -> tuple[str, Any]:
     """The core's name for the reduction, and the factor of PREMUL_SUM."""
     # DDP's `join` passes no options, and ProcessGroup's own overloads take a bare ReduceOp.
     op = getattr(opts, "reduceOp", _KIND.SUM if opts is None else opts)
-    kind = getattr(op, "op", op)
-    return _OPS[kind], op.factor if kind == _KIND.PREMUL_SUM else None
+    kind = getattr(op, "op", op).value
+    return _OPS[kind], op.factor if kind == _PREMUL_SUM else None
 
 
 def _root(opts: Any) -> Any:
@@ -172,7 +174,14 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
         return self._run(opts, tensors, [_Call("broadcast", (), tensors, _root(opts))])
 
     def allreduce(self, tensors: Any, opts: Any = None) -> Work:
-        return self.allreduce_coalesced([_only("all_reduce", tensors)], opts)
+        tensor = _only("all_reduce", tensors)
+        op, factor = _reduction(opts)
+        if factor is not None or tensor.is_sparse:
+            return self.allreduce_coalesced([tensor], opts)
+        # The most common call skips the lists of the general path, which would double its cost.
+        core, completer = self._parts()
+        call = core.all_reduce(tensor, op, getattr(opts, "asyncOp", True))
+        return Work(() if call is None else [hold(call)], [tensor], completer)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
         op, factor = _reduction(opts)
