@@ -1,23 +1,29 @@
 """Many processes, one job, on CPUs."""
 
+from importlib import import_module as _import_module
+
 from shoal import _core
-from shoal._errors import Error, MemoryError, MismatchError, PeerError, TimeoutError
-from shoal._group import Group
-from shoal._setup import Environment, cpu_count, setup, world
-from shoal._work import Work
 
 __version__: str = _core.version
 
-__all__ = [
-    "Environment",
-    "Error",
-    "Group",
-    "MemoryError",
-    "MismatchError",
-    "PeerError",
-    "TimeoutError",
-    "Work",
-    "cpu_count",
-    "setup",
-    "world",
-]
+# Each name is imported on first use. The command needs none, and most ranks never see an error.
+_NAMES_BY_MODULE = {
+    "_errors": ["Error", "MemoryError", "MismatchError", "PeerError", "TimeoutError"],
+    "_group": ["Group"],
+    "_setup": ["Environment", "cpu_count", "setup", "world"],
+    "_work": ["Work"],
+}
+_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'shoal' has no attribute {name!r}")
+    value = globals()[name] = getattr(_import_module(f"shoal.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_MODULES})

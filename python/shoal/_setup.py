@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import multiprocessing
 import numbers
 import os
 import warnings
@@ -110,7 +109,7 @@ def _agreed(name: str, argument: Any, default: object, key: str, configured: obj
 
 
 def _check(start_method: object, timeout: object) -> None:
-    methods = multiprocessing.get_all_start_methods()
+    methods = ["fork", "forkserver", "spawn"]
     if start_method is not None and start_method not in methods:
         raise ValueError(f"setup: the start method must be one of {methods}, not {start_method!r}.")
     if not isinstance(timeout, numbers.Real):
@@ -127,6 +126,8 @@ def _check_agrees(settings: Mapping[str, object], earlier: Mapping[str, object])
 
 
 def _set_start_method(method: str) -> None:
+    import multiprocessing
+
     current = multiprocessing.get_start_method(allow_none=True)
     if current not in (None, method):
         warnings.warn(

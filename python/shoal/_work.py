@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from shoal import _core
-from shoal._errors import Error
 
 Result = TypeVar("Result")
 
@@ -44,7 +43,7 @@ class Work(Generic[Result]):
         """Waits for the call, and returns its result or raises its error. May be called again."""
         try:
             outcome = self._call.wait()
-        except Error:
+        except RuntimeError:
             self.done()
             raise
         _in_flight.discard(self)
@@ -94,7 +93,7 @@ class _InFlight:
             if not work._is_receive:
                 try:
                     work._call.wait()
-                except Error as error:
+                except RuntimeError as error:
                     print(f"shoal: a call that nobody waited for failed: {error}", file=sys.stderr)
 
 
