@@ -48,15 +48,23 @@ def forward(weights: list[np.ndarray], images: np.ndarray) -> tuple[np.ndarray, 
 
 
 def backward(
-    weights: list[np.ndarray], images: np.ndarray, labels: np.ndarray
-) -> tuple[float, list[np.ndarray]]:
-    """Returns the loss and its gradients, summed over the images."""
+    weights: list[np.ndarray], images: np.ndarray, labels: np.ndarray, sync: shoal.GradSync
+) -> float:
+    """Returns the loss, summed over the images. Each gradient goes to `sync` once it is known."""
+
+    def send(index: int, gradient: np.ndarray) -> None:
+        sync.grads[index][...] = gradient
+        sync.ready(index)
+
     hidden, log_probabilities = forward(weights, images)
     right = np.eye(10, dtype=np.float32)[labels]
     error = np.exp(log_probabilities) - right
+    send(3, error.sum(0))
+    send(2, hidden.T @ error)
     hidden_error = (error @ weights[2].T) * (hidden > 0)
-    gradients = [images.T @ hidden_error, hidden_error.sum(0), hidden.T @ error, error.sum(0)]
-    return float(-(log_probabilities * right).sum()), gradients
+    send(1, hidden_error.sum(0))
+    send(0, images.T @ hidden_error)
+    return float(-(log_probabilities * right).sum())
 
 
 def accuracy(weights: list[np.ndarray], images: np.ndarray, labels: np.ndarray) -> float:
@@ -74,6 +82,7 @@ def main() -> int:
 
     weights = world.broadcast(random_weights(seed=world.rank))  # All now hold rank 0's.
     velocities = [np.zeros_like(each) for each in weights]
+    sync = shoal.GradSync(weights)
     shuffler = np.random.default_rng(1)
     report(f"Training on {TRAINING_IMAGES} digits across {world.size} ranks")
     start = time.perf_counter()
@@ -81,10 +90,9 @@ def main() -> int:
         loss = np.zeros(1)
         for batch in shuffler.permutation(TRAINING_IMAGES).reshape(-1, BATCH):
             shard = batch[world.rank :: world.size]
-            shard_loss, gradients = backward(weights, images[shard], labels[shard])
-            loss += shard_loss
-            for weight, velocity, gradient in zip(weights, velocities, gradients, strict=True):
-                world.all_reduce(gradient, op="avg")
+            loss += backward(weights, images[shard], labels[shard], sync)
+            sync.wait()
+            for weight, velocity, gradient in zip(weights, velocities, sync.grads, strict=True):
                 velocity[...] = MOMENTUM * velocity + gradient * (world.size / BATCH)
                 weight -= LEARNING_RATE * velocity
         world.all_reduce(loss)

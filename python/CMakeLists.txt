@@ -9,6 +9,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/backend.cpp
   bindings/error.cpp
   bindings/gil.cpp
+  bindings/grad_sync.cpp
   bindings/group.cpp
   bindings/module.cpp
   bindings/setup.cpp

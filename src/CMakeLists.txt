@@ -17,11 +17,18 @@ add_library(shoal_objects OBJECT
   comm/segment.cpp
   comm/sequencer.cpp
   comm/signature.cpp
+  comm/subgroups.cpp
   comm/tuning.cpp
   comm/view.cpp
   comm/work.cpp
   env/launcher.cpp
   env/threads.cpp
+  grad/agenda.cpp
+  grad/buckets.cpp
+  grad/engine.cpp
+  grad/grad_sync.cpp
+  grad/parameters.cpp
+  grad/tuner.cpp
   kernels/copy.cpp
   kernels/reduce.cpp
   os/cgroup.cpp

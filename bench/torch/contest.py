@@ -1,6 +1,7 @@
 """One rank of the contest with Gloo. Rank 0 prints the median times as JSON."""
 
 import copy
+import dataclasses
 import functools
 import itertools
 import json
@@ -14,8 +15,10 @@ import torch.distributed as dist
 from torch import nn
 
 import shoal
+import shoal.torch
 
 SIZES = [8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20]
+TUNING_STEPS = 60
 SECONDS = float(sys.argv[1])
 
 world = shoal.world()
@@ -54,27 +57,49 @@ def time_all_reduce(size: int) -> dict[str, float]:
     return medians({name: functools.partial(once, group) for name, group in groups.items()})
 
 
-def time_training(net: nn.Module, batch: tuple[int, ...]) -> dict[str, float]:
+def time_steps(models: Mapping[str, nn.Module], batch: tuple[int, ...]) -> dict[str, float]:
+    """All models take the same steps, and those that sync must end with the same weights."""
     x = torch.randn(batch, generator=torch.Generator().manual_seed(world.rank))
-    models: dict[str, nn.Module] = {"no sync": net}
-    for name, group in groups.items():
-        models[name] = nn.parallel.DistributedDataParallel(
-            copy.deepcopy(net), process_group=group, gradient_as_bucket_view=True
-        )
 
-    def stepper(model: nn.Module) -> Callable[[], float]:
+    def stepper(name: str, model: nn.Module) -> Callable[[], float]:
         optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+        if name == "overlap":
+            model.overlap(optimizer)
 
         def step() -> None:
             optimizer.zero_grad()
             model(x).square().mean().backward()
             optimizer.step()
 
+        for _ in range(TUNING_STEPS):
+            step()
         return lambda: seconds_of(step)
 
-    times = medians({name: stepper(model) for name, model in models.items()})
-    torch.testing.assert_close(*(list(models[name].parameters()) for name in groups))
+    times = medians({name: stepper(name, model) for name, model in models.items()})
+    first, *others = (list(each.parameters()) for name, each in models.items() if name != "no sync")
+    for weights in others:
+        torch.testing.assert_close(weights, first)
     return times
+
+
+def time_training(net: nn.Module, batch: tuple[int, ...]) -> dict[str, float]:
+    models: dict[str, nn.Module] = {"no sync": net}
+    for name, group in groups.items():
+        models[name] = nn.parallel.DistributedDataParallel(
+            copy.deepcopy(net), process_group=group, gradient_as_bucket_view=True
+        )
+    for name in ("DataParallel", "overlap"):
+        models[name] = shoal.torch.DataParallel(copy.deepcopy(net))
+    return time_steps(models, batch)
+
+
+def sweep_buckets() -> tuple[dict[str, float], dict[str, object]]:
+    net = nn.Sequential(
+        *(each for _ in range(100) for each in (nn.Linear(64, 64), nn.LayerNorm(64)))
+    )
+    sizes = [1, *(1 << shift for shift in range(16, 23)), "auto"]
+    models = {str(size): shoal.torch.DataParallel(copy.deepcopy(net), size) for size in sizes}
+    return time_steps(models, (16, 64)), dataclasses.asdict(models["auto"].stats())
 
 
 def mlp(*widths: int) -> nn.Module:
@@ -90,6 +115,7 @@ results = (
         "Wide MLP": time_training(mlp(*[1024] * 9), (32, 1024)),
         "Transformer": time_training(nn.TransformerEncoder(encoder_layer, 6), (8, 32, 256)),
     },
+    sweep_buckets(),
 )
 if world.rank == 0:
     print(json.dumps(results))

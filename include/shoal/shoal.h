@@ -1,6 +1,7 @@
 #pragma once
 
 #include <shoal/error.h>
+#include <shoal/grad_sync.h>
 #include <shoal/group.h>
 #include <shoal/launcher.h>
 #include <shoal/setup.h>

@@ -8,8 +8,8 @@
 
 #include "arguments.h"
 #include "array.h"
-#include "comm/join.h"
 #include "comm/objects.h"
+#include "comm/subgroups.h"
 #include "dispatch.h"
 
 namespace shoal::python {
@@ -166,6 +166,12 @@ std::optional<Group> split(const Group& group, nb::handle color_value, nb::handl
   return part;
 }
 
+Group subgroup(const Group& group, const std::vector<int>& ranks, const std::string& name) {
+  std::shared_ptr<comm::Communicator> part;
+  without_gil([&] { part = comm::subgroup(inside(group), ranks, name); });
+  return comm::GroupAccess::wrap(std::move(part));
+}
+
 nb::object empty(const Group& group, const std::vector<std::uint64_t>& shape, std::uint8_t code) {
   const auto dtype = static_cast<DType>(code);
   std::shared_ptr<void> elements;
@@ -204,6 +210,7 @@ nb::class_<Group> bind_group(nb::module_& module) {
       .def("broadcast_bytes", broadcast_bytes)
       .def("all_gather_bytes", all_gather_bytes)
       .def("split", split, any, any)
+      .def("subgroup", subgroup)
       .def("empty", empty);
 }
 

@@ -13,11 +13,15 @@ NB_MODULE(_core, module) {
   nb::list dtypes;
   for (const auto& dtype : shoal::kernels::dtypes) dtypes.append(dtype.name);
   module.attr("dtypes") = nb::tuple(dtypes);
+  nb::list ops;
+  for (const auto& name : shoal::kernels::op_names) ops.append(name);
+  module.attr("ops") = nb::tuple(ops);
 
   let_signals_interrupt_waits();
   bind_errors();
   bind_work(module);
   auto group = bind_group(module);
   bind_backend(module, group);
+  bind_grad_sync(module);
   bind_setup(module);
 }

@@ -9,7 +9,9 @@ __version__: str = _core.version
 # Each name is imported on first use. The command needs none, and most ranks never see an error.
 _NAMES_BY_MODULE = {
     "_errors": ["Error", "MemoryError", "MismatchError", "PeerError", "TimeoutError"],
+    "_grad_sync": ["GradStats", "GradSync"],
     "_group": ["Group"],
+    "_named_groups": ["create_group", "get_group"],
     "_setup": ["Environment", "cpu_count", "setup", "world"],
     "_work": ["Work"],
 }
@@ -19,6 +21,8 @@ __all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> object:
+    if name == "ops":
+        return _import_module("shoal.ops")
     if name not in _MODULES:
         raise AttributeError(f"module 'shoal' has no attribute {name!r}")
     value = globals()[name] = getattr(_import_module(f"shoal.{_MODULES[name]}"), name)

@@ -1,5 +1,8 @@
+from shoal import ops as ops
 from shoal._errors import Error, MemoryError, MismatchError, PeerError, TimeoutError
+from shoal._grad_sync import GradStats, GradSync
 from shoal._group import Group
+from shoal._named_groups import create_group, get_group
 from shoal._setup import Environment, cpu_count, setup, world
 from shoal._work import Work
 
@@ -8,6 +11,8 @@ __version__: str
 __all__ = [
     "Environment",
     "Error",
+    "GradStats",
+    "GradSync",
     "Group",
     "MemoryError",
     "MismatchError",
@@ -15,6 +20,8 @@ __all__ = [
     "TimeoutError",
     "Work",
     "cpu_count",
+    "create_group",
+    "get_group",
     "setup",
     "world",
 ]

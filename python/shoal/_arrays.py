@@ -58,21 +58,25 @@ def describe_tensor(
     return x, x.data_ptr(), code, x.numel(), strides
 
 
+def is_tensor(x: object) -> bool:
+    return _is_instance(x, "torch", "Tensor")
+
+
 def shape_of(called: str, x: Any) -> tuple[int, ...]:
     if _is_instance(x, "numpy", "ndarray") or _is_instance(x, "torch", "Tensor"):
         return tuple(x.shape)
     raise _not_an_array(called, x)
 
 
-def joined_shape(called: str, x: object, ranks: int) -> tuple[int, ...]:
-    """The shape of `ranks` arrays like `x`, joined along axis 0."""
-    shape = shape_of(called, x) or (1,)
+def joined_shape(shape: Sequence[int], ranks: int) -> tuple[int, ...]:
+    """The shape of `ranks` arrays of `shape`, joined along axis 0."""
+    shape = shape or (1,)
     return (shape[0] * ranks, *shape[1:])
 
 
-def part_shape(called: str, x: object, ranks: int) -> tuple[int, ...]:
-    """The shape of one of `ranks` equal parts of `x` along axis 0."""
-    shape = shape_of(called, x)
+def part_shape(called: str, shape: Sequence[int], ranks: int) -> tuple[int, ...]:
+    """The shape of one of `ranks` equal parts of `shape` along axis 0."""
+    shape = tuple(shape)
     if not shape:
         raise ValueError(f"{called}: an array of no dimensions has no axis 0 to divide.")
     if shape[0] % ranks:

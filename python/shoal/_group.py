@@ -73,7 +73,7 @@ class Group:
 
     def all_gather(self, x: Any, out: Any = None, *, async_op: bool = False) -> Any:
         """Returns all ranks' `x` joined along axis 0, in `out` if given."""
-        shape = _arrays.joined_shape("all_gather", x, self.size)
+        shape = _arrays.joined_shape(_arrays.shape_of("all_gather", x), self.size)
         out = _arrays.output("all_gather", x, out, shape)
         return _outcome(self._core.all_gather(x, out, 0, "sum", async_op), out)
 
@@ -81,13 +81,15 @@ class Group:
         self, x: Any, op: str = "sum", out: Any = None, *, async_op: bool = False
     ) -> Any:
         """Reduces `x` over all ranks, and returns this rank's part of axis 0, in `out` if given."""
-        shape = _arrays.part_shape("reduce_scatter", x, self.size)
+        shape = _arrays.part_shape(
+            "reduce_scatter", _arrays.shape_of("reduce_scatter", x), self.size
+        )
         out = _arrays.output("reduce_scatter", x, out, shape)
         return _outcome(self._core.reduce_scatter(x, out, 0, op, async_op), out)
 
     def all_to_all(self, x: Any, *, async_op: bool = False) -> Any:
         """Returns the parts of axis 0 that each rank had for this one, joined in rank order."""
-        _arrays.part_shape("all_to_all", x, self.size)
+        _arrays.part_shape("all_to_all", _arrays.shape_of("all_to_all", x), self.size)
         out = _arrays.output("all_to_all", x, None, tuple(x.shape))
         return _outcome(self._core.all_to_all(x, out, 0, "sum", async_op), out)
 
@@ -95,13 +97,15 @@ class Group:
         """Returns all ranks' `x` joined along axis 0 on the root, and None elsewhere."""
         out = None
         if self._core.root("gather", root) == self.rank:
-            out = _arrays.output("gather", x, None, _arrays.joined_shape("gather", x, self.size))
+            out = _arrays.output(
+                "gather", x, None, _arrays.joined_shape(_arrays.shape_of("gather", x), self.size)
+            )
         return _outcome(self._core.gather(x, out, root, "sum", async_op), out)
 
     def scatter(self, x: Any, root: int = 0, *, async_op: bool = False) -> Any:
         """Returns this rank's part of axis 0 of the root's `x`. The other ranks pass None."""
         if self._core.root("scatter", root) == self.rank:
-            _arrays.part_shape("scatter", x, self.size)
+            _arrays.part_shape("scatter", _arrays.shape_of("scatter", x), self.size)
         made = self._core.scatter(x, root, async_op)
         if async_op:
             return Work(made, lambda parts: _arrays.from_bytes(*parts))

@@ -34,6 +34,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   [[nodiscard]] int size() const { return segment_.size(); }
   [[nodiscard]] const std::string& name() const { return health_.name(); }
   [[nodiscard]] const Segment& segment() const { return segment_; }
+  [[nodiscard]] Health& health() { return health_; }
 
   /// Runs `body` as the group's next collective call.
   void run(const Signature& signature, os::FunctionRef<void(Channel&)> body);
@@ -52,16 +53,17 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
     if (!in_forked_child()) health_.leave();
   }
 
+  [[nodiscard]] bool in_forked_child() const { return os::fork_generation() != fork_generation_; }
+  void check_process() const {
+    if (in_forked_child()) refuse_forked_child();
+  }
+
  private:
   friend class Pending;
 
   Communicator(const os::Fd& file, int rank, int size, std::string name, Patience patience);
   ~Communicator();
 
-  [[nodiscard]] bool in_forked_child() const { return os::fork_generation() != fork_generation_; }
-  void check_process() const {
-    if (in_forked_child()) refuse_forked_child();
-  }
   /// An inner call would wait for the outer one, which cannot go on until the handler returns.
   void check_not_nested() const {
     if (sequencer_.running_here()) refuse_nested_wait();

@@ -3,8 +3,8 @@
 #include <array>
 
 #include "comm/communicator.h"
-#include "comm/join.h"
 #include "comm/objects.h"
+#include "comm/subgroups.h"
 
 namespace shoal {
 namespace {

@@ -105,6 +105,7 @@ std::vector<int> absent_from(const Segment& segment) {
 void host(const JoinRequest& request, const Segment& segment, const os::Fd& file, Channel& channel,
           Watch watch) {
   segment.member(0).pid.store(os::process_id(), std::memory_order_relaxed);
+  segment.control().nonce = os::random_bits();
   if (request.size == 1) return;
   os::Fd listener = os::listen_on(socket_name(request.key));
   if (!listener) {
@@ -155,37 +156,6 @@ std::shared_ptr<Communicator> join(const JoinRequest& request) {
     channel.sync();
   });
   if (claim) os::hold_for_life(std::move(claim));
-  return group;
-}
-
-std::shared_ptr<Communicator> split(Communicator& parent, std::optional<std::int64_t> color,
-                                    std::int64_t key) {
-  struct Wish {
-    std::optional<std::int64_t> color;
-    std::int64_t key;
-    std::uint64_t nonce;
-    int rank;
-  };
-  const Wish mine{color, key, os::random_bits(), parent.rank()};
-  std::shared_ptr<Communicator> group;
-  parent.run({.operation = Operation::split}, [&](Channel& channel) {
-    std::vector<Wish> members = all_gather_value(channel, mine);
-    if (!color) return;
-    std::erase_if(members, [&](const Wish& wish) { return wish.color != color; });
-    std::ranges::sort(members, {}, [](const Wish& wish) { return std::pair(wish.key, wish.rank); });
-    const auto place = std::ranges::find(members, mine.rank, &Wish::rank) - members.begin();
-    try {
-      group = join({.key = name_from(members.front().nonce),
-                    .rank = static_cast<int>(place),
-                    .size = static_cast<int>(members.size()),
-                    .name = fmt::format("{}/{}", parent.name(), *color),
-                    .patience = channel.health().patience(),
-                    .watch = [&] { channel.check_peers(); }});
-    } catch (const PeerError&) {
-      channel.check_peers();  // Names the lost rank as the caller knows it.
-      throw;
-    }
-  });
   return group;
 }
 

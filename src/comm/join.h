@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -28,9 +27,5 @@ struct JoinRequest {
 /// Rank 0 makes the shared memory and hands it to each member as it arrives. They wait for the rest
 /// in there, so each of them can name a rank that dies or never comes.
 std::shared_ptr<Communicator> join(const JoinRequest& request);
-
-/// Collective on `parent`. Returns null to a rank without a colour.
-std::shared_ptr<Communicator> split(Communicator& parent, std::optional<std::int64_t> color,
-                                    std::int64_t key);
 
 }  // namespace shoal::comm

@@ -29,6 +29,7 @@ struct alignas(line) Control {
   os::Bell bell;                            ///< Rung when all ranks have reached a flag.
   std::atomic<std::int32_t> failed_member;  ///< One more than the rank that holds the first cause.
   std::atomic<std::uint32_t> anyone_left;
+  std::uint64_t nonce;  ///< Random, and set by rank 0 before it hands the memory out.
 };
 
 /// Opens one exchange of a call. Each rank has two, which it uses in turn.

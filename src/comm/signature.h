@@ -27,6 +27,8 @@ enum class Operation : std::uint8_t {
   split,
   empty,
   share,
+  grad_sync,
+  wait,
 };
 
 /// How messages write a call.
@@ -37,7 +39,7 @@ struct Spelling {
 };
 
 /// Indexed by Operation.
-inline constexpr std::array<Spelling, 15> spellings{{
+inline constexpr std::array<Spelling, 17> spellings{{
     {.name = "join"},
     {.name = "barrier"},
     {.name = "broadcast", .rooted = true},
@@ -53,6 +55,8 @@ inline constexpr std::array<Spelling, 15> spellings{{
     {.name = "split"},
     {.name = "empty"},
     {.name = "share", .rooted = true},
+    {.name = "GradSync"},
+    {.name = "wait"},
 }};
 
 constexpr const Spelling& spelling_of(Operation operation) {

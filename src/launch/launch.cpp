@@ -26,7 +26,8 @@ os::Ending forward_signals(const os::SignalQueue& signals, const os::Guardian& g
         // A shell script stops at Ctrl-C only if the running command dies of it.
         if (saw_ctrl_c && ended->ending.code == 128 + SIGINT) os::die_of(SIGINT);
         return ended->ending;
-      } else if (signal->number != SIGPIPE) {
+      }
+      if (signal->number != SIGPIPE) {
         os::write_all(guardian.lifeline.get(), std::string(1, static_cast<char>(signal->number)));
         if (signal->number == SIGINT && signal->sender == 0) saw_ctrl_c = true;
         if (signal->number == SIGTSTP) os::signal_process(os::process_id(), SIGSTOP);

@@ -4,6 +4,8 @@ add_executable(shoal_tests
   cgroup_test.cpp
   collectives_test.cpp
   failures_test.cpp
+  grad_plan_test.cpp
+  grad_sync_test.cpp
   join_test.cpp
   kernels_test.cpp
   launcher_test.cpp

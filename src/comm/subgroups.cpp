@@ -1,0 +1,111 @@
+#include "comm/subgroups.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <shoal/error.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "comm/handover.h"
+#include "comm/join.h"
+#include "comm/movement.h"
+#include "os/self.h"
+
+namespace shoal::comm {
+namespace {
+
+std::shared_ptr<Communicator> split_as(Communicator& parent, Operation operation,
+                                       std::optional<std::int64_t> color, std::int64_t key,
+                                       std::string_view suffix) {
+  struct Wish {
+    std::optional<std::int64_t> color;
+    std::int64_t key;
+    std::uint64_t nonce;
+    int rank;
+  };
+  const Wish mine{color, key, os::random_bits(), parent.rank()};
+  std::shared_ptr<Communicator> group;
+  parent.run({.operation = operation}, [&](Channel& channel) {
+    std::vector<Wish> members = all_gather_value(channel, mine);
+    if (!color) return;
+    std::erase_if(members, [&](const Wish& wish) { return wish.color != color; });
+    std::ranges::sort(members, {}, [](const Wish& wish) { return std::pair(wish.key, wish.rank); });
+    const auto place = std::ranges::find(members, mine.rank, &Wish::rank) - members.begin();
+    try {
+      group = join({.key = name_from(members.front().nonce),
+                    .rank = static_cast<int>(place),
+                    .size = static_cast<int>(members.size()),
+                    .name = fmt::format("{}/{}", parent.name(), suffix),
+                    .patience = channel.health().patience(),
+                    .watch = [&] { channel.check_peers(); }});
+    } catch (const PeerError&) {
+      channel.check_peers();  // Names the lost rank as the caller knows it.
+      throw;
+    }
+  });
+  return group;
+}
+
+// Returns this rank's place in `ranks`.
+int check_members(const Communicator& parent, const std::vector<int>& ranks) {
+  std::vector<bool> listed(index(parent.size()));
+  for (const int rank : ranks) {
+    check_rank("create_group", "rank", rank, parent.size());
+    if (listed[index(rank)]) {
+      throw std::invalid_argument(fmt::format("create_group: rank {} is listed twice.", rank));
+    }
+    listed[index(rank)] = true;
+  }
+  if (!listed[index(parent.rank())]) {
+    throw std::invalid_argument(
+        fmt::format("create_group: rank {} is not among {}. Only a group's members create it.",
+                    parent.rank(), ranks));
+  }
+  return static_cast<int>(std::ranges::find(ranks, parent.rank()) - ranks.begin());
+}
+
+}  // namespace
+
+std::shared_ptr<Communicator> split(Communicator& parent, std::optional<std::int64_t> color,
+                                    std::int64_t key) {
+  return split_as(parent, Operation::split, color, key, std::to_string(color.value_or(0)));
+}
+
+std::shared_ptr<Communicator> duplicate(Communicator& parent, Operation purpose) {
+  return split_as(parent, purpose, 0, 0, name_of(purpose));
+}
+
+std::shared_ptr<Communicator> subgroup(Communicator& parent, const std::vector<int>& ranks,
+                                       const std::string& name) {
+  parent.check_process();
+  const int place = check_members(parent, ranks);
+  // Until the host has answered, only the parent knows of the members' deaths.
+  const auto watch = [&] {
+    for (const Departure& gone : parent.health().departures()) {
+      const auto member = std::ranges::find(ranks, gone.rank);
+      if (member == ranks.end()) continue;
+      throw PeerError(
+          fmt::format("joining group \"{}\": in group \"{}\", {}.", name, parent.name(), gone.how),
+          static_cast<int>(member - ranks.begin()));
+    }
+  };
+  const auto compare = [&](Channel& channel) {
+    std::vector<int> first = ranks;
+    broadcast(channel, View::bytes_of(first), 0);
+    if (first == ranks) return;
+    channel.fail(FailureKind::mismatch, place,
+                 fmt::format("one member listed the ranks {}, and another {}.", ranks, first));
+  };
+  // Disjoint groups may share a name. Lists that differ by mistake mostly still meet, and are told.
+  return join({.key = fmt::format("{}/{}/{}", parent.segment().control().nonce,
+                                  std::ranges::min(ranks), name),
+               .rank = place,
+               .size = static_cast<int>(ranks.size()),
+               .name = name,
+               .patience = parent.health().patience(),
+               .watch = watch,
+               .introduce = compare});
+}
+
+}  // namespace shoal::comm

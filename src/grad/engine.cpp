@@ -1,0 +1,290 @@
+#include "grad/engine.h"
+
+#include <fmt/format.h>
+#include <shoal/error.h>
+
+#include <stdexcept>
+#include <utility>
+
+#include "comm/movement.h"
+#include "comm/objects.h"
+#include "comm/subgroups.h"
+
+namespace shoal::grad {
+namespace {
+
+using comm::Call;
+using comm::Operation;
+
+// After a turn without a slice, the ranks have filled different buckets. A rank cannot see the
+// others' news, so it asks again after this long.
+constexpr os::Seconds retry_time{1e-3};
+
+// A caller that is silent for this long may be blocked on a peer, which in turn may need a gradient
+// that this rank has marked. The background thread then takes turns, whatever the plan.
+constexpr os::Seconds silence{0.1};
+
+template <class Undo>
+class AtExit {
+ public:
+  explicit AtExit(Undo undo) : undo_(std::move(undo)) {}
+  AtExit(const AtExit&) = delete;
+  AtExit& operator=(const AtExit&) = delete;
+  ~AtExit() { undo_(); }
+
+ private:
+  Undo undo_;
+};
+
+void unlocked(std::unique_lock<std::mutex>& lock, os::FunctionRef<void()> body) {
+  lock.unlock();
+  const AtExit relock([&] { lock.lock(); });
+  body();
+}
+
+// All callers are blocked, and no slice can go. A rank that lacks an awaited gradient says so.
+void fail_with_deadlock(comm::Communicator& group, const Report& own, const Report& joint) {
+  const std::size_t wanted = joint.awaited().front();
+  group.run({.operation = Operation::wait}, [&](comm::Channel& channel) {
+    if (own.marked(wanted)) return comm::barrier(channel);
+    channel.fail(
+        comm::FailureKind::mismatch, group.rank(),
+        fmt::format("rank {} waits for gradient {} and has not marked gradient {}, for "
+                    "which another rank waits.\nRanks may mark gradients in any order, but "
+                    "none can wait for a gradient that another marks only after its wait.",
+                    group.rank(), own.awaited().front(), wanted));
+  });
+}
+
+}  // namespace
+
+std::shared_ptr<Engine> Engine::create(comm::Communicator& parent,
+                                       std::span<const Parameter> params,
+                                       const GradOptions& options) {
+  Layout layout(check_parameters(params, options));
+  auto group = comm::duplicate(parent, Operation::grad_sync);
+  compare_parameters(*group, params, options);
+  return {new Engine(std::move(group), std::move(layout), options), [](Engine* engine) {
+            if (!engine->group_->in_forked_child()) delete engine;  // A child lacks the thread.
+          }};
+}
+
+Engine::Engine(std::shared_ptr<comm::Communicator> group, Layout layout, const GradOptions& options)
+    : group_(std::move(group)),
+      layout_(std::move(layout)),
+      memory_(
+          comm::empty_array(*group_, DType::uint8, std::array<std::uint64_t, 1>{layout_.bytes})),
+      order_(options.order),
+      tuner_(layout_.bytes, options.bucket_bytes),
+      plan_(tuner_.next()),
+      agenda_(layout_, plan_.bucket_bytes, order_) {
+  describe_plan(current_);
+  last_ = current_;
+  thread_ = os::start_thread("shoal-gradients", [this] { work(); });
+}
+
+Engine::~Engine() {
+  {
+    const Lock lock(mutex_);
+    stopping_ = true;
+  }
+  has_work_.notify_one();
+  group_->leave();
+  thread_.join();
+}
+
+Buffer Engine::gradient(std::size_t index) const {
+  check_index("grad", index);
+  const auto& [dtype, place] = layout_.gradients[index];
+  return {static_cast<std::byte*>(memory_.get()) + place.offset,
+          place.bytes / kernels::size_of(dtype), dtype};
+}
+
+Engine::Lock Engine::enter() const {
+  group_->check_process();
+  Lock lock(mutex_);
+  if (wait_) throw Error("a GradSync was used during a wait of its own, by a thread or a handler.");
+  return lock;
+}
+
+void Engine::check_index(std::string_view called, std::size_t index) const {
+  if (index < size()) return;
+  throw std::invalid_argument(fmt::format("{}: there is no gradient {}; there are {}, from 0.",
+                                          called, static_cast<std::int64_t>(index), size()));
+}
+
+void Engine::check_marked(std::size_t index) const {
+  if (agenda_.own().marked(index)) return;
+  throw std::invalid_argument(
+      fmt::format("wait: gradient {0} was not marked in this step. Call ready({0}) first.", index));
+}
+
+void Engine::ready(std::size_t index) {
+  check_index("ready", index);
+  Lock lock = enter();
+  if (agenda_.own().marked(index)) {
+    throw std::invalid_argument(fmt::format(
+        "ready: gradient {} was marked twice in one step. A step ends with wait().", index));
+  }
+  ++calls_;
+  if (agenda_.marked_count() == 0) step_start_ = os::Clock::now();
+  const bool starts = agenda_.mark(index) && plan_.background;
+  lock.unlock();
+  if (starts) has_work_.notify_one();
+}
+
+void Engine::wait(std::size_t index) {
+  check_index("wait", index);
+  Lock lock = enter();
+  check_marked(index);
+  block(lock, index);
+}
+
+void Engine::end_step() {
+  Lock lock = enter();
+  for (std::size_t index = 0; index < size(); ++index) check_marked(index);
+  block(lock, std::nullopt);
+
+  // The first step pays for page faults and cold code, which says nothing about its plan.
+  if (!tuner_.settled() && last_.steps > 0) {
+    unshared_timing_ = {plan_, os::Seconds(os::Clock::now() - step_start_).count()};
+  }
+  current_.steps = last_.steps + 1;
+  std::swap(last_, current_);
+  const Plan previous = std::exchange(plan_, tuner_.next());
+  if (plan_.bucket_bytes == previous.bucket_bytes) {
+    agenda_.restart();
+  } else {
+    agenda_ = Agenda(layout_, plan_.bucket_bytes, order_);
+  }
+  describe_plan(current_);
+}
+
+void Engine::describe_plan(GradStats& stats) const {
+  stats = {.bucket_bytes = plan_.bucket_bytes,
+           .background = plan_.background,
+           .settled = tuner_.settled()};
+}
+
+GradStats Engine::stats() const {
+  group_->check_process();
+  const Lock lock(mutex_);
+  GradStats stats = last_;
+  stats.buckets = make_buckets(layout_, stats.bucket_bytes);
+  return stats;
+}
+
+void Engine::block(Lock& lock, std::optional<std::size_t> index) {
+  const auto is_done = [&] {
+    return index ? agenda_.done(*index) : agenda_.done_count() == size();
+  };
+  if (is_done()) return;
+  wait_ = Wait{index};
+  const AtExit end_wait([&] {
+    current_.waiting = time_waited();
+    wait_.reset();
+    ++calls_;
+    if (plan_.background && agenda_.has_offer()) has_work_.notify_one();
+  });
+  while (!is_done()) {
+    if (driving_) {
+      const std::uint64_t seen = changes_.load(std::memory_order_relaxed);
+      const auto has_changed = [&] { return changes_.load(std::memory_order_relaxed) != seen; };
+      // The driver's collectives watch the peers and the deadline.
+      unlocked(lock, [&] { os::wait_until(changed_, has_changed, [](os::Seconds /*waited*/) {}); });
+    } else {
+      drive(lock, [&](bool /*moved*/) {
+        return !is_done() || (!plan_.background && agenda_.has_next());
+      });
+    }
+  }
+}
+
+// Takes turns for as long as `go_on` says, which is told whether the last one moved a slice.
+void Engine::drive(Lock& lock, os::FunctionRef<bool(bool)> go_on) {
+  driving_ = true;
+  const AtExit step_down([&] {
+    driving_ = false;
+    announce();
+  });
+  while (go_on(take_turn(lock))) {
+  }
+}
+
+bool Engine::take_turn(Lock& lock) {
+  if (unshared_timing_) share_timing(lock);
+  if (agenda_.needs_reports()) agree(lock);
+  if (!agenda_.has_next()) return false;
+  reduce(lock, agenda_.next());
+  return true;
+}
+
+// This waits for the next step's first turn, so that ending a step needs nothing from the peers.
+// The shortest time is that of the rank that came last, and holds no waiting for the others' start.
+void Engine::share_timing(Lock& lock) {
+  Timing timing = *std::exchange(unshared_timing_, std::nullopt);
+  const Call call(Operation::all_reduce, {}, {&timing.seconds, 1, DType::float64}, 0, Op::min);
+  unlocked(lock, [&] { group_->run(call); });
+  tuner_.record(timing.plan, timing.seconds);
+}
+
+void Engine::agree(Lock& lock) {
+  Report own = agenda_.own();
+  // A caller whose gradient is done may not have woken yet.
+  if (wait_ && !(wait_->index && agenda_.done(*wait_->index))) own.block(wait_->index);
+  Report joint = own;
+  const Call call(Operation::all_reduce, {}, Buffer(joint.words()), 0, Op::band);
+  unlocked(lock, [&] { group_->run(call); });
+  agenda_.learn(joint);
+  if (joint.all_blocked() && !agenda_.has_next()) {
+    unlocked(lock, [&] { fail_with_deadlock(*group_, own, joint); });
+  }
+}
+
+void Engine::reduce(Lock& lock, const Slice& slice) {
+  const comm::View data(static_cast<std::byte*>(memory_.get()) + slice.place.offset,
+                        slice.place.bytes / kernels::size_of(slice.dtype), slice.dtype);
+  const auto start = os::Clock::now();
+  const os::Seconds waited_before = time_waited();
+  unlocked(lock, [&] { group_->run(Call(Operation::all_reduce, {}, data, 0, Op::avg)); });
+  const os::Seconds exposed = time_waited() - waited_before;
+  const os::Seconds taken = os::Clock::now() - start;
+  current_.communication += taken;
+  if (!wait_ || wait_->since > start) current_.hidden += taken - exposed;
+  current_.order.push_back(slice.bucket);
+  agenda_.finish(slice);
+  announce();
+}
+
+os::Seconds Engine::time_waited() const {
+  return current_.waiting + (wait_ ? os::Seconds(os::Clock::now() - wait_->since) : os::Seconds());
+}
+
+// Relaxed: the waiter takes the mutex before it reads anything.
+void Engine::announce() {
+  changes_.fetch_add(1, std::memory_order_relaxed);
+  changed_.ring();
+}
+
+void Engine::work() {
+  Lock lock(mutex_);
+  const auto is_due = [&] { return !driving_ && plan_.background && agenda_.has_offer(); };
+  try {
+    while (!stopping_) {
+      const std::uint64_t calls = calls_;
+      has_work_.wait_for(lock, silence, [&] { return stopping_ || is_due(); });
+      const bool is_overdue =
+          !driving_ && calls == calls_ && agenda_.done_count() < agenda_.marked_count();
+      if (stopping_ || !(is_due() || is_overdue)) continue;
+      bool stalled = false;
+      drive(lock, [&](bool moved) {
+        stalled = !moved;
+        return moved && !stopping_ && agenda_.has_offer();
+      });
+      if (stalled) has_work_.wait_for(lock, retry_time);
+    }
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the next wait drives, and meets the cause.
+  }
+}
+
+}  // namespace shoal::grad

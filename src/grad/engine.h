@@ -1,0 +1,100 @@
+#pragma once
+
+#include <shoal/grad_sync.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "comm/communicator.h"
+#include "grad/agenda.h"
+#include "grad/parameters.h"
+#include "grad/tuner.h"
+
+namespace shoal::grad {
+
+/// What GradSync is a handle on.
+///
+/// A step is a series of turns, the same on all ranks. In each they combine their Reports, and then
+/// reduce the slice that the Agenda chooses, if there is one. A rank takes a turn when it has a
+/// full bucket or its caller waits. The thread that takes turns is the driver: the waiting caller,
+/// unless the background thread is at it already.
+class Engine {
+ public:
+  /// Collective on `parent`, from which it splits a group of its own.
+  static std::shared_ptr<Engine> create(comm::Communicator& parent,
+                                        std::span<const Parameter> params,
+                                        const GradOptions& options);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  [[nodiscard]] std::size_t size() const { return layout_.gradients.size(); }
+  [[nodiscard]] Buffer gradient(std::size_t index) const;
+  /// Keeps the gradients' memory alive.
+  [[nodiscard]] const std::shared_ptr<void>& memory() const { return memory_; }
+
+  void ready(std::size_t index);
+  void wait(std::size_t index);
+  void end_step();
+  [[nodiscard]] GradStats stats() const;
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  struct Wait {
+    std::optional<std::size_t> index;  ///< Without one, for all gradients.
+    os::Clock::time_point since = os::Clock::now();
+  };
+  struct Timing {
+    Plan plan;
+    double seconds;
+  };
+
+  Engine(std::shared_ptr<comm::Communicator> group, Layout layout, const GradOptions& options);
+  ~Engine();
+
+  [[nodiscard]] Lock enter() const;
+  void check_index(std::string_view called, std::size_t index) const;
+  void check_marked(std::size_t index) const;
+  void block(Lock& lock, std::optional<std::size_t> index);
+  void drive(Lock& lock, os::FunctionRef<bool(bool)> go_on);
+  bool take_turn(Lock& lock);
+  void share_timing(Lock& lock);
+  void agree(Lock& lock);
+  void reduce(Lock& lock, const Slice& slice);
+  void announce();
+  void work();
+  [[nodiscard]] os::Seconds time_waited() const;
+  void describe_plan(GradStats& stats) const;
+
+  std::shared_ptr<comm::Communicator> group_;
+  Layout layout_;
+  std::shared_ptr<void> memory_;
+  GradOrder order_;
+
+  std::atomic<std::uint64_t> changes_{0};  ///< Rises when a waiting caller should look again.
+  os::Bell changed_;
+
+  mutable std::mutex mutex_;  ///< Guards all that follows. Never held during a collective.
+  Tuner tuner_;
+  Plan plan_;
+  Agenda agenda_;
+  std::optional<Wait> wait_;
+  std::optional<Timing> unshared_timing_;
+  os::Clock::time_point step_start_;
+  std::uint64_t calls_ = 0;  ///< Of ready() and the waits.
+  GradStats current_;
+  GradStats last_;
+  bool driving_ = false;
+  bool stopping_ = false;
+  std::condition_variable has_work_;
+  std::thread thread_;
+};
+
+}  // namespace shoal::grad
