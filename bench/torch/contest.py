@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import json
+import random
 import statistics
 import sys
 import time
@@ -18,7 +19,7 @@ import shoal
 import shoal.torch
 
 SIZES = [8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20]
-TUNING_STEPS = 60
+TUNING_STEPS = 64
 SECONDS = float(sys.argv[1])
 
 world = shoal.world()
@@ -35,12 +36,12 @@ def seconds_of(call: Callable[[], object]) -> float:
 
 
 def medians(contenders: Mapping[str, Callable[[], float]]) -> dict[str, float]:
-    """The contenders take turns of three calls, of which the first only warms the caches."""
+    """The contenders take shuffled turns of three calls. The first only warms the caches."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     end, turns = time.monotonic() + SECONDS, 0
     while (turns := turns + 1) <= 5 or world.broadcast_object(time.monotonic() < end):
-        for name, run in contenders.items():
-            times[name] += [run() for _ in range(3)][1:]
+        for name in random.Random(turns).sample(list(contenders), len(contenders)):
+            times[name] += [contenders[name]() for _ in range(3)][1:]
     return {name: statistics.median(each) for name, each in times.items()}
 
 

@@ -147,7 +147,8 @@ void Engine::end_step() {
 
   // The first step pays for page faults and cold code, which says nothing about its plan.
   if (!tuner_.settled() && last_.steps > 0) {
-    unshared_timing_ = {plan_, os::Seconds(os::Clock::now() - step_start_).count()};
+    const os::Seconds step = os::Clock::now() - step_start_;
+    unshared_timing_ = {plan_, {step.count(), current_.waiting.count()}};
   }
   current_.steps = last_.steps + 1;
   std::swap(last_, current_);
@@ -220,12 +221,12 @@ bool Engine::take_turn(Lock& lock) {
 }
 
 // This waits for the next step's first turn, so that ending a step needs nothing from the peers.
-// The shortest time is that of the rank that came last, and holds no waiting for the others' start.
+// The shortest times are those of the rank that came last, and hold no waiting for the others.
 void Engine::share_timing(Lock& lock) {
-  Timing timing = *std::exchange(unshared_timing_, std::nullopt);
-  const Call call(Operation::all_reduce, {}, {&timing.seconds, 1, DType::float64}, 0, Op::min);
+  auto [plan, timing] = *std::exchange(unshared_timing_, std::nullopt);
+  const Call call(Operation::all_reduce, {}, {&timing, 2, DType::float64}, 0, Op::min);
   unlocked(lock, [&] { group_->run(call); });
-  tuner_.record(timing.plan, timing.seconds);
+  tuner_.record(plan, timing);
 }
 
 void Engine::agree(Lock& lock) {

@@ -10,7 +10,7 @@
 #include <span>
 #include <string_view>
 #include <thread>
-#include <vector>
+#include <utility>
 
 #include "comm/communicator.h"
 #include "grad/agenda.h"
@@ -51,10 +51,6 @@ class Engine {
     std::optional<std::size_t> index;  ///< Without one, for all gradients.
     os::Clock::time_point since = os::Clock::now();
   };
-  struct Timing {
-    Plan plan;
-    double seconds;
-  };
 
   Engine(std::shared_ptr<comm::Communicator> group, Layout layout, const GradOptions& options);
   ~Engine();
@@ -86,7 +82,7 @@ class Engine {
   Plan plan_;
   Agenda agenda_;
   std::optional<Wait> wait_;
-  std::optional<Timing> unshared_timing_;
+  std::optional<std::pair<Plan, Timing>> unshared_timing_;
   os::Clock::time_point step_start_;
   std::uint64_t calls_ = 0;  ///< Of ready() and the waits.
   GradStats current_;

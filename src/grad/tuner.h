@@ -14,8 +14,15 @@ struct Plan {
   bool operator==(const Plan&) const = default;
 };
 
-/// Finds the plan with the shortest steps. Plans take turns, so that a drift in the machine's speed
-/// hits them alike, and after each heat the slower half drops out.
+/// In seconds.
+struct Timing {
+  double step = 0;     ///< From the first gradient to the end.
+  double waiting = 0;  ///< The part of that in which the caller was blocked.
+};
+
+/// Finds the plan with the shortest steps. Plans take turns, and each step is compared with its
+/// neighbours, so that a drift in the machine's speed cancels. After each heat the slower half of
+/// the plans drops out.
 ///
 /// It reads no clock: ranks that record the same times choose the same plans.
 class Tuner {
@@ -28,17 +35,20 @@ class Tuner {
   /// The plan for another step. The times of earlier ones may still be missing.
   Plan next();
 
-  void record(Plan plan, double seconds);
+  void record(Plan plan, Timing timing);
 
  private:
   struct Entrant {
     Plan plan;
-    std::vector<double> seconds{};
+    std::vector<Timing> timings{};
+    double score = 0;
   };
+
+  void end_heat();
 
   std::vector<Entrant> entrants_;
   std::size_t turn_ = 0;
-  std::size_t samples_wanted_;
+  std::size_t laps_;
 };
 
 }  // namespace shoal::grad

@@ -72,14 +72,16 @@ TEST(agenda, part_of_a_bucket_goes_only_if_a_rank_waits_for_it) {
   EXPECT_THAT(agenda.next().gradients, ElementsAre(1));
 }
 
-// Steps take `cost`, and one in five is disturbed. Times arrive a step late, as in the engine.
-Plan settle(const std::function<double(Plan)>& cost) {
+// Steps take `cost`, on a machine that slows down, and one in ten is disturbed. Times arrive a step
+// late, as in the engine.
+Plan settle(const std::function<double(Plan)>& cost, double waiting = 0.2) {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   Tuner tuner(100 * kib * kib, std::nullopt);
   Plan earlier = tuner.next();
-  for (int step = 0; step < 60; ++step) {
+  for (int step = 0; step < 64; ++step) {
     const Plan plan = tuner.next();
-    tuner.record(earlier, cost(earlier) * (random() % 5 == 0 ? 3 : 1));
+    tuner.record(earlier,
+                 {(cost(earlier) + (0.01 * step)) * (random() % 10 == 0 ? 3 : 1), waiting});
     earlier = plan;
   }
   EXPECT_TRUE(tuner.settled());
@@ -91,6 +93,10 @@ TEST(tuner, settles_on_the_fastest_plan_despite_disturbances) {
        {Plan{64 * kib, true}, Plan{kib * kib, true}, Plan{16 * kib * kib, false}}) {
     EXPECT_EQ(settle([&](Plan plan) { return plan == best ? 1.0 : 1.1; }), best);
   }
+}
+
+TEST(tuner, a_short_wait_is_not_worth_background_work) {
+  EXPECT_FALSE(settle([](Plan plan) { return plan.background ? 0.99 : 1.0; }, 0.02).background);
 }
 
 TEST(tuner, a_given_size_is_final) {

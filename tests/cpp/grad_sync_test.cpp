@@ -103,7 +103,7 @@ TEST(grad_sync, all_ranks_try_the_same_plans_and_settle_on_one) {
     }
     EXPECT_EQ(plans, group.broadcast_object(plans));
     EXPECT_THAT(plans, testing::IsSupersetOf({0, 64 << 10, 256 << 10, 1 << 20}));
-    EXPECT_LE(plans.size(), 60U);
+    EXPECT_LE(plans.size(), 64U);
   });
 }
 

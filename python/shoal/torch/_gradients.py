@@ -44,9 +44,9 @@ class Gradients:
         self._unsent: set[int] | None = None  # None between backward passes.
         self._unused: set[int] = set()
         # The hooks must not keep this alive: a model may outlive its wrapper, and get another.
-        send = weakref.WeakMethod(self._on_gradient)
+        send = functools.partial(Gradients._on_gradient, weakref.proxy(self))
         hooks = [
-            param.register_post_accumulate_grad_hook(functools.partial(_call_weakly, send, index))
+            param.register_post_accumulate_grad_hook(functools.partial(send, index))
             for index, param in enumerate(self.params)
         ]
         self.remove_hooks = weakref.finalize(self, _remove, hooks)
@@ -119,11 +119,6 @@ class Gradients:
         for index in indices:
             if index in self._unused and self._usage[index] > 0:
                 self.params[index].grad = self._views[index]
-
-
-def _call_weakly(method: weakref.WeakMethod[Any], index: int, param: Any) -> None:
-    if (bound := method()) is not None:
-        bound(index, param)
 
 
 def _remove(hooks: Iterable[Any]) -> None:

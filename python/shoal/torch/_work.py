@@ -35,7 +35,7 @@ class Completer:
         self._lock = threading.Lock()
 
     def complete(self, work: Work, future: Any) -> None:
-        if work.is_completed() or threading.current_thread() is self._in_order:
+        if _ends_soon(work) or threading.current_thread() is self._in_order:
             return _complete(work, future)  # A callback's own call cannot queue behind it.
         with self._lock:
             _active.add(self)
@@ -63,6 +63,16 @@ class Completer:
             for thread in self._for_messages:
                 thread.join()
         _active.discard(self)
+
+
+def _ends_soon(work: Work) -> bool:
+    """Waits about as long as handing the future to a thread and back would take."""
+    end = time.perf_counter() + (0 if work.is_message else 300e-6)
+    while not work.is_completed():
+        if time.perf_counter() >= end:
+            return False
+        os.sched_yield()
+    return True
 
 
 def _start(body: Any) -> threading.Thread:
