@@ -58,7 +58,7 @@ def sweep_rows(times: dict[str, float], chosen: dict[str, Any]) -> Iterator[list
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/bench torch", description=__doc__)
     parser.add_argument("--ranks", type=int, default=2, help="one per core (default: 2)")
-    parser.add_argument("--seconds", type=float, default=5, help="per row (default: 5)")
+    parser.add_argument("--seconds", type=float, default=5, help="per contender (default: 5)")
     options = parser.parse_args()
     print_machine()
     command = [

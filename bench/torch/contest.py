@@ -38,7 +38,7 @@ def seconds_of(call: Callable[[], object]) -> float:
 def medians(contenders: Mapping[str, Callable[[], float]]) -> dict[str, float]:
     """The contenders take shuffled turns of three calls. The first only warms the caches."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
-    end, turns = time.monotonic() + SECONDS, 0
+    end, turns = time.monotonic() + SECONDS * len(contenders), 0
     while (turns := turns + 1) <= 5 or world.broadcast_object(time.monotonic() < end):
         for name in random.Random(turns).sample(list(contenders), len(contenders)):
             times[name] += [contenders[name]() for _ in range(3)][1:]

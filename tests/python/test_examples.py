@@ -14,6 +14,11 @@ def test_the_demo_learns_the_digits(ranks):
     assert f"All {ranks} ranks hold the same bits" in out
 
 
+def test_the_pytorch_example_learns_the_digits():
+    out = output_of(SHOAL, "run", "-n", 2, ROOT / "examples/torch_digits.py")
+    assert float(re.search(r"([\d.]+)% of \d+ held-out", out)[1]) >= 95
+
+
 def test_a_cmake_project_finds_and_uses_the_installed_library(tmp_path):
     library, prefix, project = tmp_path / "library", tmp_path / "prefix", tmp_path / "project"
     output_of("cmake", "-S", ROOT, "-B", library, "-GNinja", "-DCMAKE_BUILD_TYPE=None")
