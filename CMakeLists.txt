@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.28)
 project(shoal VERSION 0.1.0 DESCRIPTION "Many processes, one job, on CPUs" LANGUAGES CXX)
 
 option(SHOAL_PYTHON "Build the Python extension" OFF)
+option(SHOAL_MPI "Build a plug-in for Open MPI and one for MPICH, if they are installed" ON)
 option(SHOAL_DEVELOP "Build the tests, examples and benchmarks, with warnings as errors" OFF)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")

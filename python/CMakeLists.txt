@@ -7,6 +7,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/arguments.cpp
   bindings/array.cpp
   bindings/backend.cpp
+  bindings/bridge.cpp
   bindings/error.cpp
   bindings/gil.cpp
   bindings/grad_sync.cpp
@@ -19,6 +20,6 @@ target_link_libraries(_core PRIVATE shoal_core Python::NumPy)
 
 if(SKBUILD)
   set_target_properties(_core shoal_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS _core LIBRARY DESTINATION shoal)
+  install(TARGETS _core ${shoal_plugins} LIBRARY DESTINATION shoal)
   install(TARGETS shoal_command RUNTIME DESTINATION shoal/bin)
 endif()

@@ -3,6 +3,7 @@
 add_library(shoal_objects OBJECT
   comm/call.cpp
   comm/channel.cpp
+  comm/collectives.cpp
   comm/communicator.cpp
   comm/group.cpp
   comm/handover.cpp
@@ -11,9 +12,17 @@ add_library(shoal_objects OBJECT
   comm/mailbox.cpp
   comm/matcher.cpp
   comm/movement.cpp
+  comm/nodes/crossing.cpp
+  comm/nodes/fabric.cpp
+  comm/nodes/many_nodes.cpp
+  comm/nodes/packet.cpp
+  comm/nodes/parts.cpp
+  comm/nodes/rounds.cpp
+  comm/nodes/uplink.cpp
   comm/objects.cpp
   comm/reduction.cpp
   comm/region.cpp
+  comm/roster.cpp
   comm/segment.cpp
   comm/sequencer.cpp
   comm/signature.cpp
@@ -30,7 +39,10 @@ add_library(shoal_objects OBJECT
   grad/parameters.cpp
   grad/tuner.cpp
   kernels/copy.cpp
+  kernels/partial.cpp
   kernels/reduce.cpp
+  mpi/loader.cpp
+  mpi/session.cpp
   os/cgroup.cpp
   os/cpus.cpp
   os/environment.cpp
@@ -43,6 +55,7 @@ add_library(shoal_objects OBJECT
   os/socket.cpp
   os/text.cpp
   os/wait.cpp
+  from_mpi.cpp
   setup.cpp
 )
 target_include_directories(shoal_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
@@ -54,6 +67,32 @@ set_source_files_properties(kernels/reduce.cpp PROPERTIES COMPILE_OPTIONS -ffp-c
 
 add_library(shoal_core STATIC)
 target_link_libraries(shoal_core PUBLIC shoal_objects)
+
+# A plug-in for each MPI that is found. It does not link that MPI: the core loads the one that the
+# program already uses, and else the one that was found here.
+set(shoal_plugins)
+function(shoal_mpi_plugin name module library)
+  pkg_check_modules(${name} QUIET ${module})
+  set(libraries ${${name}_LINK_LIBRARIES})
+  list(FILTER libraries INCLUDE REGEX "/lib(${library})\\.so")
+  if(NOT libraries)
+    return()
+  endif()
+  list(GET libraries 0 path)
+  file(REAL_PATH ${path} path)
+  add_library(shoal_${name} MODULE mpi/plugin.cpp)
+  target_include_directories(shoal_${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_include_directories(shoal_${name} SYSTEM PRIVATE ${${name}_INCLUDE_DIRS})
+  target_compile_definitions(shoal_${name} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_link_libraries(shoal_${name} PRIVATE shoal_warnings)
+  set_property(SOURCE mpi/loader.cpp APPEND PROPERTY COMPILE_DEFINITIONS SHOAL_PATH_${name}="${path}")
+  set(shoal_plugins ${shoal_plugins} shoal_${name} PARENT_SCOPE)
+endfunction()
+if(SHOAL_MPI)
+  shoal_mpi_plugin(openmpi ompi-c mpi)
+  shoal_mpi_plugin(mpich mpich "mpich|mpi")
+endif()
+set(shoal_plugins ${shoal_plugins} PARENT_SCOPE)
 
 # What only the command needs.
 add_library(shoal_launch STATIC

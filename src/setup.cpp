@@ -13,6 +13,8 @@
 #include "comm/movement.h"
 #include "env/launcher.h"
 #include "env/threads.h"
+#include "mpi/loader.h"
+#include "mpi/session.h"
 #include "os/cgroup.h"
 #include "os/cpus.h"
 #include "os/limits.h"
@@ -76,12 +78,40 @@ struct Introductions {
   std::array<char, 16> timestamp{};
   std::vector<os::CpuMask> masks;
 
-  void exchange(comm::Channel& channel) {
+  void exchange(comm::Collectives& all) {
     fmt::format_to_n(timestamp.data(), timestamp.size() - 1, "{:%Y%m%d_%H%M%S}", os::local_time());
-    comm::broadcast(channel, comm::View::bytes_of(timestamp), 0);
-    masks = comm::all_gather_value(channel, os::allowed_cpus());
+    all.broadcast(comm::View::bytes_of(timestamp), 0);
+    masks = comm::gather_on_node(all.channel(), os::allowed_cpus());
   }
 };
+
+bool has_mpi(const env::Placement& place, const os::Variables& variables) {
+  return place.launcher == Launcher::mpi ||
+         (place.launcher == Launcher::slurm && mpi::launcher_serves_mpi(variables));
+}
+
+std::shared_ptr<comm::Fabric> connect_nodes(const env::Placement& place,
+                                            const os::Variables& variables,
+                                            const SetupOptions& options) {
+  const std::string spans = fmt::format("only {} of this job's {} ranks ({}) are on this node",
+                                        place.local_size, place.size, place.size_variable);
+  if (!has_mpi(place, variables)) {
+    throw Error(fmt::format(
+        "{}, and nothing connects the nodes. Install Open MPI or MPICH, and start the job with "
+        "mpirun, srun --mpi=pmix or srun --mpi=pmi2. A Python program can use Gloo instead: "
+        "install "
+        "PyTorch, and set MASTER_ADDR and MASTER_PORT, as torchrun does.",
+        spans));
+  }
+  auto fabric = mpi::connect_world(variables, spans, {.timeout = options.timeout});
+  if (fabric->address() != place.rank || fabric->labels().size() != comm::index(place.size)) {
+    throw Error(fmt::format(
+        "the launcher made this process rank {} of {}, but MPI made it rank {} of {}. The MPI "
+        "library does not fit the launcher: see `srun --mpi=list`, or set SHOAL_MPI.",
+        place.rank, place.size, fabric->address(), fabric->labels().size()));
+  }
+  return fabric;
+}
 
 // A launcher that gives no identity is told apart by its process, from which all ranks descend.
 std::string key_of(const env::Placement& place) {
@@ -90,35 +120,31 @@ std::string key_of(const env::Placement& place) {
   return fmt::format("launched by {}", os::ancestor_without(name + "=" + place.evidence.at(name)));
 }
 
-Group join_world(const env::Placement& place, const SetupOptions& options, Introductions& met) {
-  if (place.local_size < place.size) {
-    throw Error(fmt::format(
-        "only {} of this job's {} ranks ({}) are on this machine, and shoal cannot connect "
-        "machines. Run all ranks on one.",
-        place.local_size, place.size, place.size_variable));
-  }
+Group join_world(const env::Placement& place, const std::shared_ptr<comm::Fabric>& fabric,
+                 const SetupOptions& options, Introductions& met) {
   try {
     return comm::GroupAccess::wrap(
-        comm::join({.key = key_of(place),
+        comm::join({.key = fabric ? fabric->key() : key_of(place),
                     .rank = place.rank,
                     .size = place.size,
                     .patience = {.timeout = options.timeout},
+                    .reach = fabric ? std::optional(comm::Reach::whole(fabric)) : std::nullopt,
                     .for_life = true,
-                    .introduce = [&](comm::Channel& channel) { met.exchange(channel); }}));
+                    .introduce = [&](comm::Collectives& all) { met.exchange(all); }}));
   } catch (const MismatchError& error) {
     throw MismatchError(fmt::format("{}\nEvery process needs a {} of its own, and the same {}.",
                                     error.what(), place.rank_variable, place.size_variable));
   }
 }
 
-env::ThreadPlan limit_threads(const os::Variables& variables, const env::Placement& place,
+env::ThreadPlan limit_threads(const os::Variables& variables, const comm::Roster& roster,
                               const SetupOptions& options, const Introductions& met) {
   std::optional<int> share;
-  if (place.size > 1)
-    share = env::thread_share(met.masks, comm::index(place.rank), os::cgroup_cpu_quota());
+  if (roster.size() > 1)
+    share = env::thread_share(met.masks, comm::index(roster.seat()), os::cgroup_cpu_quota());
   env::ThreadPlan plan = env::plan_threads(variables, options.threads, share);
   env::apply(plan);
-  if (plan.source == env::ThreadPlan::Source::share && place.rank == 0) {
+  if (plan.source == env::ThreadPlan::Source::share && roster.rank() == 0) {
     os::warn(fmt::format(
         "each rank is limited to its share of the CPUs: {} thread{}. To change that, set "
         "OMP_NUM_THREADS or pass `threads` to setup().",
@@ -127,24 +153,28 @@ env::ThreadPlan limit_threads(const os::Variables& variables, const env::Placeme
   return plan;
 }
 
-Setup first_set_up(const SetupOptions& options) {
+Setup first_set_up(const SetupOptions& options, std::shared_ptr<comm::Fabric> fabric) {
   const int pid = os::process_id();
   const os::Variables variables = os::environment();
   const env::Placement place = env::detect(variables, options.launcher, pid);
   if (!place.hint.empty()) os::warn(place.hint);
   os::raise_open_files(options.open_files);
+  if (!fabric && place.local_size < place.size) fabric = connect_nodes(place, variables, options);
   Introductions met;
-  const Group world = join_world(place, options, met);
+  const Group world = join_world(place, fabric, options, met);
+  const comm::Roster& roster = comm::GroupAccess::unwrap(world)->roster();
 
-  env::ThreadPlan plan = limit_threads(variables, place, options, met);
+  env::ThreadPlan plan = limit_threads(variables, roster, options, met);
   if (const std::string claims = env::claim_all(variables, pid); !claims.empty()) {
     plan.changes.emplace(env::claims_variable, claims);
     os::set_variables(plan.changes);
   }
   const Environment environment{.rank = place.rank,
                                 .world_size = place.size,
-                                .local_rank = place.local_rank,
-                                .local_size = place.local_size,
+                                .local_rank = fabric ? roster.seat() : place.local_rank,
+                                .local_size = roster.near_count(),
+                                .node = roster.node(),
+                                .node_count = roster.node_count(),
                                 .launcher = place.launcher,
                                 .threads = plan.threads.value_or(os::usable_cpus()),
                                 .timestamp = met.timestamp.data()};
@@ -153,14 +183,21 @@ Setup first_set_up(const SetupOptions& options) {
 
 }  // namespace
 
-const Setup& set_up(const SetupOptions& options) {
+bool wants_gloo(const env::Placement& place, const os::Variables& variables) {
+  const std::string_view master = os::value_of(variables, "MASTER_ADDR");
+  if (place.size == 1 || has_mpi(place, variables) || master.empty()) return false;
+  const bool is_loopback = master == "localhost" || master == "::1" || master.starts_with("127.");
+  return place.local_size < place.size || (!place.knows_its_node && !is_loopback);
+}
+
+const Setup& set_up(const SetupOptions& options, const std::shared_ptr<comm::Fabric>& gloo) {
   check(options);
   const Turn turn;
   const Setup* done = latest.load(std::memory_order_acquire);
   if (done != nullptr && done->pid == os::process_id()) {
     check_agrees(options, *done);
   } else {
-    done = new Setup(first_set_up(options));
+    done = new Setup(first_set_up(options, gloo));
     latest.store(done, std::memory_order_release);
   }
   return *done;

@@ -2,6 +2,10 @@
 
 #include <shoal/setup.h>
 
+#include <memory>
+
+#include "comm/nodes/fabric.h"
+#include "env/launcher.h"
 #include "env/threads.h"
 
 namespace shoal {
@@ -15,7 +19,10 @@ struct Setup {
   int pid;
 };
 
-/// setup() itself. The result lives as long as the process.
-const Setup& set_up(const SetupOptions& options);
+/// Whether the job may span nodes with only Gloo to connect them, which Python has to bring.
+bool wants_gloo(const env::Placement& place, const os::Variables& variables);
+
+/// setup() itself, on `gloo` if that is given. The result lives as long as the process.
+const Setup& set_up(const SetupOptions& options, const std::shared_ptr<comm::Fabric>& gloo = {});
 
 }  // namespace shoal

@@ -50,4 +50,9 @@ SHOAL_API Group world();
 /// How many CPUs this process can keep busy, by its affinity and its cgroup's quota.
 SHOAL_API int cpu_count();
 
+namespace detail {
+/// Behind <shoal/mpi.h>. `handle` is the communicator as Fortran knows it.
+SHOAL_API Group from_mpi(int handle, std::chrono::duration<double> timeout);
+}  // namespace detail
+
 }  // namespace shoal

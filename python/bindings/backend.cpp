@@ -9,6 +9,7 @@
 
 #include "arguments.h"
 #include "array.h"
+#include "bridge.h"
 #include "comm/join.h"
 #include "dispatch.h"
 
@@ -53,12 +54,14 @@ nb::object call(const Group& group, std::string_view name, nb::handle inputs, nb
   return dispatch(group, full, background, owners);
 }
 
-Group join(std::string key, int rank, int size, std::string name, double timeout) {
-  const comm::JoinRequest request{.key = std::move(key),
-                                  .rank = rank,
-                                  .size = size,
-                                  .name = std::move(name),
-                                  .patience = {.timeout = os::Seconds(timeout)}};
+Group join(std::string key, int rank, int size, std::string name, double timeout,
+           const Bridge* bridge) {
+  comm::JoinRequest request{.key = std::move(key),
+                            .rank = rank,
+                            .size = size,
+                            .name = std::move(name),
+                            .patience = {.timeout = os::Seconds(timeout)}};
+  if (bridge != nullptr) request.reach = comm::Reach::whole(bridge->fabric());
   std::shared_ptr<comm::Communicator> joined;
   without_gil([&] { joined = comm::join(request); });
   return comm::GroupAccess::wrap(std::move(joined));
@@ -67,7 +70,8 @@ Group join(std::string key, int rank, int size, std::string name, double timeout
 }  // namespace
 
 void bind_backend(nb::module_& module, nb::class_<Group>& group) {
-  module.def("join", join);
+  const auto plain = nb::arg();
+  module.def("join", join, plain, plain, plain, plain, plain, nb::arg().none());
   group.def("call", call).def("leave", [](const Group& self) { inside(self).leave(); });
 }
 

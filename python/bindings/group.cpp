@@ -111,7 +111,7 @@ nb::object from_root(const Group& group, nb::handle x, nb::handle root_value, bo
   const comm::Signature signature{.operation = operation, .root = root};
   const auto job = [made, root, view = source.view,
                     info = is_root ? info_of(called, source) : comm::ArrayInfo{}](
-                       comm::Channel& channel) { *made = body(channel, view, info, root); };
+                       comm::Collectives& all) { *made = body(all, view, info, root); };
   if (background) {
     return nb::cast(Work(inside(group).submit(signature, job), source.owner,
                          [made] { return describe(*made); }));
@@ -166,9 +166,12 @@ std::optional<Group> split(const Group& group, nb::handle color_value, nb::handl
   return part;
 }
 
-Group subgroup(const Group& group, const std::vector<int>& ranks, const std::string& name) {
+Group subgroup(const Group& group, const std::vector<int>& ranks, const std::string& name,
+               std::optional<double> timeout) {
+  comm::Patience patience = inside(group).health().patience();
+  if (timeout) patience.timeout = os::Seconds(*timeout);
   std::shared_ptr<comm::Communicator> part;
-  without_gil([&] { part = comm::subgroup(inside(group), ranks, name); });
+  without_gil([&] { part = comm::subgroup(inside(group), ranks, name, patience); });
   return comm::GroupAccess::wrap(std::move(part));
 }
 
@@ -210,7 +213,7 @@ nb::class_<Group> bind_group(nb::module_& module) {
       .def("broadcast_bytes", broadcast_bytes)
       .def("all_gather_bytes", all_gather_bytes)
       .def("split", split, any, any)
-      .def("subgroup", subgroup)
+      .def("subgroup", subgroup, flag, flag, any)
       .def("empty", empty);
 }
 

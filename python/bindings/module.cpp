@@ -21,6 +21,7 @@ NB_MODULE(_core, module) {
   bind_errors();
   bind_work(module);
   auto group = bind_group(module);
+  bind_bridge(module);
   bind_backend(module, group);
   bind_grad_sync(module);
   bind_setup(module);

@@ -12,6 +12,7 @@ void bind_errors();
 void bind_work(nb::module_& module);
 nb::class_<Group> bind_group(nb::module_& module);
 void bind_backend(nb::module_& module, nb::class_<Group>& group);
+void bind_bridge(nb::module_& module);
 void bind_grad_sync(nb::module_& module);
 void bind_setup(nb::module_& module);
 

@@ -10,8 +10,10 @@
 #include <stdexcept>
 
 #include "arguments.h"
+#include "bridge.h"
 #include "gil.h"
 #include "os/clock.h"
+#include "os/self.h"
 
 namespace shoal::python {
 namespace {
@@ -34,7 +36,7 @@ std::optional<Launcher> to_launcher(nb::handle value) {
 // Returns the environment's fields, the world group, the variables that were set, and
 // whether loaded libraries take the thread limit even if they run fewer.
 nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handle open_files,
-                              double timeout) {
+                              double timeout, const Bridge* bridge) {
   SetupOptions options{.launcher = to_launcher(launcher), .timeout = os::Seconds(timeout)};
   if (!threads.is_none()) options.threads = to_int("setup", "threads", threads);
   const std::int64_t files = to_int64("setup", "open_files", open_files);
@@ -42,7 +44,7 @@ nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handl
   options.open_files = static_cast<std::uint64_t>(files);
 
   const Setup* done = nullptr;
-  without_gil([&] { done = &set_up(options); });
+  without_gil([&] { done = &set_up(options, bridge != nullptr ? bridge->fabric() : nullptr); });
   const Environment& place = done->environment;
   return nb::make_tuple(
       nb::make_tuple(place.rank, place.world_size, place.local_rank, place.local_size, place.node,
@@ -50,11 +52,27 @@ nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handl
       Group(done->world), done->plan.changes, done->plan.exact);
 }
 
+// This process's rank and the job's size, if setup() should be given a Bridge.
+nb::object gloo_wanted(nb::handle launcher) {
+  const os::Variables variables = os::environment();
+  const env::Placement place = env::detect(variables, to_launcher(launcher), os::process_id());
+  if (!wants_gloo(place, variables)) return nb::none();
+  return nb::make_tuple(place.rank, place.size);
+}
+
+Group from_mpi(int handle, double timeout) {
+  std::optional<Group> group;
+  without_gil([&] { group = detail::from_mpi(handle, os::Seconds(timeout)); });
+  return *group;  // NOLINT(bugprone-unchecked-optional-access): the call sets it or throws.
+}
+
 }  // namespace
 
 void bind_setup(nb::module_& module) {
   const auto any = nb::arg().none();
-  module.def("setup", set_up_from_python, any, any, any, nb::arg());
+  module.def("setup", set_up_from_python, any, any, any, nb::arg(), any);
+  module.def("gloo_wanted", gloo_wanted, any);
+  module.def("from_mpi", from_mpi);
   module.def("cpu_count", cpu_count);
 }
 

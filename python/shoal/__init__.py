@@ -11,6 +11,7 @@ _NAMES_BY_MODULE = {
     "_errors": ["Error", "MemoryError", "MismatchError", "PeerError", "TimeoutError"],
     "_grad_sync": ["GradStats", "GradSync"],
     "_group": ["Group"],
+    "_mpi": ["from_mpi"],
     "_named_groups": ["create_group", "get_group"],
     "_setup": ["Environment", "cpu_count", "setup", "world"],
     "_work": ["Work"],

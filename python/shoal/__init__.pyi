@@ -2,6 +2,7 @@ from shoal import ops as ops
 from shoal._errors import Error, MemoryError, MismatchError, PeerError, TimeoutError
 from shoal._grad_sync import GradStats, GradSync
 from shoal._group import Group
+from shoal._mpi import from_mpi
 from shoal._named_groups import create_group, get_group
 from shoal._setup import Environment, cpu_count, setup, world
 from shoal._work import Work
@@ -21,6 +22,7 @@ __all__ = [
     "Work",
     "cpu_count",
     "create_group",
+    "from_mpi",
     "get_group",
     "setup",
     "world",

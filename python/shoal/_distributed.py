@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import os
+import socket
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +47,8 @@ def _prepare_nccl(environment: Environment) -> None:
 def _start_store(port: int | None, environment: Environment, world: Group) -> Any:
     """Rank 0 listens on `port`, on the user's MASTER_PORT, or on any free one."""
     address, store = "127.0.0.1", None
+    if environment.node_count > 1:
+        address = world.broadcast_object(os.environ.get("MASTER_ADDR") or socket.gethostname())
     if world.rank == 0:
         port = int(os.environ.get("MASTER_PORT") or 0) if port is None else port
         store = dist.TCPStore(address, port, world.size, is_master=True, wait_for_workers=False)

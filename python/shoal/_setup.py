@@ -87,7 +87,10 @@ def setup(
     if state is not None:
         _check_agrees(settings, state.settings)
 
-    fields, group, changes, exact = _core.setup(launcher, threads, open_files, float(timeout))
+    bridge = None if state else _connect_over_gloo(launcher, float(timeout))
+    fields, group, changes, exact = _core.setup(
+        launcher, threads, open_files, float(timeout), bridge
+    )
     if state is None:
         state = _state = _State(Environment(*fields), Group(group), os.getpid())
         os.environ.update(changes)
@@ -97,6 +100,19 @@ def setup(
     _env_cfg.apply(config, state.environment, state.world)
     state.settings.update({name: value for name, value in settings.items() if value is not None})
     return state.environment
+
+
+def _connect_over_gloo(launcher: str, timeout: float) -> _core.Bridge | None:
+    """Without PyTorch, the core says what to install."""
+    if (place := _core.gloo_wanted(launcher)) is None or not timeout > 0:
+        return None
+    import importlib.util
+
+    if importlib.util.find_spec("torch") is None:
+        return None
+    from shoal.torch._rendezvous import connect_world
+
+    return connect_world(*place, timeout)
 
 
 def _agreed(name: str, argument: Any, default: object, key: str, configured: object) -> Any:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import sys
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from shoal import _core
+from shoal import _core, _exit
 
 Result = TypeVar("Result")
 
@@ -57,11 +56,6 @@ def hold(call: _core.Work, *, is_receive: bool = False) -> Work[Any]:
     return Work(call, lambda outcome: outcome, is_receive)
 
 
-def is_dying() -> bool:
-    """At exit, whether that is because of an exception."""
-    return getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1")
-
-
 class _InFlight:
     """Keeps unfinished calls alive, because the core gives up a call that nobody holds."""
 
@@ -87,16 +81,16 @@ class _InFlight:
 
     def drain(self) -> None:
         """At exit, finishes what peers depend on, unless the program is dying of an exception."""
-        if is_dying():
+        if _exit.is_dying():
             return
         for work in self._works.copy():
             if not work._is_receive:
                 try:
-                    work._call.wait()
+                    work.wait()
                 except RuntimeError as error:
                     print(f"shoal: a call that nobody waited for failed: {error}", file=sys.stderr)
 
 
 _in_flight = _InFlight()
-atexit.register(_in_flight.drain)
+_exit.on_exit(_exit.Stage.BACKGROUND_CALLS, _in_flight.drain)
 os.register_at_fork(after_in_child=_in_flight.clear)

@@ -5,9 +5,6 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "comm/movement.h"
-#include "comm/reduction.h"
-
 namespace shoal::comm {
 namespace {
 
@@ -207,23 +204,23 @@ std::ptrdiff_t start_of(const Blocks& blocks, int rank) {
   return static_cast<std::ptrdiff_t>(blocks[rank].offset);
 }
 
-[[gnu::noinline]] void execute_gather(Channel& channel, const Call& call, std::optional<int> root) {
+[[gnu::noinline]] void execute_gather(Collectives& group, const Call& call,
+                                      std::optional<int> root) {
   const Blocks blocks = blocks_of(call.out_counts, call.in);
-  const SafeInput in(call, start_of(blocks, channel.rank()));
-  gather(channel, in.view(), call.out, blocks, root);
+  const SafeInput in(call, start_of(blocks, group.rank()));
+  group.gather(in.view(), call.out, blocks, root);
 }
 
-[[gnu::noinline]] void execute_scatter(Channel& channel, const Call& call) {
+[[gnu::noinline]] void execute_scatter(Collectives& group, const Call& call) {
   const Blocks blocks = blocks_of(call.in_counts, call.out);
-  const SafeInput in(call, -start_of(blocks, channel.rank()));
-  if (call.operation == Operation::scatter) return scatter(channel, in.view(), call.out, call.root);
-  reduce_scatter(channel, in.view(), call.out, blocks, call.op);
+  const SafeInput in(call, -start_of(blocks, group.rank()));
+  if (call.operation == Operation::scatter) return group.scatter(in.view(), call.out, call.root);
+  group.reduce_scatter(in.view(), call.out, blocks, call.op);
 }
 
-[[gnu::noinline]] void execute_all_to_all(Channel& channel, const Call& call) {
-  if (call.in_counts.empty()) return all_to_all(channel, SafeInput(call, 0).view(), call.out);
-  all_to_all(channel, SafeInput(call, std::nullopt).view(), call.out, call.in_counts,
-             call.out_counts);
+[[gnu::noinline]] void execute_all_to_all(Collectives& group, const Call& call) {
+  if (call.in_counts.empty()) return group.all_to_all(SafeInput(call, 0).view(), call.out);
+  group.all_to_all(SafeInput(call, std::nullopt).view(), call.out, call.in_counts, call.out_counts);
 }
 
 }  // namespace
@@ -272,25 +269,25 @@ Signature check(const Call& call, int rank, int size) {
   return signature;
 }
 
-void execute(Channel& channel, const Call& call) {
+void execute(Collectives& group, const Call& call) {
   switch (call.operation) {
     case Operation::broadcast:
-      return broadcast(channel, call.out, call.root);
+      return group.broadcast(call.out, call.root);
     case Operation::all_reduce:
-      return reduce(channel, call.out, call.op, std::nullopt);
+      return group.reduce(call.out, call.op, std::nullopt);
     case Operation::reduce:
-      return reduce(channel, call.out, call.op, call.root);
+      return group.reduce(call.out, call.op, call.root);
     case Operation::all_gather:
-      return execute_gather(channel, call, std::nullopt);
+      return execute_gather(group, call, std::nullopt);
     case Operation::gather:
-      return execute_gather(channel, call, call.root);
+      return execute_gather(group, call, call.root);
     case Operation::reduce_scatter:
     case Operation::scatter:
-      return execute_scatter(channel, call);
+      return execute_scatter(group, call);
     case Operation::all_to_all:
-      return execute_all_to_all(channel, call);
+      return execute_all_to_all(group, call);
     default:
-      return barrier(channel);
+      return group.barrier();
   }
 }
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "comm/channel.h"
+#include "comm/collectives.h"
 #include "comm/signature.h"
 #include "comm/view.h"
 
@@ -41,7 +41,7 @@ struct Call {
 Signature check(const Call& call, int rank, int size);
 
 /// Runs a call that check() has accepted.
-void execute(Channel& channel, const Call& call);
+void execute(Collectives& group, const Call& call);
 
 // Each of these throws std::invalid_argument, with `called` at the front of the message.
 

@@ -14,12 +14,13 @@ Channel::Channel(const Segment& segment, Health& health)
       tuning_(choose_tuning(segment.size(), false)),
       pointers_(2 * index(segment.size())) {}
 
-void Channel::run(const Signature& signature, os::FunctionRef<void(Channel&)> body) {
+void Channel::run(const Signature& signature, os::FunctionRef<void()> body) {
   // Peers hold this line from two exchanges ago. Winning it back overlaps with staging.
   os::prefetch_to_write(&segment_.header(rank(), 1 - turn_));
   if (health_.broken()) health_.raise();
   ++calls_;
   finished_ = false;
+  deferral_ = {};
   fingerprint_ = fingerprint_of(signature);
   if (!signature.extents.empty()) {
     Member& self = segment_.member(rank());
@@ -28,7 +29,7 @@ void Channel::run(const Signature& signature, os::FunctionRef<void(Channel&)> bo
                 self.extents.begin());
   }
   try {
-    body(*this);
+    body();
   } catch (...) {
     if (!finished_) health_.report_giving_up(where());
     throw;
@@ -85,7 +86,8 @@ void Channel::check_wait(os::FunctionRef<bool(int)> has_arrived, os::Seconds wai
   if (!failure) {
     // One warning is enough: from the lowest rank that waits.
     const auto missing_below = std::ranges::lower_bound(missing, rank()) - missing.begin();
-    failure = deadline.check(waited, where(), missing, missing_below == rank());
+    failure = deadline.check(waited - deferral_, where(), ranks_at(missing),
+                             missing_below == rank() && deferral_.count() == 0);
   }
   if (failure) health_.report(*failure);
 }
@@ -128,7 +130,8 @@ void Channel::await(std::uint64_t step) {
 
 std::optional<Failure> Channel::find_lost_peer() const {
   for (const Departure& gone : health_.departures()) {
-    if (segment_.member(gone.rank).finished_calls.load(std::memory_order_acquire) < calls_) {
+    const int seat = health_.roster().seat_of(gone.rank);
+    if (segment_.member(seat).finished_calls.load(std::memory_order_acquire) < calls_) {
       return Failure{FailureKind::peer, gone.rank,
                      fmt::format("{}: {} before it finished this call.", where(), gone.how)};
     }
@@ -156,7 +159,7 @@ void Channel::check_peers() {
 void Channel::check_waiting_for(std::span<const int> missing, os::Seconds waited,
                                 Deadline& deadline) {
   check_peers();
-  if (const auto failure = deadline.check(waited, where(), missing, true)) {
+  if (const auto failure = deadline.check(waited, where(), ranks_at(missing), true)) {
     health_.report(*failure);
     health_.raise();
   }
@@ -167,20 +170,33 @@ void Channel::fail(FailureKind kind, int rank, const std::string& what) {
   health_.raise();
 }
 
+std::vector<int> Channel::ranks_at(std::span<const int> seats) const {
+  std::vector<int> ranks;
+  for (const int seat : seats) ranks.push_back(health_.roster().near()[index(seat)]);
+  return ranks;
+}
+
+Channel::Caller Channel::caller_at(int seat) const {
+  const Member& member = segment_.member(seat);
+  return {health_.roster().near()[index(seat)],
+          {segment_.header(seat, turn_).fingerprint, member.extent_count, member.extents}};
+}
+
 void Channel::fail_with_mismatch() {
-  const auto call_of = [&](int peer) { return segment_.header(peer, turn_).fingerprint; };
-  const auto described = [&](int peer) {
-    const Member& member = segment_.member(peer);
-    const std::size_t kept = std::min<std::size_t>(member.extent_count, member.extents.size());
-    return describe(call_of(peer), std::span(member.extents).first(kept), member.extent_count);
-  };
   int odd = 1;
-  while (call_of(odd) == call_of(0)) ++odd;
-  fail(FailureKind::mismatch, odd,
-       fmt::format("rank {} called {}, but rank 0 called {}.{}\n"
+  while (caller_at(odd).call.fingerprint == caller_at(0).call.fingerprint) ++odd;
+  fail_with_mismatch(caller_at(odd), caller_at(0));
+}
+
+void Channel::fail_with_mismatch(const Caller& one, const Caller& other) {
+  const auto& [low, high] =
+      std::minmax(one, other, [](auto& a, auto& b) { return a.rank < b.rank; });
+  const bool look_alike = describe(low.call) == describe(high.call);
+  fail(FailureKind::mismatch, high.rank,
+       fmt::format("rank {} called {}, but rank {} called {}.{}\n"
                    "Every rank must make the same calls in the same order.",
-                   odd, described(odd), described(0),
-                   described(odd) == described(0) ? " Their types or shapes differ." : ""));
+                   high.rank, describe(high.call), low.rank, describe(low.call),
+                   look_alike ? " Their types or shapes differ." : ""));
 }
 
 std::string Channel::where() const {

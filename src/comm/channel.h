@@ -15,7 +15,8 @@
 
 namespace shoal::comm {
 
-/// The flags and windows that collective algorithms are written on. One thread uses it at a time.
+/// The flags and windows that one node's algorithms are written on. Its ranks are seats, except in
+/// failures. One thread uses it at a time.
 ///
 /// A call is one or more exchanges. An exchange starts with prepare(), may fill its first window,
 /// and then calls open(), which waits for all ranks and compares their calls. Later rounds are
@@ -36,10 +37,14 @@ class Channel {
 
   /// Runs `body` as the group's next call. An exception that leaves it breaks the group, unless the
   /// body has called finish().
-  void run(const Signature& signature, os::FunctionRef<void(Channel&)> body);
+  void run(const Signature& signature, os::FunctionRef<void()> body);
 
   /// Says that the peers need nothing more from this rank in this call.
   void finish();
+
+  /// For the rest of this call, waits do not warn, and time out `longer` late: the ranks here may
+  /// be waiting for another node, and can tell better why.
+  void defer_to_others(os::Seconds longer) { deferral_ = longer; }
 
   /// Starts an exchange whose first round stages at most `first_bytes`, a number all ranks agree
   /// on.
@@ -83,6 +88,15 @@ class Channel {
   /// Breaks the group with "`where()`: `what`", and throws the first cause.
   [[noreturn]] void fail(FailureKind kind, int rank, const std::string& what);
 
+  struct Caller {
+    int rank;
+    Description call;
+  };
+  [[noreturn]] void fail_with_mismatch(const Caller& one, const Caller& other);
+
+  /// Of this rank's call, once it has opened an exchange.
+  [[nodiscard]] Description description() const { return caller_at(rank()).call; }
+
   /// Such as `all_reduce, call 12 on group "world"`.
   [[nodiscard]] std::string where() const;
 
@@ -100,6 +114,8 @@ class Channel {
   void wait_for_all(const HasArrived& has_arrived);
   void check_wait(os::FunctionRef<bool(int)> has_arrived, os::Seconds waited, Deadline& deadline);
   [[nodiscard]] std::optional<Failure> find_lost_peer() const;
+  [[nodiscard]] std::vector<int> ranks_at(std::span<const int> seats) const;
+  [[nodiscard]] Caller caller_at(int seat) const;
   [[noreturn]] void fail_with_mismatch();
 
   const Segment& segment_;
@@ -111,6 +127,7 @@ class Channel {
   std::uint64_t calls_ = 0;  ///< Started so far. Joining is the first.
   std::uint64_t exchange_ = 0;
   std::uint64_t step_ = 0;
+  os::Seconds deferral_{0};
   int turn_ = 0;
   bool first_is_inline_ = false;
   bool finished_ = true;

@@ -5,24 +5,30 @@
 
 #include <stdexcept>
 
+#include "comm/nodes/many_nodes.h"
+
 namespace shoal::comm {
 
-std::shared_ptr<Communicator> Communicator::create(const os::Fd& file, int rank, int size,
-                                                   std::string name, Patience patience) {
-  return {new Communicator(file, rank, size, std::move(name), patience),
-          [](Communicator* communicator) {
+std::shared_ptr<Communicator> Communicator::create(const os::Fd& file, const Membership& members) {
+  return {new Communicator(file, members), [](Communicator* communicator) {
             // A forked child has neither the threads nor the right to leave.
             if (!communicator->in_forked_child()) delete communicator;
           }};
 }
 
-Communicator::Communicator(const os::Fd& file, int rank, int size, std::string name,
-                           Patience patience)
+Communicator::Communicator(const os::Fd& file, const Membership& members)
     : fork_generation_(os::fork_generation()),
-      segment_(file, rank, size),
-      health_(segment_, std::move(name), patience),
+      roster_(members.roster),
+      segment_(file, roster_.seat(), roster_.near_count()),
+      health_(segment_, roster_, members.name, members.patience),
       channel_(segment_, health_),
-      mailbox_(segment_, health_) {}
+      uplink_(members.reach
+                  ? std::make_unique<Uplink>(*members.reach, members.key, roster_, health_,
+                                             segment_.member(roster_.seat()).mail_bell)
+                  : nullptr),
+      collectives_(uplink_ ? on_many_nodes(roster_, channel_, *uplink_)
+                           : on_one_node(roster_, channel_)),
+      mailbox_(segment_, health_, uplink_.get()) {}
 
 Communicator::~Communicator() { health_.leave(); }
 
@@ -37,10 +43,10 @@ void Communicator::refuse_nested_wait() const {
                           name()));
 }
 
-void Communicator::run(const Signature& signature, os::FunctionRef<void(Channel&)> body) {
+void Communicator::run(const Signature& signature, os::FunctionRef<void(Collectives&)> body) {
   check_process();
   check_not_nested();
-  const auto job = [&] { channel_.run(signature, body); };
+  const auto job = [&] { channel_.run(signature, [&] { body(*collectives_); }); };
   if (!sequencer_.try_run(job)) run_queued(signature.operation, job);
 }
 
@@ -59,24 +65,24 @@ void Communicator::run_queued(Operation operation, os::FunctionRef<void()> job) 
 }
 
 std::unique_ptr<Pending> Communicator::submit(Signature signature,
-                                              std::function<void(Channel&)> body) {
+                                              std::function<void(Collectives&)> body) {
   check_process();
   check_not_nested();
   return std::make_unique<Pending>(
       shared_from_this(),
       sequencer_.submit([this, call = std::move(signature), work = std::move(body)] {
-        channel_.run(call, work);
+        channel_.run(call, [&] { work(*collectives_); });
       }));
 }
 
 void Communicator::run(const Call& call) {
-  run(comm::check(call, rank(), size()), [&](Channel& channel) { execute(channel, call); });
+  run(comm::check(call, rank(), size()), [&](Collectives& all) { execute(all, call); });
 }
 
 std::unique_ptr<Pending> Communicator::submit(Call call) {
   Signature signature = comm::check(call, rank(), size());
   return submit(std::move(signature),
-                [checked = std::move(call)](Channel& channel) { execute(channel, checked); });
+                [checked = std::move(call)](Collectives& all) { execute(all, checked); });
 }
 
 void Communicator::check(const Message& message) const {
@@ -110,6 +116,7 @@ void Pending::give_up() noexcept {
 
 bool Pending::done() const {
   communicator_->check_process();
+  os::standing_poll();  // A program may loop on this instead of waiting.
   return completion_->done();
 }
 

@@ -5,13 +5,16 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "comm/call.h"
 #include "comm/channel.h"
+#include "comm/collectives.h"
 #include "comm/completion.h"
 #include "comm/health.h"
 #include "comm/mailbox.h"
+#include "comm/nodes/uplink.h"
 #include "comm/segment.h"
 #include "comm/sequencer.h"
 #include "os/self.h"
@@ -20,25 +23,42 @@ namespace shoal::comm {
 
 class Pending;
 
+/// Who a group is.
+struct Membership {
+  std::string key;
+  std::string name;
+  Roster roster;
+  std::optional<Reach> reach;  ///< If the roster has several nodes.
+  Patience patience;
+};
+
 /// One rank's membership of a group: what shoal::Group and Python's Group are handles on.
 /// Thread-safe. Every method but rank(), size() and name() throws in a forked child.
 class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
   /// Maps `file`. The group works once all ranks have run the call that join() makes.
-  static std::shared_ptr<Communicator> create(const os::Fd& file, int rank, int size,
-                                              std::string name, Patience patience);
+  static std::shared_ptr<Communicator> create(const os::Fd& file, const Membership& members);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 
-  [[nodiscard]] int rank() const { return segment_.rank(); }
-  [[nodiscard]] int size() const { return segment_.size(); }
+  [[nodiscard]] int rank() const { return roster_.rank(); }
+  [[nodiscard]] int size() const { return roster_.size(); }
   [[nodiscard]] const std::string& name() const { return health_.name(); }
   [[nodiscard]] const Segment& segment() const { return segment_; }
+  [[nodiscard]] const Roster& roster() const { return roster_; }
+  /// Where these of its ranks are, if the group spans nodes.
+  [[nodiscard]] std::optional<Reach> reach_of(const std::vector<int>& ranks) const {
+    return uplink_ ? std::optional(uplink_->reach().part(ranks)) : std::nullopt;
+  }
+  /// The same on all members, and on no other group's.
+  [[nodiscard]] std::uint64_t id() const {
+    return uplink_ ? uplink_->id() : segment_.control().nonce;
+  }
   [[nodiscard]] Health& health() { return health_; }
 
   /// Runs `body` as the group's next collective call.
-  void run(const Signature& signature, os::FunctionRef<void(Channel&)> body);
-  std::unique_ptr<Pending> submit(Signature signature, std::function<void(Channel&)> body);
+  void run(const Signature& signature, os::FunctionRef<void(Collectives&)> body);
+  std::unique_ptr<Pending> submit(Signature signature, std::function<void(Collectives&)> body);
 
   /// Checks the arguments first.
   void run(const Call& call);
@@ -61,7 +81,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
  private:
   friend class Pending;
 
-  Communicator(const os::Fd& file, int rank, int size, std::string name, Patience patience);
+  Communicator(const os::Fd& file, const Membership& members);
   ~Communicator();
 
   /// An inner call would wait for the outer one, which cannot go on until the handler returns.
@@ -74,9 +94,12 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void check(const Message& message) const;
 
   std::uint32_t fork_generation_;
+  Roster roster_;
   Segment segment_;
   Health health_;
   Channel channel_;
+  std::unique_ptr<Uplink> uplink_;
+  std::unique_ptr<Collectives> collectives_;
   Mailbox mailbox_;
   Sequencer sequencer_;
 };

@@ -21,7 +21,10 @@ class Completion {
 
   /// Needs no deadline of its own: the thread that runs the call has one.
   void wait() {
-    os::wait_until(bell_, [&] { return done(); }, [](os::Seconds /*waited*/) {});
+    wait([](os::Seconds /*waited*/) {});
+  }
+  void wait(os::FunctionRef<void(os::Seconds)> check) {
+    os::wait_until(bell_, [&] { return done(); }, check);
   }
 
   /// Like wait(), but deaf to Ctrl-C.

@@ -139,8 +139,8 @@ Work Group::share_elements(ConstBuffer data, int root, Deliver deliver) const {
   const comm::ArrayInfo info{.dtype = data.dtype, .axes = 1, .extents = {data.count}};
   return Work(communicator_->submit(
       {.operation = Operation::share, .form = comm::Form::typed, .dtype = data.dtype, .root = root},
-      [data, info, root, done = std::move(deliver)](comm::Channel& channel) {
-        const comm::NewArray shared = comm::share_array(channel, data, info, root);
+      [data, info, root, done = std::move(deliver)](comm::Collectives& all) {
+        const comm::NewArray shared = comm::share_array(all, data, info, root);
         done(shared.elements, shared.info.count());
       }));
 }

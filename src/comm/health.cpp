@@ -54,48 +54,62 @@ std::optional<Failure> Deadline::check(os::Seconds waited, std::string_view wher
   return std::nullopt;
 }
 
-Health::Health(const Segment& segment, std::string name, Patience patience)
+Health::Health(const Segment& segment, const Roster& roster, std::string name, Patience patience)
     : segment_(segment),
+      roster_(roster),
       control_(segment.control()),
       name_(std::move(name)),
       patience_(patience),
       peers_(index(segment.size())),
       living_(peers_.size()) {}
 
-std::exception_ptr Health::cause() const {
+std::optional<Failure> Health::failure() const {
   const int failed_member = control_.failed_member.load(std::memory_order_acquire);
-  if (failed_member == 0) {
+  if (failed_member == 0) return std::nullopt;
+  const Member& member = segment_.member(failed_member - 1);
+  return Failure{member.failure_kind, member.failure_rank, member.failure_message.data()};
+}
+
+std::exception_ptr Health::cause() const {
+  const auto first = failure();
+  if (!first) {
     return std::make_exception_ptr(
         Error(fmt::format("rank {} has left group \"{}\", because it gave up an unfinished call.",
-                          segment_.rank(), name_)));
+                          roster_.rank(), name_)));
   }
-  const Member& member = segment_.member(failed_member - 1);
-  const std::string message = member.failure_message.data();
-  if (member.failure_kind == FailureKind::mismatch)
-    return std::make_exception_ptr(MismatchError(message));
-  if (member.failure_kind == FailureKind::timeout)
-    return std::make_exception_ptr(TimeoutError(message));
-  return std::make_exception_ptr(PeerError(message, member.failure_rank));
+  if (first->kind == FailureKind::mismatch)
+    return std::make_exception_ptr(MismatchError(first->message));
+  if (first->kind == FailureKind::timeout)
+    return std::make_exception_ptr(TimeoutError(first->message));
+  return std::make_exception_ptr(PeerError(first->message, first->rank));
 }
 
 void Health::report(const Failure& failure) {
+  if (adopt(failure) && tell_) tell_(failure);
+}
+
+bool Health::adopt(const Failure& failure) {
   const std::scoped_lock lock(mutex_);
-  if (broken()) return std::atomic_thread_fence(std::memory_order_release);
+  if (broken()) {
+    std::atomic_thread_fence(std::memory_order_release);
+    return false;
+  }
   Member& self = segment_.member(segment_.rank());
   self.failure_kind = failure.kind;
   self.failure_rank = failure.rank;
   failure.message.copy(self.failure_message.data(), self.failure_message.size() - 1);
   std::int32_t nobody = 0;
   // Release: pairs with the acquire in broken() and cause(). The loser raises the winner's cause.
-  control_.failed_member.compare_exchange_strong(nobody, segment_.rank() + 1,
-                                                 std::memory_order_acq_rel);
+  const bool is_first = control_.failed_member.compare_exchange_strong(nobody, segment_.rank() + 1,
+                                                                       std::memory_order_acq_rel);
   control_.bell.ring();
   for (int rank = 0; rank < segment_.size(); ++rank) segment_.member(rank).mail_bell.ring();
+  return is_first;
 }
 
 void Health::report_giving_up(std::string_view where) {
-  report({FailureKind::peer, segment_.rank(),
-          fmt::format("{}: rank {} {}", where, segment_.rank(), describe_current_exception())});
+  report({FailureKind::peer, roster_.rank(),
+          fmt::format("{}: rank {} {}", where, roster_.rank(), describe_current_exception())});
 }
 
 void Health::leave() {
@@ -121,25 +135,27 @@ void Health::watch_members() {
 std::vector<Departure> Health::departures() {
   watch_members();
   const std::scoped_lock lock(mutex_);
-  const auto say = [&](std::size_t rank, std::string_view how) {
-    return fmt::format("rank {} (process {}) {}", rank, peers_[rank].pid, how);
+  const auto departure = [&](std::size_t seat, bool failed, std::string_view how) {
+    const int rank = roster_.near()[seat];
+    return Departure{rank, failed,
+                     fmt::format("rank {} (process {}) {}", rank, peers_[seat].pid, how)};
   };
-  for (const std::size_t rank : os::Process::ended(living_)) {
-    const auto ending = std::exchange(living_[rank], nullptr)->ending();
-    dead_.insert(ending && ending->signal != 0 ? dead_.begin() : dead_.end(),
-                 {static_cast<int>(rank), ending && !ending->clean(),
-                  say(rank, ending ? ending->describe() : "ended")});
+  for (const std::size_t seat : os::Process::ended(living_)) {
+    const auto ending = std::exchange(living_[seat], nullptr)->ending();
+    dead_.insert(
+        ending && ending->signal != 0 ? dead_.begin() : dead_.end(),
+        departure(seat, ending && !ending->clean(), ending ? ending->describe() : "ended"));
   }
   std::vector<Departure> gone = dead_;
-  for (int rank = 0; rank < segment_.size(); ++rank) {
-    if (!living_[index(rank)] ||
-        segment_.member(rank).has_left.load(std::memory_order_acquire) == 0) {
+  for (int seat = 0; seat < segment_.size(); ++seat) {
+    if (!living_[index(seat)] ||
+        segment_.member(seat).has_left.load(std::memory_order_acquire) == 0) {
       continue;
     }
-    auto& since = peers_[index(rank)].seen_leaving;
+    auto& since = peers_[index(seat)].seen_leaving;
     if (!since) since = os::Clock::now();
     if (os::Clock::now() - *since >= time_to_exit) {
-      gone.push_back({rank, false, say(index(rank), "left the group")});
+      gone.push_back(departure(index(seat), false, "left the group"));
     }
   }
   return gone;

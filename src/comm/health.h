@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -10,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "comm/roster.h"
 #include "comm/segment.h"
 #include "os/clock.h"
 #include "os/process.h"
@@ -54,8 +56,9 @@ class Deadline {
 /// Whether a group still works: who has gone, and the first cause if it broke. Thread-safe.
 class Health {
  public:
-  Health(const Segment& segment, std::string name, Patience patience);
+  Health(const Segment& segment, const Roster& roster, std::string name, Patience patience);
 
+  [[nodiscard]] const Roster& roster() const { return roster_; }
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] Patience patience() const { return patience_; }
 
@@ -69,8 +72,18 @@ class Health {
   [[nodiscard]] std::exception_ptr cause() const;
   [[noreturn]] void raise() const { std::rethrow_exception(cause()); }
 
+  /// The same, unless the group is whole or this rank has merely left it.
+  [[nodiscard]] std::optional<Failure> failure() const;
+
   /// Breaks the group and wakes all members, unless it is broken already.
   void report(const Failure& failure);
+
+  /// The same for a failure that another node has found, and tells the rest of. Returns whether it
+  /// is the first cause.
+  bool adopt(const Failure& failure);
+
+  /// `tell` is called for a first cause that report() is given. Set it before any call.
+  void on_report(std::function<void(const Failure&)> tell) { tell_ = std::move(tell); }
 
   /// Reports that this rank abandons the call at `where`, because of the exception in flight.
   void report_giving_up(std::string_view where);
@@ -81,12 +94,14 @@ class Health {
   /// Starts to watch the members that have arrived.
   void watch_members();
 
-  /// The members that have gone, those killed by a signal first.
+  /// The members on this node that have gone, those killed by a signal first.
   std::vector<Departure> departures();
 
  private:
   const Segment& segment_;
+  const Roster& roster_;
   Control& control_;
+  std::function<void(const Failure&)> tell_;
   std::string name_;
   Patience patience_;
   std::atomic<bool> has_left_{false};
@@ -98,7 +113,7 @@ class Health {
 
   std::mutex mutex_;  ///< Guards all that follows.
   std::vector<Peer> peers_;
-  std::vector<std::shared_ptr<const os::Process>> living_;  ///< By rank.
+  std::vector<std::shared_ptr<const os::Process>> living_;  ///< By seat.
   std::vector<Departure> dead_;
 };
 

@@ -41,20 +41,29 @@ std::string where(const JoinRequest& request) {
   return fmt::format("joining group \"{}\"", request.name);
 }
 
-void check_request(const JoinRequest& request) {
-  if (request.size < 1 || request.size > max_ranks) {
+Membership membership_of(const JoinRequest& request) {
+  const auto refuse = [&](int ranks) {
     throw std::invalid_argument(fmt::format("{}: a group has 1 to {} ranks on one machine, not {}.",
-                                            where(request), max_ranks, request.size));
-  }
+                                            where(request), max_ranks, ranks));
+  };
+  if (request.size < 1 || (!request.reach && request.size > max_ranks)) refuse(request.size);
   check_rank(where(request), "rank", request.rank, request.size);
+  const Roster roster(request.rank, request.reach
+                                        ? request.reach->labels()
+                                        : std::vector<std::uint64_t>(index(request.size)));
+  if (roster.near_count() > max_ranks) refuse(roster.near_count());
+  return {request.key, request.name, roster, roster.node_count() > 1 ? request.reach : std::nullopt,
+          request.patience};
 }
 
-// Keys may be of any length; socket names may not.
-std::string socket_name(std::string_view key) { return name_from(os::stable_hash(key)); }
+// Keys may be of any length; socket names may not. A launcher may put two nodes on one machine.
+std::string socket_name(const JoinRequest& request, const Roster& roster) {
+  return name_from(os::stable_hash(fmt::format("{}/{}", request.key, roster.node())));
+}
 
 // Rank 0 stops listening once all have come, so it could not refuse a second claim that comes late.
-os::Fd claim_rank(const JoinRequest& request) {
-  os::Fd claim = os::listen_on(fmt::format("{}/{}", socket_name(request.key), request.rank));
+os::Fd claim_rank(const JoinRequest& request, const Roster& roster) {
+  os::Fd claim = os::listen_on(fmt::format("{}/{}", socket_name(request, roster), request.rank));
   if (!claim) {
     throw MismatchError(fmt::format("{}: another process claims rank {} of the same job.",
                                     where(request), request.rank));
@@ -62,21 +71,23 @@ os::Fd claim_rank(const JoinRequest& request) {
   return claim;
 }
 
-os::Fd fetch_segment(const JoinRequest& request) {
+os::Fd fetch_segment(const JoinRequest& request, const Roster& roster) {
+  const int host = roster.near().front();
   Deadline deadline(request.patience);
   const auto watch = [&](os::Seconds waited) {
     if (request.watch) request.watch();
-    if (const auto failure = deadline.check(waited, where(request), std::array{0}, true)) {
+    if (const auto failure = deadline.check(waited, where(request), std::array{host}, true)) {
       throw TimeoutError(failure->message);
     }
   };
   os::Fd file;
   try {
-    file = fetch(socket_name(request.key), request.rank, request.size, watch);
+    file = fetch(socket_name(request, roster), roster.seat(), roster.near_count(), watch);
   } catch (const MismatchError& refusal) {
     throw MismatchError(fmt::format("{}: {}", where(request), refusal.what()));
   }
-  if (!file) throw PeerError(where(request) + ": rank 0 ended or gave up.", 0);
+  if (!file)
+    throw PeerError(fmt::format("{}: rank {} ended or gave up.", where(request), host), host);
   return file;
 }
 
@@ -106,13 +117,14 @@ void host(const JoinRequest& request, const Segment& segment, const os::Fd& file
           Watch watch) {
   segment.member(0).pid.store(os::process_id(), std::memory_order_relaxed);
   segment.control().nonce = os::random_bits();
-  if (request.size == 1) return;
-  os::Fd listener = os::listen_on(socket_name(request.key));
+  if (segment.size() == 1) return;
+  const Roster& roster = channel.health().roster();
+  os::Fd listener = os::listen_on(socket_name(request, roster));
   if (!listener) {
     throw MismatchError(where(request) + ": another process claims rank 0 of the same job.");
   }
   const auto refusal = hand_out(
-      std::move(listener), file, request.size - 1,
+      std::move(listener), file, segment.size() - 1,
       [&](const Guest& guest) { return admit(segment, guest); }, watch);
   if (refusal) channel.fail(FailureKind::mismatch, 0, *refusal);
   segment.control().bell.ring();
@@ -122,13 +134,13 @@ void host(const JoinRequest& request, const Segment& segment, const os::Fd& file
 void wait_for_members(const JoinRequest& request, const Segment& segment, const os::Fd& file,
                       Channel& channel) {
   Patience patience = request.patience;
-  if (request.rank != 0) patience.warn_after = os::forever;  // The host warns.
+  if (segment.rank() != 0) patience.warn_after = os::forever;  // The host warns.
   Deadline deadline(patience);
   const auto watch = [&](os::Seconds waited) {
     if (request.watch) request.watch();
     channel.check_waiting_for(absent_from(segment), waited, deadline);
   };
-  if (request.rank == 0) return host(request, segment, file, channel, watch);
+  if (segment.rank() == 0) return host(request, segment, file, channel, watch);
   os::wait_until(
       segment.control().bell,
       [&] { return absent_from(segment).empty() || channel.health().broken(); }, watch);
@@ -137,23 +149,25 @@ void wait_for_members(const JoinRequest& request, const Segment& segment, const 
 }  // namespace
 
 std::shared_ptr<Communicator> join(const JoinRequest& request) {
-  check_request(request);
+  const Membership members = membership_of(request);
+  const Roster& roster = members.roster;
   const Resources mine = own_resources();
-  os::Fd claim = request.for_life && request.size > 1 ? claim_rank(request) : os::Fd();
-  const os::Fd file = request.rank == 0
-                          ? os::create_memory_file("shoal-group", Segment::file_bytes(request.size))
-                          : fetch_segment(request);
-  auto group =
-      Communicator::create(file, request.rank, request.size, request.name, request.patience);
-  group->run({.operation = Operation::join}, [&](Channel& channel) {
+  os::Fd claim = request.for_life && request.size > 1 ? claim_rank(request, roster) : os::Fd();
+  const os::Fd file =
+      roster.seat() == 0
+          ? os::create_memory_file("shoal-group", Segment::file_bytes(roster.near_count()))
+          : fetch_segment(request, roster);
+  auto group = Communicator::create(file, members);
+  group->run({.operation = Operation::join}, [&](Collectives& all) {
+    Channel& channel = all.channel();
     wait_for_members(request, group->segment(), file, channel);
-    const bool crowded = are_crowded(all_gather_value(channel, mine));
+    const bool crowded = are_crowded(gather_on_node(channel, mine));
     if (crowded) os::set_crowded();
-    channel.set_tuning(request.tuning.value_or(choose_tuning(request.size, crowded)));
-    if (request.introduce) request.introduce(channel);
+    channel.set_tuning(request.tuning.value_or(choose_tuning(channel.size(), crowded)));
+    if (request.introduce) request.introduce(all);
     // Nobody leaves before all are watched, so no process id can have passed to a stranger.
     channel.health().watch_members();
-    channel.sync();
+    all.barrier();
   });
   if (claim) os::hold_for_life(std::move(claim));
   return group;

@@ -15,16 +15,18 @@ struct JoinRequest {
   int size = 1;
   std::string name = "world";  ///< For messages.
   Patience patience{};
+  std::optional<Reach> reach{};    ///< Without one, all ranks are on this machine.
   std::optional<Tuning> tuning{};  ///< In place of the automatic choice.
   std::function<void()> watch{};   ///< Runs now and then, and throws to stop waiting.
   /// Whether this process stays that rank until it ends. Any other that claims it is then refused.
   bool for_life = false;
-  std::function<void(Channel&)> introduce{};  ///< Further collectives, as part of joining.
+  std::function<void(Collectives&)> introduce{};  ///< Further collectives, as part of joining.
 };
 
-/// Forms a group of the processes on this machine that make the same request with different ranks.
+/// Forms a group of the processes that make the same request with different ranks.
 ///
-/// Rank 0 makes the shared memory and hands it to each member as it arrives. They wait for the rest
+/// On each node, the lowest rank makes the shared memory and hands it to the others as they arrive.
+/// They wait for the rest
 /// in there, so each of them can name a rank that dies or never comes.
 std::shared_ptr<Communicator> join(const JoinRequest& request);
 

@@ -15,6 +15,7 @@ namespace shoal::comm {
 /// Joining compares it. Raise it with any change to these layouts or to the algorithms' protocol.
 inline constexpr std::uint32_t layout_version = 1;
 
+/// Of one group on one node.
 inline constexpr int max_ranks = 1024;
 
 /// Flags lie this far apart, because CPUs fetch 64-byte lines in pairs.
@@ -54,7 +55,7 @@ struct alignas(line) Member {
   std::atomic<std::uint32_t> has_left;
   std::atomic<std::uint64_t> finished_calls;
   std::uint64_t extent_count;  ///< Of the last call that had any, to describe a mismatch.
-  std::array<std::uint64_t, 13> extents;
+  decltype(Description::extents) extents;
 
   FailureKind failure_kind;  ///< Written at most once, before Control::failed_member.
   std::int32_t failure_rank;

@@ -4,16 +4,18 @@
 #include <shoal/group.h>
 
 #include <algorithm>
+#include <set>
 
 #include "os/self.h"
 
 namespace shoal::comm {
 
-Mailbox::Mailbox(const Segment& segment, Health& health)
-    : segment_(segment),
+Mailbox::Mailbox(const Segment& segment, Health& health, const Uplink* uplink)
+    : roster_(health.roster()),
+      uplink_(uplink),
       health_(health),
       bell_(segment.member(segment.rank()).mail_bell),
-      matcher_(segment, health) {}
+      matcher_(segment, health, uplink) {}
 
 Mailbox::~Mailbox() {
   {
@@ -85,30 +87,52 @@ bool Mailbox::advance() {
 }
 
 void Mailbox::drive(os::FunctionRef<bool()> done) {
+  const auto ready = [&] { return advance() || done(); };
+  const auto look_at_peers = [&](os::Seconds /*waited*/) { check(); };
   os::Checks checks;
   while (!done()) {
-    os::wait_until(
-        bell_, [&] { return advance() || done(); }, [&](os::Seconds /*waited*/) { check(); });
+    if (uplink_ != nullptr) {
+      os::poll_until(bell_, ready, look_at_peers, [&] { return uplink_->poll(); });
+    } else {
+      os::wait_until(bell_, ready, look_at_peers);
+    }
     // Steady traffic keeps the wait above from ever checking on a transfer that is stuck.
     if (!done() && checks.due()) check();
   }
 }
 
 void Mailbox::check() {
-  const std::vector<Departure> gone = health_.departures();
+  std::vector<Departure> gone = health_.departures();
   const std::scoped_lock lock(mutex_);
-  // The rings are read after the deaths, since a peer may have done its part and then gone.
+  if (uplink_ != nullptr) add_far_departures(gone);
+  // The pipes are read after the deaths, since a peer may have done its part and then gone.
   if (!gone.empty() && matcher_.advance()) bell_.ring();
   for (const TransferPtr& transfer : matcher_.unfinished()) {
     if (const auto failure = find_failure(*transfer, gone)) return health_.report(*failure);
   }
 }
 
+// A receive from any rank can go on while one is left, so only one at a time is asked.
+void Mailbox::add_far_departures(std::vector<Departure>& gone) const {
+  const auto has_gone = [&](int peer) {
+    if (roster_.is_near(peer)) return true;
+    const auto departure = uplink_->departure(peer);
+    if (departure) gone.push_back(*departure);
+    return departure.has_value();
+  };
+  std::set<int> peers;
+  for (const TransferPtr& transfer : matcher_.unfinished()) peers.insert(transfer->message.peer);
+  if (peers.erase(any_source) > 0) {
+    for (int peer = 0; peer < roster_.size() && has_gone(peer);) ++peer;
+  }
+  for (const int peer : peers) has_gone(peer);
+}
+
 std::optional<Failure> Mailbox::find_failure(Transfer& transfer, std::span<const Departure> gone) {
   const Message& message = transfer.message;
   std::vector<int> candidates;
-  for (int peer = 0; peer < segment_.size(); ++peer) {
-    const bool is_other = peer != segment_.rank() || segment_.size() == 1;
+  for (int peer = 0; peer < roster_.size(); ++peer) {
+    const bool is_other = peer != roster_.rank() || roster_.size() == 1;
     const bool could_serve = peer == message.peer || (message.peer == any_source && is_other);
     if (could_serve && std::ranges::find(gone, peer, &Departure::rank) == gone.end()) {
       candidates.push_back(peer);

@@ -17,7 +17,7 @@ namespace shoal::comm {
 /// background transfers are unfinished.
 class Mailbox {
  public:
-  Mailbox(const Segment& segment, Health& health);
+  Mailbox(const Segment& segment, Health& health, const Uplink* uplink);
   Mailbox(const Mailbox&) = delete;
   Mailbox& operator=(const Mailbox&) = delete;
   /// The rank must have left its group, so that unfinished transfers end.
@@ -33,11 +33,13 @@ class Mailbox {
   bool advance();
   void drive(os::FunctionRef<bool()> done);
   void check();
+  void add_far_departures(std::vector<Departure>& gone) const;
   std::optional<Failure> find_failure(Transfer& transfer, std::span<const Departure> gone);
   void give_up(const TransferPtr& transfer);
   void work();
 
-  const Segment& segment_;
+  const Roster& roster_;
+  const Uplink* uplink_;  ///< Null in a group on one node.
   Health& health_;
   os::Bell& bell_;
 

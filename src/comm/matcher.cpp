@@ -21,11 +21,12 @@ std::string describe(const Message& message, const std::string& group) {
                      message.tag, group);
 }
 
-Matcher::Matcher(const Segment& segment, Health& health) : segment_(segment), health_(health) {
-  links_.reserve(index(segment.size()));
-  for (int peer = 0; peer < segment.size(); ++peer) {
-    links_.push_back(
-        {.out = {segment, segment.rank(), peer}, .in = {segment, peer, segment.rank()}});
+Matcher::Matcher(const Segment& segment, Health& health, const Uplink* uplink)
+    : roster_(health.roster()), health_(health), links_(index(roster_.size())) {
+  for (int peer = 0; peer < roster_.size(); ++peer) {
+    links_[index(peer)].pipe = roster_.is_near(peer)
+                                   ? std::make_unique<NearPipe>(segment, roster_.seat_of(peer))
+                                   : uplink->pipe_to(peer);
   }
 }
 
@@ -73,7 +74,7 @@ bool Matcher::bind(Transfer& receive, int source, const Frame& frame) {
     health_.report({FailureKind::mismatch, source,
                     fmt::format("{}: rank {} sent {}, but rank {} expects {}.",
                                 describe(message, health_.name()), source,
-                                describe_array(frame.dtype, frame.count), segment_.rank(),
+                                describe_array(frame.dtype, frame.count), roster_.rank(),
                                 describe_array(message.data.dtype(), message.data.count()))});
     mismatched_ = true;
     return false;
@@ -93,13 +94,13 @@ void Matcher::accept(const TransferPtr& receive, const Frame& offer) {
 bool Matcher::advance() {
   bool moved = false;
   // Starting elsewhere each time keeps one busy sender from starving the rest.
-  first_peer_ = (first_peer_ + 1) % segment_.size();
-  for (int turn = 0; turn < segment_.size() && !idle(); ++turn) {
-    const int peer = (first_peer_ + turn) % segment_.size();
+  first_peer_ = (first_peer_ + 1) % roster_.size();
+  for (int turn = 0; turn < roster_.size() && !idle(); ++turn) {
+    const int peer = (first_peer_ + turn) % roster_.size();
     if (tally(peer) == 0 && from_anyone_ == 0) continue;
     const bool read = read_from(peer);
     if (write_to(peer) || read) {
-      segment_.member(peer).mail_bell.ring();
+      links_[index(peer)].pipe->notify();
       moved = true;
     }
   }
@@ -108,17 +109,17 @@ bool Matcher::advance() {
 
 bool Matcher::read_from(int peer) {
   Link& link = links_[index(peer)];
-  link.in.refresh();
+  link.pipe->refresh();
   bool moved = false;
   while (link.unfinished > 0 || from_anyone_ > 0) {
-    const std::optional<Frame> frame = link.in.front();
+    const std::optional<Frame> frame = link.pipe->front();
     if (!frame) break;
     moved = true;
     if (frame->kind == Frame::Kind::piece) {
       read_piece(link, *frame);
     } else if (frame->kind == Frame::Kind::accept) {
       link.sending.push_back(std::move(link.offered.extract(frame->id).mapped()));
-      link.in.pop(*frame);
+      link.pipe->pop(*frame, {}, 0);
     } else {
       read_message(peer, *frame);
     }
@@ -127,18 +128,18 @@ bool Matcher::read_from(int peer) {
 }
 
 void Matcher::read_message(int peer, const Frame& frame) {
-  RingReader& in = links_[index(peer)].in;
+  Pipe& in = *links_[index(peer)].pipe;
   const auto match = std::ranges::find_if(
       unmatched_, [&](const TransferPtr& each) { return wants(each->message, peer, frame); });
   if (match == unmatched_.end() || !bind(**match, peer, frame)) {
     const Early& early =
         early_.emplace_back(Early{peer, frame, std::vector<std::byte>(frame.bytes)});
-    in.pop(frame, View::bytes_of(early.payload));
+    in.pop(frame, View::bytes_of(early.payload), 0);
     return;
   }
   const TransferPtr receive = std::move(*match);
   unmatched_.erase(match);
-  in.pop(frame, receive->message.data);
+  in.pop(frame, receive->message.data, 0);
   if (frame.kind == Frame::Kind::offer) {
     accept(receive, frame);
   } else {
@@ -149,7 +150,7 @@ void Matcher::read_message(int peer, const Frame& frame) {
 void Matcher::read_piece(Link& link, const Frame& frame) {
   const auto found = link.receiving.find(frame.id);
   Transfer& receive = *found->second;
-  link.in.pop(frame, receive.message.data, receive.moved);
+  link.pipe->pop(frame, receive.message.data, receive.moved);
   receive.moved += frame.bytes;
   receive.idle_since.reset();
   if (receive.moved == receive.message.data.bytes()) {
@@ -162,7 +163,7 @@ bool Matcher::write_to(int peer) {
   Link& link = links_[index(peer)];
   bool moved = false;
   while (!link.to_accept.empty() &&
-         link.out.try_write({.kind = Frame::Kind::accept, .id = link.to_accept.front()})) {
+         link.pipe->try_write({.kind = Frame::Kind::accept, .id = link.to_accept.front()}, {}, 0)) {
     link.to_accept.pop_front();
     moved = true;
   }
@@ -183,7 +184,7 @@ bool Matcher::announce(Link& link) {
                     .count = data.count(),
                     .id = send->id,
                     .bytes = whole ? data.bytes() : 0};
-  if (!link.out.try_write(frame, data)) return false;
+  if (!link.pipe->try_write(frame, data, 0)) return false;
   if (whole) {
     finish(*send);
   } else {
@@ -196,9 +197,9 @@ bool Matcher::announce(Link& link) {
 bool Matcher::write_piece(Link& link) {
   Transfer& send = *link.sending.front();
   const View& data = send.message.data;
-  const std::size_t bytes = std::min(data.bytes() - send.moved, link.out.piece_bytes());
+  const std::size_t bytes = std::min(data.bytes() - send.moved, link.pipe->piece_bytes());
   const Frame frame{.kind = Frame::Kind::piece, .id = send.id, .bytes = bytes};
-  if (!link.out.try_write(frame, data, send.moved)) return false;
+  if (!link.pipe->try_write(frame, data, send.moved)) return false;
   send.moved += bytes;
   send.idle_since.reset();
   if (send.moved == data.bytes()) {
@@ -231,7 +232,7 @@ std::vector<TransferPtr> Matcher::unfinished() const {
 void Matcher::fail_all(const std::exception_ptr& error) {
   for (const TransferPtr& transfer : unfinished()) transfer->finish(error);
   unmatched_.clear();
-  for (Link& link : links_) link = {.out = link.out, .in = link.in};
+  for (Link& link : links_) link = {.pipe = std::move(link.pipe)};
   unfinished_ = 0;
   from_anyone_ = 0;
 }

@@ -11,7 +11,8 @@
 
 #include "comm/completion.h"
 #include "comm/health.h"
-#include "comm/ring.h"
+#include "comm/nodes/uplink.h"
+#include "comm/pipe.h"
 #include "comm/view.h"
 
 namespace shoal::comm {
@@ -48,13 +49,14 @@ std::string describe(const Message& message, const std::string& group);
 
 /// Matches sends with receives and moves their bytes. It never waits, and is not thread-safe.
 ///
-/// Every pair of ranks has a ring in each direction. A small message travels whole. A large one is
-/// offered, accepted once its receive is posted, and then sent in pieces. A rank empties the ring
+/// Every pair of ranks has a pipe. A small message travels whole. A large one is
+/// offered, accepted once its receive is posted, and then sent in pieces. A rank empties the pipe
 /// of any peer that it has business with, and keeps early messages in its own memory, so that no
 /// message can block another.
 class Matcher {
  public:
-  Matcher(const Segment& segment, Health& health);
+  /// `uplink` is null in a group on one node.
+  Matcher(const Segment& segment, Health& health, const Uplink* uplink);
 
   void post(const TransferPtr& transfer);
 
@@ -73,8 +75,7 @@ class Matcher {
 
  private:
   struct Link {
-    RingWriter out;
-    RingReader in;
+    std::unique_ptr<Pipe> pipe;
     std::list<TransferPtr> unannounced{};  ///< Sends, in order.
     std::map<std::uint64_t, TransferPtr> offered{};
     std::list<TransferPtr> sending{};
@@ -100,7 +101,7 @@ class Matcher {
   bool announce(Link& link);
   bool write_piece(Link& link);
 
-  const Segment& segment_;
+  const Roster& roster_;
   Health& health_;
   std::vector<Link> links_;
   std::list<TransferPtr> unmatched_;  ///< Receives, in order.

@@ -155,15 +155,28 @@ void all_to_all(Channel& channel, const View& in, const View& out,
   std::size_t largest = 0;
   for (int peer = 0; peer < channel.size(); ++peer) {
     const Announcement& from_peer = received[index(peer)];
-    if (from_peer.count != out_counts[index(peer)]) {
-      channel.fail(FailureKind::mismatch, peer,
-                   fmt::format("rank {} sends {} to rank {}, which expects {}.", peer,
-                               describe_array(in.dtype(), from_peer.count), channel.rank(),
-                               describe_array(in.dtype(), out_counts[index(peer)])));
-    }
+    expect_count(channel, {peer, from_peer.count}, {channel.rank(), out_counts[index(peer)]},
+                 in.dtype());
     largest = std::max(largest, from_peer.largest_block);
   }
   exchange_blocks(channel, in, in_blocks, out, out_blocks, largest);
+}
+
+void expect_count(Channel& channel, Count sent, Count expected, DType dtype) {
+  if (sent.elements == expected.elements) return;
+  channel.fail(FailureKind::mismatch, sent.rank,
+               fmt::format("rank {} sends {} to rank {}, which expects {}.", sent.rank,
+                           describe_array(dtype, sent.elements), expected.rank,
+                           describe_array(dtype, expected.elements)));
+}
+
+void in_steps(Channel& channel, std::size_t bytes, os::FunctionRef<void(Range)> work) {
+  constexpr std::size_t step = std::size_t{4} * 1024 * 1024;
+  os::Checks checks;
+  for (std::size_t number = 0; number * step < bytes; ++number) {
+    work(Range{0, bytes}.stretch(number, step));
+    if (checks.due()) channel.check_peers();
+  }
 }
 
 }  // namespace shoal::comm

@@ -34,12 +34,24 @@ void all_to_all(Channel& channel, const View& in, const View& out);
 void all_to_all(Channel& channel, const View& in, const View& out,
                 std::span<const std::size_t> in_counts, std::span<const std::size_t> out_counts);
 
-/// Every rank's trivially copyable `value`.
+/// Each seat's trivially copyable `value`.
 template <class T>
-std::vector<T> all_gather_value(Channel& channel, const T& value) {
+std::vector<T> gather_on_node(Channel& channel, const T& value) {
   std::vector<T> values(index(channel.size()));
   gather(channel, View::bytes_of(value), View::bytes_of(values), Blocks(sizeof(T)), std::nullopt);
   return values;
 }
+
+struct Count {
+  int rank;
+  std::size_t elements;
+};
+
+/// Breaks the group if what one rank sends is not what its receiver expects.
+void expect_count(Channel& channel, Count sent, Count expected, DType dtype);
+
+/// Calls `work` on stretches of `bytes`, and looks at the peers in between: filling gigabytes takes
+/// seconds.
+void in_steps(Channel& channel, std::size_t bytes, os::FunctionRef<void(Range)> work);
 
 }  // namespace shoal::comm

@@ -48,9 +48,9 @@ struct NewArray {
 // count.
 
 /// Returns the root's array, stored once.
-NewArray share_array(Channel& channel, const View& source, ArrayInfo info, int root);
+NewArray share_array(Collectives& all, const View& source, ArrayInfo info, int root);
 
 /// Returns this rank's part of the first axis, which divides evenly.
-NewArray scatter_array(Channel& channel, const View& source, ArrayInfo info, int root);
+NewArray scatter_array(Collectives& all, const View& source, ArrayInfo info, int root);
 
 }  // namespace shoal::comm

@@ -56,25 +56,32 @@ class Region {
   std::uint64_t id_;
 };
 
-[[noreturn]] void refuse(Channel& channel, const std::string& reason) {
-  channel.finish();
-  throw MemoryError(fmt::format("{}: {}", channel.where(), reason));
-}
+// Notes what ran out of memory on this rank, until all ranks compare.
+class Attempts {
+ public:
+  /// Does nothing once an attempt has failed.
+  void attempt(os::FunctionRef<void()> step) {
+    try {
+      if (reason_[0] == '\0') step();
+    } catch (const MemoryError& error) {
+      std::string_view(error.what()).copy(reason_.data(), reason_.size() - 1);
+    }
+  }
 
-// Runs `attempt`, and throws on every rank if it ran out of memory on any.
-void attempt_together(Channel& channel, os::FunctionRef<void()> attempt) {
-  std::array<char, 256> reason{};
-  try {
-    attempt();
-  } catch (const MemoryError& error) {
-    std::string_view(error.what()).copy(reason.data(), reason.size() - 1);
+  /// Collective. Throws on every rank if an attempt has failed on any.
+  void settle(Collectives& all) {
+    std::int32_t first = reason_[0] == '\0' ? all.size() : all.rank();
+    all.reduce({&first, 1, DType::int32}, Op::min, std::nullopt);
+    if (first == all.size()) return;
+    all.broadcast(View::bytes_of(reason_), first);
+    all.channel().finish();
+    throw MemoryError(
+        fmt::format("{}: on rank {}, {}", all.channel().where(), first, reason_.data()));
   }
-  const auto reasons = all_gather_value(channel, reason);
-  for (int peer = 0; peer < channel.size(); ++peer) {
-    const char* theirs = reasons[index(peer)].data();
-    if (*theirs != '\0') refuse(channel, fmt::format("on rank {}, {}", peer, theirs));
-  }
-}
+
+ private:
+  std::array<char, 256> reason_{};
+};
 
 void check_room(double bytes) {
   const auto available = static_cast<double>(os::available_memory());
@@ -88,14 +95,17 @@ struct SharedFile {
   std::uint64_t id = 0;
 };
 
-// Gives every rank a new memory file of `parts` times `bytes`, which `host` makes.
-SharedFile share_file(Channel& channel, int host, std::size_t parts, std::size_t bytes) {
+// Gives each node a new memory file of `parts` times `bytes`, which the seat `host` makes.
+SharedFile share_file(Collectives& all, int host, std::size_t parts, std::size_t bytes) {
+  Channel& channel = all.channel();
   SharedFile shared;
   const bool is_host = channel.rank() == host;
-  attempt_together(channel, [&] {
+  Attempts attempts;
+  attempts.attempt([&] {
     check_room(static_cast<double>(parts) * static_cast<double>(bytes));
     if (is_host) shared.file = os::create_memory_file("shoal-array", parts * bytes);
   });
+  attempts.settle(all);
 
   os::Fd listener;
   while (is_host && !listener) {
@@ -126,14 +136,13 @@ SharedFile share_file(Channel& channel, int host, std::size_t parts, std::size_t
   return shared;
 }
 
-// Filling gigabytes takes seconds, so it stops now and then to look at the peers.
-void fill_in_steps(Channel& channel, std::size_t bytes, os::FunctionRef<void(Range)> fill) {
-  constexpr std::size_t step = std::size_t{4} * 1024 * 1024;
-  os::Checks checks;
-  for (std::size_t number = 0; number * step < bytes; ++number) {
-    fill(Range{0, bytes}.stretch(number, step));
-    if (checks.due()) channel.check_peers();
-  }
+// Writing to the file spares the kernel from mapping and clearing pages that are then overwritten.
+void store(const os::Fd& file, std::size_t offset, const View& piece) {
+  if (piece.contiguous())
+    return os::write_to_memory_file(file, offset, {piece.data(), piece.bytes()});
+  std::vector<std::byte> packed(piece.bytes());
+  piece.read(0, packed.size(), packed.data());
+  os::write_to_memory_file(file, offset, packed);
 }
 
 std::size_t whole_pages(std::size_t bytes) {
@@ -142,35 +151,36 @@ std::size_t whole_pages(std::size_t bytes) {
 
 }  // namespace
 
-std::shared_ptr<void> allocate(Channel& channel, std::size_t bytes) {
+std::shared_ptr<void> allocate(Collectives& all, std::size_t bytes) {
+  Channel& channel = all.channel();
   const std::size_t stride = whole_pages(bytes);
-  const SharedFile shared = share_file(channel, 0, index(channel.size()), stride);
+  const SharedFile shared = share_file(all, 0, index(channel.size()), stride);
   std::shared_ptr<Region> region;
   std::byte* mine = nullptr;
-  attempt_together(channel, [&] {
+  Attempts attempts;
+  attempts.attempt([&] {
     region = std::make_shared<Region>(
         os::Mapping(shared.file, index(channel.size()) * stride, os::Sharing::shared), shared.id);
     mine = region->data() + (index(channel.rank()) * stride);
-    fill_in_steps(channel, stride, [&](Range part) { os::commit(mine + part.offset, part.bytes); });
+    in_steps(channel, stride, [&](Range part) { os::commit(mine + part.offset, part.bytes); });
   });
+  attempts.settle(all);
   return {region, mine};
 }
 
-std::shared_ptr<void> share(Channel& channel, const View& source, std::size_t bytes, int root) {
+std::shared_ptr<void> share(Collectives& all, const View& source, std::size_t bytes, int root) {
   const std::size_t length = whole_pages(bytes);
-  const SharedFile shared = share_file(channel, root, 1, length);
+  const SharedFile shared = share_file(all, all.acting_seat(root), 1, length);
   std::shared_ptr<os::Mapping> mapping;
-  attempt_together(channel, [&] {
-    if (channel.rank() == root) {
-      const os::Mapping writable(shared.file, length, os::Sharing::shared);
-      fill_in_steps(channel, bytes, [&](Range part) {
-        os::commit(writable.data() + part.offset, part.bytes);
-        source.read(part.offset, part.bytes, writable.data() + part.offset);
-      });
-    }
-    // Not read-only, because PyTorch has no read-only tensors and a write would crash.
+  Attempts attempts;
+  // Not read-only, because PyTorch has no read-only tensors and a write would crash.
+  attempts.attempt([&] {
     mapping = std::make_shared<os::Mapping>(shared.file, length, os::Sharing::copy_on_write);
   });
+  all.spread(source, bytes, root, [&](Range part, const View& piece) {
+    attempts.attempt([&] { store(shared.file, part.offset, piece); });
+  });
+  attempts.settle(all);
   return {mapping, mapping->data()};
 }
 

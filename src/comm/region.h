@@ -5,19 +5,19 @@
 #include <memory>
 #include <optional>
 
-#include "comm/channel.h"
+#include "comm/collectives.h"
 #include "comm/view.h"
 
 // Arrays in shared memory. Each has a memory file of its own, which the kernel frees when the last
 // process has dropped it. A refusal is a MemoryError on all ranks, and leaves the group usable.
 namespace shoal::comm {
 
-/// Collective. Makes a region with `bytes` for each rank, and returns this rank's.
-std::shared_ptr<void> allocate(Channel& channel, std::size_t bytes);
+/// Collective. Makes a region per node with `bytes` for each rank, and returns this rank's.
+std::shared_ptr<void> allocate(Collectives& all, std::size_t bytes);
 
-/// Collective. Returns the `bytes` of the root's `source`, stored once. A write to them copies the
-/// page, and no other rank sees it.
-std::shared_ptr<void> share(Channel& channel, const View& source, std::size_t bytes, int root);
+/// Collective. Returns the `bytes` of the root's `source`, stored once per node. A write to them
+/// copies the page, and no other rank sees it.
+std::shared_ptr<void> share(Collectives& all, const View& source, std::size_t bytes, int root);
 
 struct RegionBase {
   std::uint64_t id;  ///< The same in every process, and never zero.

@@ -9,7 +9,7 @@
 #include "comm/segment.h"
 #include "comm/view.h"
 
-// A queue of frames in shared memory, from one writer to one reader.
+// A queue of frames in shared memory, from one writer to one reader. Pipe describes the methods.
 namespace shoal::comm {
 
 /// The head of a frame, which `bytes` of payload follow.
@@ -65,13 +65,11 @@ class RingWriter : RingEnd {
  public:
   using RingEnd::RingEnd;
 
-  /// The payload of a piece, such that a few fit and the reader can work beside the writer.
   [[nodiscard]] std::size_t piece_bytes() const {
     return std::min<std::size_t>(capacity_ / 2, std::size_t{32} * 1024) - sizeof(Frame);
   }
 
-  /// Appends `frame` with its payload from `source` at `offset`, or returns false for lack of room.
-  bool try_write(const Frame& frame, const View& source = {}, std::size_t offset = 0) {
+  bool try_write(const Frame& frame, const View& source, std::size_t offset) {
     const std::uint64_t end = position_ + footprint(frame);
     if (end - other_end_ > capacity_) {
       // Acquire: pairs with the release in RingReader::pop(), after which its bytes may be reused.
@@ -93,7 +91,6 @@ class RingReader : RingEnd {
  public:
   using RingEnd::RingEnd;
 
-  /// Makes all frames written so far visible to front().
   void refresh() { other_end_ = ends_->written.value.load(std::memory_order_acquire); }
 
   [[nodiscard]] std::optional<Frame> front() const {
@@ -103,8 +100,7 @@ class RingReader : RingEnd {
     return frame;
   }
 
-  /// Removes `frame`, which is the front, and copies its payload to `target` at `offset`.
-  void pop(const Frame& frame, const View& target = {}, std::size_t offset = 0) {
+  void pop(const Frame& frame, const View& target, std::size_t offset) {
     for_payload(frame, [&](std::size_t done, std::size_t bytes, std::byte* from) {
       target.take(offset + done, bytes, from);
     });

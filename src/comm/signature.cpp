@@ -41,8 +41,9 @@ std::string describe_array(DType dtype, std::uint64_t count) {
   return fmt::format("{}[{}]", kernels::name_of(dtype), count);
 }
 
-std::string describe(const Fingerprint& call, std::span<const std::uint64_t> extents,
-                     std::size_t extent_count) {
+std::string describe(const Description& description) {
+  const auto& [call, extent_count, room] = description;
+  const auto extents = std::span(room).first(std::min<std::size_t>(extent_count, room.size()));
   const Spelling& spelling = spelling_of(call.operation);
   std::vector<std::string> arguments;
   if (call.form != Form::none) {

@@ -103,6 +103,13 @@ struct Fingerprint {
   bool operator==(const Fingerprint&) const = default;
 };
 
+/// A fingerprint with enough of its extents to describe a mismatch.
+struct Description {
+  Fingerprint fingerprint;
+  std::uint64_t extent_count;
+  std::array<std::uint64_t, 13> extents;
+};
+
 inline Fingerprint fingerprint_of(const Signature& call) {
   constexpr std::uint64_t odd = 0x9e3779b97f4a7c15U;
   std::uint64_t hash = call.extents.size() * odd;
@@ -113,9 +120,8 @@ inline Fingerprint fingerprint_of(const Signature& call) {
   return {call.operation, call.form, call.dtype, call.op, call.root, call.count, hash};
 }
 
-/// Such as "reduce(float32[1000], root=1, op=sum)". `extents` are the first of `extent_count`.
-std::string describe(const Fingerprint& call, std::span<const std::uint64_t> extents,
-                     std::size_t extent_count);
+/// Such as `all_reduce(float32[8], op=sum)`.
+std::string describe(const Description& description);
 
 /// Such as "float32[1000]".
 std::string describe_array(DType dtype, std::uint64_t count);

@@ -9,7 +9,6 @@
 
 #include "comm/handover.h"
 #include "comm/join.h"
-#include "comm/movement.h"
 #include "os/self.h"
 
 namespace shoal::comm {
@@ -26,18 +25,22 @@ std::shared_ptr<Communicator> split_as(Communicator& parent, Operation operation
   };
   const Wish mine{color, key, os::random_bits(), parent.rank()};
   std::shared_ptr<Communicator> group;
-  parent.run({.operation = operation}, [&](Channel& channel) {
-    std::vector<Wish> members = all_gather_value(channel, mine);
+  parent.run({.operation = operation}, [&](Collectives& all) {
+    Channel& channel = all.channel();
+    std::vector<Wish> members = all.all_gather_value(mine);
     if (!color) return;
     std::erase_if(members, [&](const Wish& wish) { return wish.color != color; });
     std::ranges::sort(members, {}, [](const Wish& wish) { return std::pair(wish.key, wish.rank); });
     const auto place = std::ranges::find(members, mine.rank, &Wish::rank) - members.begin();
+    std::vector<int> ranks;
+    for (const Wish& member : members) ranks.push_back(member.rank);
     try {
       group = join({.key = name_from(members.front().nonce),
                     .rank = static_cast<int>(place),
                     .size = static_cast<int>(members.size()),
                     .name = fmt::format("{}/{}", parent.name(), suffix),
                     .patience = channel.health().patience(),
+                    .reach = parent.reach_of(ranks),
                     .watch = [&] { channel.check_peers(); }});
     } catch (const PeerError&) {
       channel.check_peers();  // Names the lost rank as the caller knows it.
@@ -77,7 +80,7 @@ std::shared_ptr<Communicator> duplicate(Communicator& parent, Operation purpose)
 }
 
 std::shared_ptr<Communicator> subgroup(Communicator& parent, const std::vector<int>& ranks,
-                                       const std::string& name) {
+                                       const std::string& name, Patience patience) {
   parent.check_process();
   const int place = check_members(parent, ranks);
   // Until the host has answered, only the parent knows of the members' deaths.
@@ -90,20 +93,21 @@ std::shared_ptr<Communicator> subgroup(Communicator& parent, const std::vector<i
           static_cast<int>(member - ranks.begin()));
     }
   };
-  const auto compare = [&](Channel& channel) {
+  const auto compare = [&](Collectives& all) {
     std::vector<int> first = ranks;
-    broadcast(channel, View::bytes_of(first), 0);
+    all.broadcast(View::bytes_of(first), 0);
     if (first == ranks) return;
-    channel.fail(FailureKind::mismatch, place,
-                 fmt::format("one member listed the ranks {}, and another {}.", ranks, first));
+    all.channel().fail(
+        FailureKind::mismatch, place,
+        fmt::format("one member listed the ranks {}, and another {}.", ranks, first));
   };
   // Disjoint groups may share a name. Lists that differ by mistake mostly still meet, and are told.
-  return join({.key = fmt::format("{}/{}/{}", parent.segment().control().nonce,
-                                  std::ranges::min(ranks), name),
+  return join({.key = fmt::format("{}/{}/{}", parent.id(), std::ranges::min(ranks), name),
                .rank = place,
                .size = static_cast<int>(ranks.size()),
                .name = name,
-               .patience = parent.health().patience(),
+               .patience = patience,
+               .reach = parent.reach_of(ranks),
                .watch = watch,
                .introduce = compare});
 }

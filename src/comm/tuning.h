@@ -4,7 +4,7 @@
 
 namespace shoal::comm {
 
-/// What chooses and shapes the algorithms. Sizes are in bytes. All ranks of a group hold the same.
+/// What chooses and shapes the algorithms. Sizes are in bytes. All ranks of a node hold the same.
 /// They change speed and never a result.
 struct Tuning {
   /// Up to here, every rank reduces the whole of every input.
@@ -19,6 +19,8 @@ struct Tuning {
   bool stage_uncached;
   /// How often a rank looks at its peers' flags, back to back, before it starts a proper wait.
   int quick_looks = 0;
+  /// What travels between nodes at a time. A multiple of 64, and the same on all nodes.
+  std::size_t packet = std::size_t{256} * 1024;
 };
 
 /// `crowded` says that ranks outnumber CPUs, so that every round costs context switches.

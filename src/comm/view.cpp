@@ -20,6 +20,7 @@ struct View::Part {
   std::size_t bytes;
   std::size_t run;
   std::vector<Axis> axes;
+  std::size_t skipped = 0;  ///< The bytes at the array's front that a slice leaves out.
 };
 
 namespace {
@@ -157,6 +158,25 @@ View View::joined(std::span<const View> views, DType dtype) {
   return all;
 }
 
+View View::slice(std::size_t offset, std::size_t bytes) const {
+  const std::size_t count = bytes / kernels::size_of(dtype_);
+  if (contiguous()) return {data_ + offset, count, dtype_};
+  View view(nullptr, count, dtype_);
+  if (bytes == 0) return view;
+  std::vector<Part> parts;
+  auto whole = std::ranges::upper_bound(*parts_, offset, {}, &Part::start) - 1;
+  for (std::size_t done = 0; done < bytes; ++whole) {
+    Part& part = parts.emplace_back(*whole);
+    const std::size_t skipped = offset + done - part.start;
+    part.skipped += skipped;
+    part.bytes = std::min(part.bytes - skipped, bytes - done);
+    part.start = done;
+    done += part.bytes;
+  }
+  view.parts_ = std::make_shared<const std::vector<Part>>(std::move(parts));
+  return view;
+}
+
 std::vector<Part> View::parts() const {
   if (parts_) return *parts_;
   if (count_ == 0) return {};
@@ -168,7 +188,9 @@ void View::walk(std::size_t offset, std::size_t bytes, std::byte* packed,
   auto part = std::ranges::upper_bound(*parts_, offset, {}, &Part::start) - 1;
   for (std::size_t done = 0; done < bytes;) {
     if (offset + done == part->start + part->bytes) ++part;
-    done += copy_some(*part, offset + done - part->start, bytes - done, packed + done, direction);
+    done += copy_some(*part, offset + done - part->start + part->skipped,
+                      std::min(bytes - done, part->start + part->bytes - offset - done),
+                      packed + done, direction);
   }
 }
 

@@ -42,6 +42,9 @@ class View {
   /// The bytes of several views, one after another, as elements of `dtype`.
   static View joined(std::span<const View> views, DType dtype = DType::uint8);
 
+  /// The elements in `bytes` from logical byte `offset` on.
+  [[nodiscard]] View slice(std::size_t offset, std::size_t bytes) const;
+
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] std::size_t count() const { return count_; }
   [[nodiscard]] std::size_t bytes() const { return count_ * kernels::size_of(dtype_); }

@@ -107,6 +107,7 @@ class Reader {
     expect(place.rank < place.size, scheme_.rank, "must be below", scheme_.size);
     place.local_rank = is_left_out(scheme_.local_rank) ? place.rank : number(scheme_.local_rank, 0);
     place.local_size = is_left_out(scheme_.local_size) ? place.size : local_size();
+    place.knows_its_node = !is_left_out(scheme_.local_size);
     expect(place.local_size <= place.size, scheme_.local_size, "must not exceed", scheme_.size);
     expect(place.local_rank < place.local_size, scheme_.local_rank, "must be below",
            is_left_out(scheme_.local_size) ? scheme_.size : scheme_.local_size);

@@ -17,6 +17,7 @@ struct Placement {
   int size = 1;
   int local_rank = 0;
   int local_size = 1;
+  bool knows_its_node = true;  ///< If not, the two above assume that there is one node.
   /// The same on all ranks of a job, and on no other job's. Empty if the launcher gives nothing to
   /// make it from.
   std::string job{};

@@ -6,7 +6,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "comm/movement.h"
 #include "comm/objects.h"
 #include "comm/subgroups.h"
 
@@ -45,9 +44,9 @@ void unlocked(std::unique_lock<std::mutex>& lock, os::FunctionRef<void()> body) 
 // All callers are blocked, and no slice can go. A rank that lacks an awaited gradient says so.
 void fail_with_deadlock(comm::Communicator& group, const Report& own, const Report& joint) {
   const std::size_t wanted = joint.awaited().front();
-  group.run({.operation = Operation::wait}, [&](comm::Channel& channel) {
-    if (own.marked(wanted)) return comm::barrier(channel);
-    channel.fail(
+  group.run({.operation = Operation::wait}, [&](comm::Collectives& all) {
+    if (own.marked(wanted)) return all.barrier();
+    all.channel().fail(
         comm::FailureKind::mismatch, group.rank(),
         fmt::format("rank {} waits for gradient {} and has not marked gradient {}, for "
                     "which another rank waits.\nRanks may mark gradients in any order, but "

@@ -7,7 +7,6 @@
 #include <stdexcept>
 #include <string>
 
-#include "comm/movement.h"
 #include "comm/objects.h"
 #include "kernels/dtype.h"
 
@@ -50,13 +49,14 @@ void compare_parameters(comm::Communicator& group, std::span<const Parameter> pa
                         const GradOptions& options) {
   const std::vector<std::string> mine = describe(params, options);
   const auto first = comm::GroupAccess::wrap(group.shared_from_this()).broadcast_object(mine);
-  group.run({.operation = comm::Operation::grad_sync}, [&](comm::Channel& channel) {
+  group.run({.operation = comm::Operation::grad_sync}, [&](comm::Collectives& all) {
     const auto [own, theirs] = std::ranges::mismatch(mine, first);
-    if (own == mine.end()) return comm::barrier(channel);
-    channel.fail(comm::FailureKind::mismatch, group.rank(),
-                 fmt::format("rank {} passed {}, but rank 0 passed {}.\nEvery rank must pass the "
-                             "same shapes, dtypes and options.",
-                             group.rank(), *own, *theirs));
+    if (own == mine.end()) return all.barrier();
+    all.channel().fail(
+        comm::FailureKind::mismatch, group.rank(),
+        fmt::format("rank {} passed {}, but rank 0 passed {}.\nEvery rank must pass the "
+                    "same shapes, dtypes and options.",
+                    group.rank(), *own, *theirs));
   });
 }
 

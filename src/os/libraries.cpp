@@ -2,6 +2,9 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <shoal/error.h>
+
+#include <filesystem>
 
 namespace shoal::os {
 
@@ -16,6 +19,16 @@ std::vector<std::string> loaded_libraries() {
   return paths;
 }
 
+std::string own_directory() {
+  Dl_info info{};
+  link_map* object = nullptr;
+  dladdr1(reinterpret_cast<void*>(&own_directory), &info, reinterpret_cast<void**>(&object),
+          RTLD_DL_LINKMAP);
+  const bool is_program = object == nullptr || *object->l_name == '\0';
+  return std::filesystem::weakly_canonical(is_program ? "/proc/self/exe" : object->l_name)
+      .parent_path();
+}
+
 Library::Library(void* handle) : handle_(handle, dlclose) {}
 
 Library Library::loaded(const std::string& path) {
@@ -24,6 +37,19 @@ Library Library::loaded(const std::string& path) {
 
 Library Library::load(const std::string& name) {
   return Library(dlopen(name.c_str(), RTLD_LAZY | RTLD_NODELETE));
+}
+
+Library Library::load_for_all(const std::string& name) {
+  void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_GLOBAL | RTLD_NODELETE);
+  if (handle == nullptr)
+    throw Error(dlerror());  // NOLINT(concurrency-mt-unsafe): it is per thread.
+  return Library(handle);
+}
+
+std::string Library::file_defining(const char* name) const {
+  Dl_info info{};
+  const void* address = symbol(name);
+  return address != nullptr && dladdr(address, &info) != 0 ? info.dli_fname : "";
 }
 
 void* Library::symbol(const char* name) const {

@@ -39,6 +39,20 @@ Fd create_memory_file(const char* label, std::size_t bytes) {
   return file;
 }
 
+void write_to_memory_file(const Fd& file, std::size_t offset, std::span<const std::byte> bytes) {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const ssize_t written = pwrite(file.get(), bytes.data() + done, bytes.size() - done,
+                                   static_cast<off_t>(offset + done));
+    if (written >= 0) {
+      done += static_cast<std::size_t>(written);
+    } else if (errno == ENOMEM || errno == ENOSPC) {
+      throw MemoryError("memory ran out while a shared array was filled.");
+    } else if (errno != EINTR) {
+      throw_errno("fill shared memory");
+    }
+  }
+}
+
 Mapping::Mapping(const Fd& file, std::size_t bytes, Sharing sharing) : bytes_(bytes) {
   const int flags = MAP_NORESERVE | (sharing == Sharing::copy_on_write ? MAP_PRIVATE : MAP_SHARED);
   void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, file.get(), 0);

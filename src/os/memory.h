@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <utility>
 
 #include "os/fd.h"
@@ -16,6 +17,9 @@ std::size_t page_size();
 
 /// A nameless, zero-filled file in memory, whose size is sealed. `label` shows in /proc/PID/maps.
 Fd create_memory_file(const char* label, std::size_t bytes);
+
+/// Throws MemoryError if there is no memory to back the bytes.
+void write_to_memory_file(const Fd& file, std::size_t offset, std::span<const std::byte> bytes);
 
 enum class Sharing : std::uint8_t {
   shared,         ///< Writes reach every process that maps the file.

@@ -5,9 +5,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
+#include <memory>
+
+#include "os/text.h"
 
 namespace shoal::os {
 namespace {
@@ -15,6 +20,7 @@ namespace {
 constinit std::mutex table_mutex;
 std::atomic<std::uint32_t> forks{0};
 constinit Fd held;
+thread_local bool is_own_thread = false;
 
 void lock_tables() noexcept { table_mutex.lock(); }
 void unlock_tables() noexcept { table_mutex.unlock(); }
@@ -25,6 +31,11 @@ void enter_child() noexcept {
 }
 
 [[maybe_unused]] const int fork_handlers = pthread_atfork(lock_tables, unlock_tables, enter_child);
+
+std::uint64_t inode_of(const char* path) {
+  struct stat status{};
+  return stat(path, &status) == 0 ? status.st_ino : 0;
+}
 
 class AllSignalsBlocked {
  public:
@@ -45,9 +56,14 @@ class AllSignalsBlocked {
 
 int process_id() { return getpid(); }
 
-std::uint64_t pid_namespace() {
-  struct stat status{};
-  return stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
+std::uint64_t pid_namespace() { return inode_of("/proc/self/ns/pid"); }
+
+std::uint64_t machine_id() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return stable_hash(read_file("/proc/sys/kernel/random/boot_id").value_or(host.data()) +
+                     std::to_string(inode_of("/proc/self/ns/net")) + "/" +
+                     std::to_string(pid_namespace()));
 }
 
 std::uint32_t fork_generation() { return forks.load(std::memory_order_relaxed); }
@@ -71,8 +87,21 @@ std::thread start_thread(const char* name, std::function<void()> body) {
   const AllSignalsBlocked inherited_by_the_thread;
   return std::thread([name, run = std::move(body)] {
     pthread_setname_np(pthread_self(), name);
+    is_own_thread = true;
     run();
   });
+}
+
+bool on_own_thread() { return is_own_thread; }
+
+void at_exit(std::function<void(int)> handler) {
+  using Entry = std::pair<int, std::function<void(int)>>;
+  on_exit(
+      [](int status, void* held_entry) {
+        const std::unique_ptr<Entry> entry(static_cast<Entry*>(held_entry));
+        if (entry->first == process_id()) entry->second(status);
+      },
+      new Entry(process_id(), std::move(handler)));
 }
 
 }  // namespace shoal::os

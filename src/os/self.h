@@ -14,6 +14,9 @@ int process_id();
 /// Equal for processes that mean the same by a process id. Zero if unknown.
 std::uint64_t pid_namespace();
 
+/// Equal for processes that can share memory and watch each other.
+std::uint64_t machine_id();
+
 /// A number that differs in a forked child. Reading it costs no system call.
 std::uint32_t fork_generation();
 
@@ -29,5 +32,11 @@ std::uint64_t random_bits();
 
 /// Starts a thread that leaves all signals to the program's own threads.
 std::thread start_thread(const char* name, std::function<void()> body);
+
+/// Whether start_thread() started this thread.
+bool on_own_thread();
+
+/// Runs `handler` with the exit status when this process exits, but not when a forked child does.
+void at_exit(std::function<void(int)> handler);
 
 }  // namespace shoal::os

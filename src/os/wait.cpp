@@ -5,9 +5,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "os/hints.h"
+#include "os/self.h"
 
 namespace shoal::os {
 namespace {
@@ -20,6 +22,7 @@ constexpr int spins_per_clock_read = 32;
 
 std::atomic<bool> is_crowded{false};
 std::atomic<void (*)()> interrupt_check{nullptr};
+std::atomic<Seconds (*)()> standing{nullptr};
 
 bool spin_a_little(FunctionRef<bool()> ready) {
   for (int spin = 0; spin < spins_per_clock_read; ++spin) {
@@ -78,11 +81,36 @@ bool Bell::sleep_unless(FunctionRef<bool()> ready, Seconds patience) {
 
 void wait_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)> check) {
   if (crowded() ? ready() : spin_until(ready)) return;
+  if (standing.load(std::memory_order_relaxed) != nullptr) {
+    return poll_until(bell, ready, check, [] { return forever; });
+  }
   Checks checks;
   if (yield_until(ready, checks)) return;
   while (!bell.sleep_unless(ready, checks.time_to_next()) && !ready()) {
     if (const auto waited = checks.due()) check(*waited);
   }
+}
+
+void poll_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)> check,
+                Poll poll) {
+  if (ready()) return;
+  Seconds nap = forever;
+  const auto poll_and_look = [&] {
+    nap = std::min(poll(), standing_poll());
+    return ready();
+  };
+  Checks checks;
+  if (!on_own_thread() && yield_until(poll_and_look, checks)) return;
+  while (!poll_and_look() && !bell.sleep_unless(ready, std::min(nap, checks.time_to_next()))) {
+    if (const auto waited = checks.due()) check(*waited);
+  }
+}
+
+void set_standing_poll(Seconds (*poll)()) { standing.store(poll, std::memory_order_release); }
+
+Seconds standing_poll() {
+  auto* poll = standing.load(std::memory_order_acquire);
+  return poll != nullptr ? poll() : forever;
 }
 
 bool crowded() { return is_crowded.load(std::memory_order_relaxed); }

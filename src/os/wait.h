@@ -59,6 +59,18 @@ class Bell {
 /// time waited so far. `check` ends the wait by throwing or by making `ready` true.
 void wait_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)> check);
 
+/// Moves a network that has no threads of its own. Returns how soon to call it again.
+using Poll = FunctionRef<Seconds()>;
+
+/// Like wait_until, for what comes over a network. It never spins, and on shoal's own threads it
+/// does not yield either: a thread that sleeps gets its CPU back from the program's compute sooner.
+void poll_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)> check, Poll poll);
+
+/// Installs a poll that every wait makes, for a network that only the program's thread may use.
+void set_standing_poll(Seconds (*poll)());
+/// Makes that poll, if there is one.
+Seconds standing_poll();
+
 /// Whether this process works with more processes than they have CPUs. Waits then never spin,
 /// since the peer may need this very CPU. Once set, it stays.
 bool crowded();

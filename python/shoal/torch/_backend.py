@@ -306,11 +306,12 @@ def create(options: Any, config: Any) -> ProcessGroupShoal:
             f'the backend "shoal" replaces the whole process group, so it cannot share one with '
             f'{sorted(others)}. Make a group of its own with new_group(backend="shoal").'
         )
-    core = _rendezvous.join(
-        options.store,
-        options.group_rank,
-        options.group_size,
-        f"torch:{options.group_id}",
-        options.timeout.total_seconds(),
-    )
+    name, timeout = f"torch:{options.group_id}", options.timeout.total_seconds()
+    world = dist.group.WORLD
+    if options.global_ranks_in_group and isinstance(world, ProcessGroupShoal):
+        core = world._parts()[0].subgroup(options.global_ranks_in_group, name, timeout)
+    else:
+        place = options.group_rank, options.group_size, name, timeout
+        key, bridge = _rendezvous.meet(options.store, *place)
+        core = _core.join(key, *place, bridge)
     return ProcessGroupShoal(core, options.store)

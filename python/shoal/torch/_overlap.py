@@ -7,10 +7,8 @@ changed to one with `__torch_function__`, and its first use of any kind brings i
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import dataclasses
-import multiprocessing.util
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,8 +17,8 @@ from typing import Any
 import torch
 from torch.nn import Parameter
 
+from shoal import _exit
 from shoal._errors import Error
-from shoal._work import is_dying
 from shoal.torch._gradients import Gradients
 
 Action = Callable[[Sequence[Any]], None]
@@ -75,12 +73,12 @@ def _notify(value: Any) -> bool:
 
 
 def _catch_up_all() -> None:
-    for param, _ in [] if is_dying() else list(_watchers.values()):
+    for param, _ in [] if _exit.is_dying() else list(_watchers.values()):
         with contextlib.suppress(Error):  # It stays behind, and any use of it raises.
             _notify(param)
 
 
-atexit.register(_catch_up_all)
+_exit.on_exit(_exit.Stage.DEFERRED_STEPS, _catch_up_all)
 os.register_at_fork(before=_catch_up_all)
 
 
@@ -110,8 +108,7 @@ class Overlap:
     def __init__(self, gradients: Gradients) -> None:
         self._behind: dict[_Layer, None] = {}
         self.attach(gradients)
-        # A forked child of `multiprocessing` skips atexit.
-        multiprocessing.util.Finalize(None, _catch_up_all, exitpriority=0)
+        _exit.also_in_this_child()
 
     def attach(self, gradients: Gradients) -> None:
         self._gradients = gradients

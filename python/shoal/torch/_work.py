@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import datetime
 import os
@@ -16,8 +15,7 @@ import torch
 import torch.distributed as dist
 
 import shoal
-from shoal import _core
-from shoal._work import is_dying
+from shoal import _core, _exit
 
 
 class Completer:
@@ -91,11 +89,11 @@ def _complete(work: Work, future: Any) -> None:
 def _close_all() -> None:
     """A thread that is inside PyTorch while Python shuts down aborts the process."""
     for completer in _active.copy():
-        completer.close(abandon=is_dying())
+        completer.close(abandon=_exit.is_dying())
 
 
 _active: set[Completer] = set()
-atexit.register(_close_all)
+_exit.on_exit(_exit.Stage.FUTURES, _close_all)
 os.register_at_fork(after_in_child=_active.clear)
 
 

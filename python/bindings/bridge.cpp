@@ -1,0 +1,107 @@
+#include "bridge.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <condition_variable>
+#include <mutex>
+
+#include "array.h"
+#include "gil.h"
+#include "os/self.h"
+
+namespace shoal::python {
+
+class Outbox final : public comm::Network {
+ public:
+  struct Entry {
+    int address;
+    comm::Packet packet;
+    std::shared_ptr<void> ticket;
+  };
+
+  void send(int address, comm::Packet packet, std::shared_ptr<void> ticket) override {
+    const std::scoped_lock lock(mutex_);
+    if (is_closed_) return;
+    entries_.push_back({address, std::move(packet), std::move(ticket)});
+    changed_.notify_one();
+  }
+
+  /// Waits for packets, or returns none once it is closed. Those of the last call have been posted.
+  const std::vector<Entry>& take() {
+    taken_.clear();
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return is_closed_ || !entries_.empty(); });
+    std::swap(taken_, entries_);
+    return taken_;
+  }
+
+  void close() {
+    const std::scoped_lock lock(mutex_);
+    is_closed_ = true;
+    changed_.notify_one();
+  }
+
+ private:
+  std::vector<Entry> taken_;
+  std::mutex mutex_;  ///< Guards all that follows.
+  std::condition_variable changed_;
+  std::vector<Entry> entries_;
+  bool is_closed_ = false;
+};
+
+Bridge::Bridge(int address, std::vector<std::uint64_t> labels, std::string key)
+    : outbox_(std::make_shared<Outbox>()),
+      fabric_(std::make_shared<comm::Fabric>(outbox_, address, std::move(labels), std::move(key))) {
+}
+
+namespace {
+
+nb::object bytes_of(const comm::Packet& packet) { return to_byte_array(packet.data, packet.bytes); }
+
+nb::list take_outgoing(const Bridge& bridge) {
+  const std::vector<Outbox::Entry>* entries = nullptr;
+  without_gil([&] { entries = &bridge.outbox().take(); });
+  nb::list packets;
+  for (const Outbox::Entry& each : *entries) {
+    packets.append(nb::make_tuple(each.address, bytes_of(each.packet)));
+  }
+  return packets;
+}
+
+// Gloo does not say how much it has received, but the envelope does.
+void deliver(const Bridge& bridge, int address, nb::handle room) {
+  const comm::View received = to_array("deliver", room, Access::read).view;
+  const std::size_t bytes = std::min(
+      sizeof(comm::Envelope) + comm::envelope_of(received.data()).payload_bytes, received.bytes());
+  const comm::Packet packet = comm::allocate_packet(bytes);
+  received.read(0, bytes, packet.data.get());
+  bridge.fabric()->receive(address, packet);
+}
+
+void take_leave(const Bridge& bridge, double patience) {
+  comm::Fabric& fabric = *bridge.fabric();
+  fabric.retire();
+  without_gil([&] { fabric.confirm(fabric.contacts(), os::Seconds(patience)); });
+}
+
+}  // namespace
+
+void bind_bridge(nb::module_& module) {
+  module.attr("largest_packet") = comm::largest_packet;
+  module.def("machine_id", os::machine_id);
+  nb::class_<Bridge>(module, "Bridge")
+      .def(nb::init<int, std::vector<std::uint64_t>, std::string>())
+      .def("take_outgoing", take_outgoing)
+      .def("deliver", deliver)
+      .def("lose", [](const Bridge& self, int address,
+                      const std::string& how) { self.fabric()->report_lost(address, how); })
+      .def("is_abandoned", [](const Bridge& self) { return self.fabric()->is_abandoned(); })
+      .def("take_leave", take_leave)
+      .def("close", [](const Bridge& self) {
+        self.fabric()->shut();
+        self.outbox().close();
+      });
+}
+
+}  // namespace shoal::python

@@ -1,0 +1,42 @@
+"""What shoal finishes when Python exits, in an order that does not depend on that of imports."""
+
+import atexit
+import enum
+import sys
+from collections.abc import Callable
+
+
+class Stage(enum.IntEnum):
+    DEFERRED_STEPS = enum.auto()
+    FUTURES = enum.auto()
+    BACKGROUND_CALLS = enum.auto()
+    NETWORKS = enum.auto()
+
+
+_duties: dict[Stage, Callable[[], None]] = {}
+
+
+def on_exit(stage: Stage, duty: Callable[[], None]) -> None:
+    """`duty` may be called more than once."""
+    _duties[stage] = duty
+
+
+def also_in_this_child() -> None:
+    """A child that `multiprocessing` has forked skips atexit, but runs that module's finalizers."""
+    if (util := sys.modules.get("multiprocessing.util")) is not None:
+        util.Finalize(None, _finish, exitpriority=0)
+
+
+def is_dying() -> bool:
+    """At exit, whether that is because of an exception."""
+    if sys.exc_info()[0] not in (None, SystemExit):
+        return True
+    return getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1")
+
+
+def _finish() -> None:
+    for stage in sorted(_duties):
+        _duties[stage]()
+
+
+atexit.register(_finish)

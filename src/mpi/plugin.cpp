@@ -1,0 +1,212 @@
+#include "mpi/plugin.h"
+
+#include <mpi.h>
+
+#include <array>
+#include <list>
+#include <set>
+#include <stdexcept>
+#include <string>
+
+namespace shoal::mpi {
+namespace {
+
+using comm::Packet;
+
+std::string text_of(int code) {
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  MPI_Error_string(code, text.data(), &length);
+  return text.data();
+}
+
+void check(int code) {
+  if (code != MPI_SUCCESS) throw std::runtime_error(text_of(code));
+}
+
+class MpiConnection final : public Connection {
+ public:
+  MpiConnection(MPI_Comm original, std::optional<std::thread::id> only_thread)
+      : only_thread_(only_thread) {
+    // Never freed: a late packet could reach whichever communicator got its context next.
+    check(MPI_Comm_dup(original, &comm_));
+    check(MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN));
+  }
+
+  void send(int address, Packet packet, std::shared_ptr<void> ticket) override {
+    unposted_.push_back({address, std::move(packet), std::move(ticket)});
+  }
+
+  [[nodiscard]] bool needs_polls() const override { return true; }
+
+  [[nodiscard]] bool busy() const override {
+    return !unposted_.empty() || !sends_.empty() || !receives_.empty();
+  }
+
+  bool poll(Listener& listener) override {
+    if (only_thread_ && only_thread_ != std::this_thread::get_id()) return false;
+    post_sends();
+    const bool began = post_receives(listener);
+    const bool arrived = finish_receives(listener);
+    post_sends();
+    const bool left = sends_.remove_if([&](Transfer& each) { return is_over(each, listener); }) > 0;
+    return began || arrived || left;
+  }
+
+  [[nodiscard]] bool serves(int handle) const override {
+    int relation = MPI_UNEQUAL;
+    check(MPI_Comm_compare(comm_, MPI_Comm_f2c(handle), &relation));
+    return relation == MPI_CONGRUENT;
+  }
+
+  bool all_have_ended() override {
+    if (!ending_) check(MPI_Ibarrier(comm_, &ending_.emplace()));
+    int is_done = 0;
+    check(MPI_Test(&*ending_, &is_done, MPI_STATUS_IGNORE));
+    return is_done != 0;
+  }
+
+ private:
+  struct Transfer {
+    int address;
+    Packet packet;
+    std::shared_ptr<void> ticket{};
+    MPI_Request request = MPI_REQUEST_NULL;
+    int code = MPI_SUCCESS;
+  };
+
+  static bool is_over(Transfer& transfer, Listener& listener) {
+    int is_done = 0;
+    if (transfer.code == MPI_SUCCESS) {
+      transfer.code = MPI_Test(&transfer.request, &is_done, MPI_STATUS_IGNORE);
+    }
+    if (transfer.code == MPI_SUCCESS) return is_done != 0;
+    listener.lose(transfer.address, "could not be reached (" + text_of(transfer.code) + ")");
+    return true;
+  }
+
+  void post_sends() {
+    for (Transfer& each : unposted_) {
+      each.code = MPI_Isend(each.packet.data.get(), static_cast<int>(each.packet.bytes), MPI_BYTE,
+                            each.address, 0, comm_, &each.request);
+    }
+    sends_.splice(sends_.end(), unposted_);
+  }
+
+  bool post_receives(Listener& listener) {
+    const std::size_t before = receives_.size();
+    // A probe that finds nothing makes progress only afterwards, so it takes a second to be sure.
+    for (int misses = 0; misses < 2;) {
+      int found = 0;
+      MPI_Message message{};
+      MPI_Status status;
+      if (MPI_Improbe(MPI_ANY_SOURCE, 0, comm_, &found, &message, &status) != MPI_SUCCESS ||
+          found == 0) {
+        ++misses;
+        continue;
+      }
+      int bytes = 0;
+      MPI_Get_count(&status, MPI_BYTE, &bytes);
+      Transfer& receive = receives_.emplace_back(
+          Transfer{status.MPI_SOURCE, listener.allocate(static_cast<std::size_t>(bytes))});
+      receive.code =
+          MPI_Imrecv(receive.packet.data.get(), bytes, MPI_BYTE, &message, &receive.request);
+    }
+    return receives_.size() > before;
+  }
+
+  // A small packet may be complete before a large one that its sender sent first.
+  bool finish_receives(Listener& listener) {
+    std::set<int> held_up;
+    return receives_.remove_if([&](Transfer& each) {
+      if (held_up.contains(each.address) || !is_over(each, listener)) {
+        held_up.insert(each.address);
+        return false;
+      }
+      if (each.code == MPI_SUCCESS) listener.deliver(each.address, each.packet);
+      return true;
+    }) > 0;
+  }
+
+  MPI_Comm comm_ = MPI_COMM_NULL;
+  std::optional<std::thread::id> only_thread_;
+  std::list<Transfer> unposted_;
+  std::list<Transfer> sends_;
+  std::list<Transfer> receives_;
+  std::optional<MPI_Request> ending_;
+};
+
+class MpiPlugin final : public Plugin {
+ public:
+  [[nodiscard]] State state() const override {
+    int has_started = 0;
+    int has_ended = 0;
+    MPI_Initialized(&has_started);
+    MPI_Finalized(&has_ended);
+    if (has_ended != 0) return State::finalised;
+    return has_started != 0 ? State::running : State::not_started;
+  }
+
+  [[nodiscard]] bool allows_threads() const override {
+    int level = MPI_THREAD_SINGLE;
+    check(MPI_Query_thread(&level));
+    return level == MPI_THREAD_MULTIPLE;
+  }
+
+  [[nodiscard]] int world() const override { return MPI_Comm_c2f(MPI_COMM_WORLD); }
+
+  [[nodiscard]] bool is_usable(int handle) const override {
+    int has_two_groups = 0;
+    return handle != MPI_Comm_c2f(MPI_COMM_NULL) &&
+           MPI_Comm_test_inter(MPI_Comm_f2c(handle), &has_two_groups) == MPI_SUCCESS &&
+           has_two_groups == 0;
+  }
+
+  // Finalising begins by deleting the attributes of MPI_COMM_SELF, while all of MPI still works.
+  void at_finalise(void (*callback)()) override {
+    const auto on_delete = [](MPI_Comm /*comm*/, int /*key*/, void* value, void* /*extra*/) {
+      reinterpret_cast<void (*)()>(value)();
+      return MPI_SUCCESS;
+    };
+    int key = MPI_KEYVAL_INVALID;
+    check(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key, nullptr));
+    check(MPI_Comm_set_attr(MPI_COMM_SELF, key, reinterpret_cast<void*>(callback)));
+  }
+
+  void initialise() override {
+    int level = MPI_THREAD_SINGLE;
+    check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level));
+  }
+
+  Survey survey(int handle, Card own) override {
+    MPI_Comm comm = MPI_Comm_f2c(handle);
+    Survey survey;
+    int size = 0;
+    check(MPI_Comm_rank(comm, &survey.rank));
+    check(MPI_Comm_size(comm, &size));
+    MPI_Comm node = MPI_COMM_NULL;
+    check(MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node));
+    own.mpi_node = static_cast<std::uint64_t>(survey.rank);
+    check(MPI_Bcast(&own.mpi_node, 1, MPI_UINT64_T, 0, node));
+    check(MPI_Comm_free(&node));
+    survey.cards.resize(static_cast<std::size_t>(size));
+    check(MPI_Allgather(&own, sizeof(own), MPI_BYTE, survey.cards.data(), sizeof(own), MPI_BYTE,
+                        comm));
+    return survey;
+  }
+
+  std::shared_ptr<Connection> connect(int handle,
+                                      std::optional<std::thread::id> only_thread) override {
+    return std::make_shared<MpiConnection>(MPI_Comm_f2c(handle), only_thread);
+  }
+
+  void finalise() override { MPI_Finalize(); }
+};
+
+}  // namespace
+}  // namespace shoal::mpi
+
+extern "C" [[gnu::visibility("default")]] shoal::mpi::Plugin* shoal_mpi_plugin_1() {
+  static shoal::mpi::MpiPlugin plugin;
+  return &plugin;
+}

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "comm/nodes/network.h"
+
+// Between the core and the plug-in, which is built once for each MPI's binary interface. A
+// communicator is passed as its Fortran handle, which is an integer in all of them. Errors are
+// std::runtime_error.
+namespace shoal::mpi {
+
+/// A network on a private copy of a communicator.
+class Connection : public comm::Network {
+ public:
+  /// Whether `handle` has the same processes in the same order.
+  [[nodiscard]] virtual bool serves(int handle) const = 0;
+
+  /// Returns whether all processes have called it. It may run beside the other methods.
+  virtual bool all_have_ended() = 0;
+};
+
+/// What each process tells the others.
+struct Card {
+  std::uint64_t machine = 0;
+  std::uint64_t nonce = 0;
+  std::uint64_t mpi_node = 0;  ///< The lowest rank that shares memory with it, as MPI sees it.
+};
+
+struct Survey {
+  int rank = 0;
+  std::vector<Card> cards;
+};
+
+class Plugin {
+ public:
+  enum class State : std::uint8_t { not_started, running, finalised };
+
+  [[nodiscard]] virtual State state() const = 0;
+  /// Whether any thread may call MPI at any time.
+  [[nodiscard]] virtual bool allows_threads() const = 0;
+  [[nodiscard]] virtual int world() const = 0;
+  /// Whether it is a communicator within one group, and not the null one.
+  [[nodiscard]] virtual bool is_usable(int handle) const = 0;
+  /// `callback` runs when anyone starts to finalise MPI.
+  virtual void at_finalise(void (*callback)()) = 0;
+
+  // These are collective, and cannot be interrupted.
+
+  virtual void initialise() = 0;
+  virtual Survey survey(int handle, Card own) = 0;
+  /// With `only_thread`, polls by any other do nothing.
+  virtual std::shared_ptr<Connection> connect(int handle,
+                                              std::optional<std::thread::id> only_thread) = 0;
+  virtual void finalise() = 0;
+
+ protected:
+  ~Plugin() = default;
+};
+
+/// The name of the plug-in's one function, which takes nothing and returns its Plugin.
+inline constexpr const char* entry_point = "shoal_mpi_plugin_1";
+
+}  // namespace shoal::mpi

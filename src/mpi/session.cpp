@@ -1,0 +1,208 @@
+#include "mpi/session.h"
+
+#include <fmt/format.h>
+#include <shoal/error.h>
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <stdexcept>
+
+#include "comm/handover.h"
+#include "comm/sequencer.h"
+#include "mpi/loader.h"
+#include "os/self.h"
+#include "os/text.h"
+
+namespace shoal::mpi {
+namespace {
+
+// How long a process that fails stays, so that the others learn why.
+constexpr os::Seconds time_for_last_words{1};
+
+// How long a peer may be silent at the end, once a group has broken.
+constexpr os::Seconds patience_after_failure{5};
+
+class Session {
+ public:
+  /// Never destroyed: its threads may be inside MPI when the process ends.
+  static Session& get(const os::Variables& variables, const std::string& why) {
+    static std::mutex mutex;
+    const std::scoped_lock lock(mutex);
+    if (instance == nullptr) instance = new Session(load_plugin(variables, why));
+    if (instance.load()->fork_generation_ != os::fork_generation()) {
+      throw Error(fmt::format("{}, but a forked child cannot use its parent's MPI.", why));
+    }
+    return *instance;
+  }
+
+  void start(bool may_initialise, comm::Patience patience) {
+    const std::scoped_lock lock(start_mutex_);
+    if (plugin_.state() == Plugin::State::not_started && may_initialise && !owns_mpi_) {
+      owns_mpi_ = true;
+      run_aside([this] { plugin_.initialise(); }, patience);
+    }
+    if (plugin_.state() != Plugin::State::running) throw Error("MPI is not running.");
+    if (has_started_) return;
+    has_started_ = true;
+    if (!plugin_.allows_threads()) only_thread_ = std::this_thread::get_id();
+    plugin_.at_finalise([] { instance.load()->end(false); });
+    os::at_exit([this](int status) { exit(status); });
+  }
+
+  [[nodiscard]] int world() const { return plugin_.world(); }
+
+  Meeting meet(int handle, bool always_connect, comm::Patience patience) {
+    if (!plugin_.is_usable(handle)) {
+      throw std::invalid_argument("from_mpi: the communicator is null, or an intercommunicator.");
+    }
+    const auto met = std::make_shared<Meeting>();
+    const auto job = [=, this] { *met = meet_now(handle, always_connect, patience.timeout); };
+    only_thread_ ? translating(job) : run_aside(job, patience);
+    return *met;
+  }
+
+ private:
+  struct Link {
+    std::shared_ptr<Connection> connection;
+    std::shared_ptr<comm::Fabric> fabric;
+    os::Seconds timeout;
+  };
+
+  explicit Session(Plugin& plugin) : plugin_(plugin) {}
+
+  static void translating(os::FunctionRef<void()> job) {
+    try {
+      job();
+    } catch (const std::runtime_error& error) {
+      throw Error(fmt::format("MPI failed: {}", error.what()));
+    }
+  }
+
+  // MPI's collective calls know no deadline and no Ctrl-C, so another thread is left inside them.
+  void run_aside(std::function<void()> job, comm::Patience patience) {
+    const auto call = aside_.submit([run = std::move(job)] { translating(run); });
+    call->wait([&](os::Seconds waited) {
+      if (waited < patience.timeout) return;
+      throw TimeoutError(fmt::format(
+          "connecting the nodes: timed out after {:g} s waiting for MPI, which does not say for "
+          "whom. Every rank must make this call.",
+          patience.timeout.count()));
+    });
+    call->rethrow();
+  }
+
+  std::vector<Link> links() const {
+    const std::scoped_lock lock(links_mutex_);
+    return links_;
+  }
+
+  Meeting meet_now(int handle, bool always_connect, os::Seconds timeout) {
+    const Survey survey = plugin_.survey(handle, {os::machine_id(), os::random_bits()});
+    std::vector<std::uint64_t> labels;
+    for (const Card& card : survey.cards) labels.push_back(card.machine + card.mpi_node);
+    Meeting met{
+        survey.rank, static_cast<int>(labels.size()), comm::name_from(survey.cards[0].nonce), {}};
+    if (!always_connect && std::ranges::count(labels, labels[0]) == met.size) return met;
+    // Connections last to the end, so all of these processes have one to reuse, or none has.
+    for (const Link& link : links()) {
+      if (link.connection->serves(handle)) met.fabric = link.fabric;
+    }
+    if (met.fabric) return met;
+    const auto connection = plugin_.connect(handle, only_thread_);
+    met.fabric = std::make_shared<comm::Fabric>(connection, met.rank, labels, met.key);
+    const std::scoped_lock lock(links_mutex_);
+    links_.push_back({connection, met.fabric, timeout});
+    only_thread_ ? os::set_standing_poll(poll_all) : met.fabric->start_pump();
+    return met;
+  }
+
+  static os::Seconds poll_all() {
+    const Session& session = *instance;
+    os::Seconds nap = os::forever;
+    if (session.only_thread_ != std::this_thread::get_id() ||
+        session.fork_generation_ != os::fork_generation()) {
+      return nap;
+    }
+    for (const Link& link : session.links()) nap = std::min(nap, link.fabric->poll());
+    return nap;
+  }
+
+  // Until all have ended, this process still tells those who wait for it that it has gone. Returns
+  // false if a neighbour stops answering, since finalising would then hang.
+  static bool outlast(const Link& link) {
+    comm::Fabric& fabric = *link.fabric;
+    const int neighbour = (fabric.address() + 1) % static_cast<int>(fabric.labels().size());
+    auto heard = os::Clock::now();
+    while (!link.connection->all_have_ended()) {
+      const os::Seconds silence = os::Clock::now() - heard;
+      if (silence > os::Seconds(1) && fabric.confirm({neighbour}, os::Seconds(0.25))) {
+        heard = os::Clock::now();
+      } else if (silence > (fabric.has_seen_failure() ? patience_after_failure : link.timeout)) {
+        return false;
+      }
+      std::this_thread::sleep_for(std::min(fabric.poll(), poll_all()));
+    }
+    return true;
+  }
+
+  // Returns whether MPI can be finalised.
+  bool end(bool has_failed) noexcept {
+    if (has_ended_.exchange(true)) return true;
+    bool is_orderly = !has_failed;
+    try {
+      for (const Link& link : links()) link.fabric->retire();
+      for (const Link& link : links()) {
+        if (has_failed) link.fabric->confirm(link.fabric->contacts(), time_for_last_words);
+        is_orderly = is_orderly && outlast(link);
+      }
+    } catch (const std::exception&) {
+      is_orderly = false;
+    }
+    for (const Link& link : links()) link.fabric->shut();
+    return is_orderly;
+  }
+
+  // A process that fails leaves MPI as it is, which makes the launcher end the job.
+  void exit(int status) {
+    if (plugin_.state() != Plugin::State::running) return;
+    const bool is_orderly = end(status != 0 || !owns_mpi_);
+    if (is_orderly) {
+      aside_.submit([this] { plugin_.finalise(); })->wait_regardless();
+    } else if (status == 0 && owns_mpi_) {
+      os::warn("another node no longer answers, so MPI is not finalised.");
+    }
+  }
+
+  static inline std::atomic<Session*> instance{nullptr};
+
+  Plugin& plugin_;
+  std::uint32_t fork_generation_ = os::fork_generation();
+  comm::Sequencer aside_;
+  std::atomic<bool> has_ended_{false};
+
+  std::mutex start_mutex_;  ///< Guards the next three, which do not change after the start.
+  bool owns_mpi_ = false;
+  bool has_started_ = false;
+  std::optional<std::thread::id> only_thread_;  ///< If MPI allows no others.
+
+  mutable std::mutex links_mutex_;
+  std::vector<Link> links_;
+};
+
+}  // namespace
+
+Meeting meet(int handle, comm::Patience patience) {
+  Session& session = Session::get(os::environment(), "from_mpi was called");
+  session.start(false, patience);
+  return session.meet(handle, false, patience);
+}
+
+std::shared_ptr<comm::Fabric> connect_world(const os::Variables& variables, const std::string& why,
+                                            comm::Patience patience) {
+  Session& session = Session::get(variables, why);
+  session.start(true, patience);
+  return session.meet(session.world(), true, patience).fabric;
+}
+
+}  // namespace shoal::mpi
