@@ -10,15 +10,15 @@ say() { printf '== %s\n' "$*" >&2; }
 declare -A debian=(
   [build]="g++ ccache pkgconf python3-dev python3-venv libhwy-dev libfmt-dev libcli11-dev
            libhwloc-dev nlohmann-json3-dev"
-  [test]="libgtest-dev libgmock-dev"
+  [test]="libgtest-dev libgmock-dev iproute2"
   [mpi]="openmpi-bin libopenmpi-dev mpich libmpich-dev"
-  [slurm]="slurmctld slurmd slurm-client munge iproute2"
+  [slurm]="slurmctld slurmd slurm-client munge"
 )
 declare -A fedora=(
   [build]="gcc-c++ pkgconf python3-devel highway-devel fmt-devel cli11-devel hwloc-devel json-devel"
-  [test]="gtest-devel gmock-devel"
+  [test]="gtest-devel gmock-devel iproute iproute-tc"
   [mpi]="openmpi-devel mpich-devel"
-  [slurm]="slurm-slurmctld slurm-slurmd munge iproute"
+  [slurm]="slurm-slurmctld slurm-slurmd munge"
 )
 declare -A conda=(
   [build]="cxx-compiler pkg-config python libhwy fmt cli11 libhwloc nlohmann_json"

@@ -112,6 +112,11 @@ target_link_libraries(shoal_launch PUBLIC shoal_core PRIVATE PkgConfig::hwloc)
 
 add_executable(shoal_command cli/info.cpp cli/main.cpp cli/run.cpp)
 target_link_libraries(shoal_command PRIVATE shoal_launch CLI11::CLI11 nlohmann_json::nlohmann_json)
+set(plugins_from_command ..)
+if(NOT SKBUILD)
+  file(RELATIVE_PATH plugins_from_command ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+endif()
+target_compile_definitions(shoal_command PRIVATE SHOAL_PLUGINS="${plugins_from_command}")
 set_target_properties(shoal_command PROPERTIES
   OUTPUT_NAME shoal RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 

@@ -99,8 +99,7 @@ std::shared_ptr<comm::Fabric> connect_nodes(const env::Placement& place,
     throw Error(fmt::format(
         "{}, and nothing connects the nodes. Install Open MPI or MPICH, and start the job with "
         "mpirun, srun --mpi=pmix or srun --mpi=pmi2. A Python program can use Gloo instead: "
-        "install "
-        "PyTorch, and set MASTER_ADDR and MASTER_PORT, as torchrun does.",
+        "install PyTorch, and set MASTER_ADDR and MASTER_PORT, as torchrun does.",
         spans));
   }
   auto fabric = mpi::connect_world(variables, spans, {.timeout = options.timeout});
@@ -185,7 +184,8 @@ Setup first_set_up(const SetupOptions& options, std::shared_ptr<comm::Fabric> fa
 
 bool wants_gloo(const env::Placement& place, const os::Variables& variables) {
   const std::string_view master = os::value_of(variables, "MASTER_ADDR");
-  if (place.size == 1 || has_mpi(place, variables) || master.empty()) return false;
+  if (master.empty() || os::value_of(variables, "MASTER_PORT").empty()) return false;
+  if (place.size == 1 || has_mpi(place, variables)) return false;
   const bool is_loopback = master == "localhost" || master == "::1" || master.starts_with("127.");
   return place.local_size < place.size || (!place.knows_its_node && !is_loopback);
 }

@@ -9,6 +9,7 @@
 #include "env/launcher.h"
 #include "env/threads.h"
 #include "kernels/reduce.h"
+#include "mpi/loader.h"
 #include "os/cgroup.h"
 #include "os/libraries.h"
 #include "os/limits.h"
@@ -91,7 +92,7 @@ Json mpi_report() {
     found.push_back(
         {{"library", name}, {"version", fmt::format("{}", fmt::join(os::split(text), " "))}});
   }
-  return {{"available", !found.empty()}, {"libraries", found}};
+  return {{"available", !found.empty()}, {"libraries", found}, {"plugins", mpi::plugins_in(os::own_directory() + "/" SHOAL_PLUGINS)}};
 }
 
 std::string show_value(std::string_view key, const Json& value) {
@@ -114,8 +115,9 @@ void print_text(const Json& section, const std::string& indent) {
     }
     for (const Json& row : value) {
       std::vector<std::string> cells;
-      for (const auto& cell : row.items())
-        cells.push_back(cell.key() + ": " + show_value(cell.key(), cell.value()));
+      for (const auto& cell : row.items()) {
+        cells.push_back((row.is_object() ? cell.key() + ": " : "") + show_value(cell.key(), cell.value()));
+      }
       fmt::print("{}  {}\n", indent, fmt::join(cells, ", "));
     }
   }

@@ -26,8 +26,7 @@ struct JoinRequest {
 /// Forms a group of the processes that make the same request with different ranks.
 ///
 /// On each node, the lowest rank makes the shared memory and hands it to the others as they arrive.
-/// They wait for the rest
-/// in there, so each of them can name a rank that dies or never comes.
+/// They wait for the rest in there, so each of them can name a rank that dies or never comes.
 std::shared_ptr<Communicator> join(const JoinRequest& request);
 
 }  // namespace shoal::comm

@@ -40,8 +40,8 @@ bool is_set(const os::Variables& variables, std::string_view name) {
   return !os::value_of(variables, name).empty();
 }
 
-std::string plugin_path(const Flavour& flavour) {
-  return fmt::format("{}/libshoal_{}.so", os::own_directory(), flavour.name);
+std::string plugin_path(const Flavour& flavour, const std::string& directory = os::own_directory()) {
+  return fmt::format("{}/libshoal_{}.so", directory, flavour.name);
 }
 
 // Profilers define MPI_Init too, but not this.
@@ -87,10 +87,10 @@ bool launcher_serves_mpi(const os::Variables& variables) {
   return is_set(variables, "PMIX_RANK") || is_set(variables, "PMI_RANK");
 }
 
-std::vector<std::string> installed_plugins() {
+std::vector<std::string> plugins_in(const std::string& directory) {
   std::vector<std::string> names;
   for (const Flavour& flavour : {open_mpi, mpich}) {
-    if (std::filesystem::exists(plugin_path(flavour))) names.emplace_back(flavour.name);
+    if (std::filesystem::exists(plugin_path(flavour, directory))) names.emplace_back(flavour.name);
   }
   return names;
 }

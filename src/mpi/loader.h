@@ -12,8 +12,8 @@ namespace shoal::mpi {
 /// Whether the launcher speaks one of the protocols by which MPI finds its peers.
 bool launcher_serves_mpi(const os::Variables& variables);
 
-/// The MPIs for which a plug-in is installed: "openmpi" and "mpich".
-std::vector<std::string> installed_plugins();
+/// The MPIs that have a plug-in there, of "openmpi" and "mpich".
+std::vector<std::string> plugins_in(const std::string& directory);
 
 /// Throws Error, which starts with `why` and says what to install.
 Plugin& load_plugin(const os::Variables& variables, const std::string& why);

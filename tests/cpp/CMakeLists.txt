@@ -11,11 +11,15 @@ add_executable(shoal_tests
   launcher_test.cpp
   lines_test.cpp
   messages_test.cpp
+  nodes_test.cpp
   ranks.cpp
   scale_test.cpp
   serial.cpp
+  socket_network.cpp
   threads_test.cpp
 )
 target_link_libraries(shoal_tests PRIVATE shoal_launch GTest::gtest_main GTest::gmock)
 # The tests compile in half the time, and the library under test keeps its own flags.
 target_compile_options(shoal_tests PRIVATE -O1 -ffp-contract=off)
+
+shoal_mpi_programs(with with_mpi.cpp)

@@ -10,6 +10,8 @@
 namespace shoal::test {
 namespace {
 
+ON_EVERY_SPREAD(Api);
+
 using testing::Each;
 using testing::ElementsAre;
 using Ints = std::vector<int>;
@@ -17,7 +19,7 @@ using Ints = std::vector<int>;
 static_assert(std::convertible_to<Ints, ConstBuffer> && !std::convertible_to<Ints, LastingBuffer>);
 static_assert(!std::convertible_to<const Ints&, Buffer>);
 
-TEST(Api, blocking_and_background_forms_give_the_same_results) {
+TEST_P(Api, blocking_and_background_forms_give_the_same_results) {
   run_ranks({.ranks = 2}, [](const Group& group) {
     const int me = group.rank();
     const Ints in{me + 1, (me + 1) * 10};
@@ -53,7 +55,7 @@ TEST(Api, blocking_and_background_forms_give_the_same_results) {
   });
 }
 
-TEST(Api, input_and_output_may_overlap) {
+TEST_P(Api, input_and_output_may_overlap) {
   run_ranks({.ranks = 3, .tuning = tiny_tuning}, [](const Group& group) {
     constexpr std::size_t part = 500;
     const auto me = static_cast<std::size_t>(group.rank());
@@ -72,7 +74,7 @@ TEST(Api, input_and_output_may_overlap) {
   });
 }
 
-TEST(Api, calls_take_effect_in_order_whether_blocking_or_not) {
+TEST_P(Api, calls_take_effect_in_order_whether_blocking_or_not) {
   run_ranks({.ranks = 3}, [](const Group& group) {
     std::vector<std::uint64_t> x(3000, 1);
     std::uint64_t expected = 1;
@@ -91,7 +93,7 @@ TEST(Api, calls_take_effect_in_order_whether_blocking_or_not) {
   });
 }
 
-TEST(Api, dropped_work_is_waited_for) {
+TEST_P(Api, dropped_work_is_waited_for) {
   run_ranks({.ranks = 2}, [](const Group& group) {
     Ints x(100000, 1);
     static_cast<void>(group.all_reduce_async(x));
@@ -99,7 +101,7 @@ TEST(Api, dropped_work_is_waited_for) {
   });
 }
 
-TEST(Api, bad_arguments_throw_and_leave_the_group_usable) {
+TEST_P(Api, bad_arguments_throw_and_leave_the_group_usable) {
   run_ranks({.ranks = 2}, [](const Group& group) {
     using Invalid = std::invalid_argument;
     Ints three(3, 1);
@@ -124,7 +126,7 @@ TEST(Api, bad_arguments_throw_and_leave_the_group_usable) {
   });
 }
 
-TEST(Api, objects_of_any_length_travel) {
+TEST_P(Api, objects_of_any_length_travel) {
   run_ranks({.ranks = 3, .tuning = tiny_tuning}, [](const Group& group) {
     using Words = std::vector<std::string>;
     const Words words{"", "two", std::string(5000, 'x')};
@@ -134,7 +136,7 @@ TEST(Api, objects_of_any_length_travel) {
   });
 }
 
-TEST(Api, split_orders_by_key_and_leaves_out_ranks_without_a_colour) {
+TEST_P(Api, split_orders_by_key_and_leaves_out_ranks_without_a_colour) {
   run_ranks({.ranks = 5}, [](const Group& world) {
     const int me = world.rank();
     const std::optional<Group> part =
@@ -148,7 +150,7 @@ TEST(Api, split_orders_by_key_and_leaves_out_ranks_without_a_colour) {
   });
 }
 
-TEST(Api, groups_work_side_by_side_in_threads) {
+TEST_P(Api, groups_work_side_by_side_in_threads) {
   run_ranks({.ranks = 2}, [](const Group& world) {
     std::vector<std::jthread> threads;
     for (int number = 0; number < 3; ++number) {
@@ -163,7 +165,7 @@ TEST(Api, groups_work_side_by_side_in_threads) {
   });
 }
 
-TEST(Api, shared_arrays_outlive_their_group) {
+TEST_P(Api, shared_arrays_outlive_their_group) {
   run_ranks({.ranks = 3}, [](const Group& world) {
     std::optional<Group> group = world.split(0);
     const auto own = group->empty<double>(100000);
@@ -178,7 +180,7 @@ TEST(Api, shared_arrays_outlive_their_group) {
   });
 }
 
-TEST(Api, ranks_may_pass_different_shared_arrays) {
+TEST_P(Api, ranks_may_pass_different_shared_arrays) {
   run_ranks({.ranks = 2}, [](const Group& group) {
     std::array arrays{group.empty<int>(50000), group.empty<int>(50000)};
     const auto mine = arrays.at(group.rank());
@@ -189,7 +191,7 @@ TEST(Api, ranks_may_pass_different_shared_arrays) {
   });
 }
 
-TEST(Api, an_array_too_large_for_memory_is_refused_on_all_ranks) {
+TEST_P(Api, an_array_too_large_for_memory_is_refused_on_all_ranks) {
   run_ranks({.ranks = 2}, [](const Group& group) {
     for (const std::size_t count : {std::size_t{1} << 44U, ~std::size_t{0}}) {
       EXPECT_THAT([&] { return group.empty<double>(count); }, throws<MemoryError>("is available"));

@@ -153,7 +153,7 @@ class Trial {
   void in_place(std::size_t count) {
     const auto all = inputs(Sizes(index(size_), count));
     const Bytes& mine = all[index(me_)];
-    const Bytes total = serial_reduce(dtype_, op_, all);
+    const Bytes total = serial_reduce(dtype_, op_, all, group_.roster());
     check_in_place(Operation::all_reduce, mine, total);
     check_in_place(Operation::reduce, mine, me_ == root_ ? total : mine);
     check_in_place(Operation::broadcast, mine, all[index(root_)]);
@@ -170,7 +170,7 @@ class Trial {
   void scatters(const Sizes& counts, bool counted) {
     const auto all = inputs(Sizes(index(size_), sum(counts, size_)));
     const Bytes& mine = all[index(me_)];
-    check(Operation::reduce_scatter, mine, block(serial_reduce(dtype_, op_, all), counts, me_),
+    check(Operation::reduce_scatter, mine, block(serial_reduce(dtype_, op_, all, group_.roster()), counts, me_),
           counted ? counts : Sizes());
     if (!counted) {
       check(Operation::scatter, me_ == root_ ? mine : Bytes(),
@@ -210,14 +210,26 @@ std::set<std::size_t> boundaries(const comm::Tuning& tuning, int ranks) {
   return {0, 32, 32 * index(ranks), tuning.whole_limit, tuning.piece, round, 2 * round};
 }
 
-class Collectives : public testing::TestWithParam<int> {};
-INSTANTIATE_TEST_SUITE_P(Ranks, Collectives, testing::Values(1, 2, 3, 5, 8),
-                         testing::PrintToStringParamName());
+class Collectives : public testing::TestWithParam<Job> {
+ protected:
+  static void run_ranks(const comm::Tuning& tuning, const std::function<void(const Group&)>& body) {
+    test::run_ranks({.ranks = GetParam().ranks, .spread = GetParam().spread, .tuning = tuning}, body);
+  }
+  static void try_real_boundaries(bool crowded);
+};
+
+INSTANTIATE_TEST_SUITE_P(Ranks, Collectives,
+                         testing::Values(Job{1}, Job{2}, Job{3}, Job{5}, Job{8},
+                                         Job{2, Spread::apart}, Job{3, Spread::apart},
+                                         Job{5, Spread::dealt}, Job{5, Spread::pairs}),
+                         [](const auto& job) {
+                           return fmt::format("{}_{}", job.param.ranks, testing::PrintToString(job.param.spread));
+                         });
 
 TEST_P(Collectives, every_type_and_reduction_equals_the_serial_result_around_every_boundary) {
-  run_ranks({.ranks = GetParam(), .tuning = tiny_tuning}, [](const Group& group) {
+  run_ranks(tiny_tuning, [](const Group& group) {
     auto sizes = boundaries(tiny_tuning, group.size());
-    sizes.insert(7 * tiny_tuning.piece * index(group.size()));  // Windows are reused.
+    sizes.insert(11 * tiny_tuning.piece * index(group.size()));  // Windows are reused.
     Trial trial(group, *sizes.rbegin());
     std::size_t nudge = 0;
     for (const auto& [dtype, op] : all_reductions()) {
@@ -231,10 +243,12 @@ TEST_P(Collectives, every_type_and_reduction_equals_the_serial_result_around_eve
   });
 }
 
-void try_real_boundaries(int ranks, bool crowded) {
-  const comm::Tuning tuning = comm::choose_tuning(ranks, crowded);
-  run_ranks({.ranks = ranks, .tuning = tuning}, [&](const Group& group) {
-    const auto sizes = boundaries(tuning, ranks);
+void Collectives::try_real_boundaries(bool crowded) {
+  const comm::Tuning tuning = comm::choose_tuning(GetParam().ranks, crowded);
+  run_ranks(tuning, [&](const Group& group) {
+    auto sizes = boundaries(tuning, group.size());
+    const std::size_t nodes = index(roster_of(group).node_count());
+    if (nodes > 1) sizes.insert({tuning.packet, tuning.packet * nodes});
     Trial trial(group, *sizes.rbegin());
     for (const std::size_t bytes : sizes) {
       trial.run(DType::float32, Op::sum, bytes / 4);
@@ -244,11 +258,11 @@ void try_real_boundaries(int ranks, bool crowded) {
 }
 
 TEST_P(Collectives, results_hold_at_the_boundaries_for_a_cpu_per_rank) {
-  try_real_boundaries(GetParam(), false);
+  try_real_boundaries(false);
 }
 
 TEST_P(Collectives, results_hold_at_the_boundaries_for_more_ranks_than_cpus) {
-  try_real_boundaries(GetParam(), true);
+  try_real_boundaries(true);
 }
 
 }  // namespace

@@ -13,6 +13,8 @@
 namespace shoal::test {
 namespace {
 
+ON_EVERY_SPREAD(Failures);
+
 using Action = std::function<void(const Group&)>;
 using Floats = std::vector<float>;
 using std::chrono::milliseconds;
@@ -33,7 +35,7 @@ Action broadcast(std::size_t count, int root) {
 
 // Rank 2 does `odd` where the others do `usual`.
 void expect_mismatch(const Action& usual, const Action& odd, const std::string& message) {
-  run_ranks({.ranks = 4}, [&](const Group& group) {
+  run_ranks({.ranks = 4, .spread = Failures::GetParam()}, [&](const Group& group) {
     const auto call = [&] { (group.rank() == 2 ? odd : usual)(group); };
     EXPECT_THAT(call, throws<MismatchError>(message));
     EXPECT_THAT([&] { group.barrier(); }, throws<MismatchError>(message));
@@ -41,7 +43,7 @@ void expect_mismatch(const Action& usual, const Action& odd, const std::string& 
   });
 }
 
-TEST(Failures, differing_calls_are_named_on_every_rank_and_break_the_group) {
+TEST_P(Failures, differing_calls_are_named_on_every_rank_and_break_the_group) {
   expect_mismatch(all_reduce(1024), all_reduce(1000),
                   "call 1 on group \"world\": rank 2 called all_reduce(float32[1000], op=sum), but "
                   "rank 0 called all_reduce(float32[1024], op=sum)");
@@ -57,7 +59,7 @@ TEST(Failures, differing_calls_are_named_on_every_rank_and_break_the_group) {
                   "types or shapes differ");
 }
 
-TEST(Failures, uneven_counts_must_agree) {
+TEST_P(Failures, uneven_counts_must_agree) {
   const auto gather_with = [](std::size_t first) {
     return [=](const Group& group) {
       const std::array<std::size_t, 4> counts{first, 2 - first, 1, 1};
@@ -87,7 +89,7 @@ auto names_rank(int rank, const std::string& how) {
 // All ranks repeat `action` until rank 1 is killed in the middle of it.
 void expect_prompt_news_of_a_death(const Action& action) {
   const Shared<os::Clock::time_point> death;
-  run_ranks({.ranks = 3, .doomed = {1}}, [&](const Group& group) {
+  run_ranks({.ranks = 3, .spread = Failures::GetParam(), .doomed = {1}}, [&](const Group& group) {
     if (group.rank() == 1) {
       std::thread([&] {
         std::this_thread::sleep_for(milliseconds(150));
@@ -98,13 +100,13 @@ void expect_prompt_news_of_a_death(const Action& action) {
     const auto repeat = [&] {
       for (;;) action(group);
     };
-    EXPECT_THAT(repeat, names_rank(1, "rank 1 (process"));
+    EXPECT_THAT(repeat, names_rank(1, "rank 1 ("));
     // Loose, for loaded machines. The benchmark measures the real figure.
     EXPECT_LT(os::Clock::now() - death->load(), std::chrono::seconds(3));
   });
 }
 
-TEST(Failures, killed_rank_is_named_by_every_survivor) {
+TEST_P(Failures, killed_rank_is_named_by_every_survivor) {
   expect_prompt_news_of_a_death(&Group::barrier);
   expect_prompt_news_of_a_death(all_reduce(20000000));
   expect_prompt_news_of_a_death(broadcast(20000000, 0));
@@ -123,7 +125,7 @@ TEST(Failures, killed_rank_is_named_by_every_survivor) {
   });
 }
 
-TEST(Failures, a_death_is_seen_when_descriptors_are_too_scarce_for_pidfds) {
+TEST(FailuresOnANode, a_death_is_seen_when_descriptors_are_too_scarce_for_pidfds) {
   const std::string key = unique_key();
   const auto body = [&](int rank) {
     const rlimit few{64, 64};
@@ -137,7 +139,7 @@ TEST(Failures, a_death_is_seen_when_descriptors_are_too_scarce_for_pidfds) {
   run_processes(2, body, {1});
 }
 
-TEST(Failures, a_rank_killed_while_waiting_is_named_although_another_is_still_late) {
+TEST_P(Failures, a_rank_killed_while_waiting_is_named_although_another_is_still_late) {
   const Shared<bool> named;
   run_ranks({.ranks = 3, .doomed = {1}}, [&](const Group& group) {
     if (group.rank() == 2) wait_for([&] { return named->load(); });
@@ -151,7 +153,7 @@ TEST(Failures, a_rank_killed_while_waiting_is_named_although_another_is_still_la
   });
 }
 
-TEST(Failures, a_rank_that_exits_before_the_call_is_named) {
+TEST_P(Failures, a_rank_that_exits_before_the_call_is_named) {
   const Action receive = [](const Group& group) {
     Floats x(1);
     group.recv(x);
@@ -164,7 +166,7 @@ TEST(Failures, a_rank_that_exits_before_the_call_is_named) {
   }
 }
 
-TEST(Failures, a_rank_that_did_its_part_and_exited_is_no_failure) {
+TEST_P(Failures, a_rank_that_did_its_part_and_exited_is_no_failure) {
   run_ranks({.ranks = 3}, [](const Group& group) {
     Floats x(1, 5);
     if (group.rank() == 1) {
@@ -180,7 +182,7 @@ TEST(Failures, a_rank_that_did_its_part_and_exited_is_no_failure) {
   });
 }
 
-TEST(Failures, a_rank_that_drops_its_group_and_lives_on_is_named) {
+TEST_P(Failures, a_rank_that_drops_its_group_and_lives_on_is_named) {
   run_ranks({.ranks = 2}, [](const Group& world) {
     if (const Group part = world.split(0); world.rank() == 0) {
       EXPECT_THAT([&] { part.barrier(); }, names_rank(1, "left the group"));
@@ -189,7 +191,7 @@ TEST(Failures, a_rank_that_drops_its_group_and_lives_on_is_named) {
   });
 }
 
-TEST(Failures, an_exception_does_not_wait_for_unfinished_work) {
+TEST_P(Failures, an_exception_does_not_wait_for_unfinished_work) {
   const Shared<bool> unwound;
   run_ranks({.ranks = 2}, [&](const Group& group) {
     if (group.rank() == 1) return wait_for([&] { return unwound->load(); });
@@ -205,7 +207,7 @@ TEST(Failures, an_exception_does_not_wait_for_unfinished_work) {
   });
 }
 
-TEST(Failures, a_rank_that_never_calls_is_named_in_a_warning_and_at_the_deadline) {
+TEST_P(Failures, a_rank_that_never_calls_is_named_in_a_warning_and_at_the_deadline) {
   const comm::Patience patience{.timeout = os::Seconds(2), .warn_after = os::Seconds(1)};
   const Shared<bool> timed_out;
   run_ranks({.ranks = 3, .patience = patience}, [&](const Group& group) {
@@ -219,7 +221,7 @@ TEST(Failures, a_rank_that_never_calls_is_named_in_a_warning_and_at_the_deadline
   });
 }
 
-TEST(Failures, receives_that_wait_for_each_other_time_out) {
+TEST_P(Failures, receives_that_wait_for_each_other_time_out) {
   run_ranks({.ranks = 2, .patience = {.timeout = os::Seconds(1)}}, [](const Group& group) {
     Floats x(1);
     EXPECT_THAT([&] { group.recv(x, 1 - group.rank(), 4); },
@@ -227,7 +229,7 @@ TEST(Failures, receives_that_wait_for_each_other_time_out) {
   });
 }
 
-TEST(Failures, a_slow_rank_does_not_succeed_on_an_array_that_its_owner_has_taken_back) {
+TEST(FailuresOnANode, a_slow_rank_does_not_succeed_on_an_array_that_its_owner_has_taken_back) {
   const Shared<bool> taken_back;
   const Job job{
       .ranks = 2, .patience = {.timeout = os::Seconds(1)}, .tuning = comm::choose_tuning(2, false)};
@@ -248,7 +250,7 @@ TEST(Failures, a_slow_rank_does_not_succeed_on_an_array_that_its_owner_has_taken
   });
 }
 
-TEST(Failures, a_forked_child_cannot_use_or_harm_the_group) {
+TEST_P(Failures, a_forked_child_cannot_use_or_harm_the_group) {
   run_ranks({.ranks = 2}, [](const Group& world) {
     std::optional<Group> group = world.split(0);
     group->barrier_async().wait();

@@ -12,6 +12,8 @@
 namespace shoal::test {
 namespace {
 
+ON_EVERY_SPREAD(Gradients);
+
 using namespace std::chrono_literals;
 using Floats = std::vector<std::vector<float>>;
 
@@ -36,7 +38,7 @@ void run_disorderly_step(grad::Engine& sync, const Group& group, std::uint64_t s
     std::vector<Bytes> inputs;
     for (int rank = 0; rank < group.size(); ++rank) inputs.push_back(input(index, rank));
     const Buffer buffer = sync.gradient(index);
-    const Bytes mean = serial_reduce(buffer.dtype, Op::avg, inputs);
+    const Bytes mean = serial_reduce(buffer.dtype, Op::avg, inputs, roster_of(group));
     EXPECT_TRUE(std::equal(mean.begin(), mean.end(), static_cast<std::byte*>(buffer.data)))
         << "gradient " << index << " in step " << step;
   };
@@ -63,7 +65,7 @@ void run_disorderly_step(grad::Engine& sync, const Group& group, std::uint64_t s
   for (const std::size_t index : indices) expect_mean(index);
 }
 
-TEST(grad_sync, delays_and_orders_never_deadlock_or_change_a_bit) {
+TEST_P(Gradients, delays_and_orders_never_deadlock_or_change_a_bit) {
   for (const int ranks : {1, 2, 3}) {
     run_ranks({.ranks = ranks}, [](const Group& group) {
       for (const GradOptions& options :
@@ -76,7 +78,7 @@ TEST(grad_sync, delays_and_orders_never_deadlock_or_change_a_bit) {
   }
 }
 
-TEST(grad_sync, a_full_bucket_is_reduced_while_the_callers_do_other_things) {
+TEST_P(Gradients, a_full_bucket_is_reduced_while_the_callers_do_other_things) {
   run_ranks({.ranks = 3}, [](const Group& group) {
     const GradSync sync(Floats(2, std::vector<float>(16)), group, {.bucket_bytes = 64});
     sync.grad<float>(1)[15] = static_cast<float>(group.rank() == 0 ? 6 : 0);
@@ -92,7 +94,7 @@ TEST(grad_sync, a_full_bucket_is_reduced_while_the_callers_do_other_things) {
   });
 }
 
-TEST(grad_sync, all_ranks_try_the_same_plans_and_settle_on_one) {
+TEST_P(Gradients, all_ranks_try_the_same_plans_and_settle_on_one) {
   run_ranks({.ranks = 3}, [](const Group& group) {
     const GradSync sync(Floats(8, std::vector<float>(20'000)), group);
     std::vector<std::size_t> plans;
@@ -107,7 +109,7 @@ TEST(grad_sync, all_ranks_try_the_same_plans_and_settle_on_one) {
   });
 }
 
-TEST(grad_sync, a_rank_that_is_blocked_elsewhere_still_does_its_part) {
+TEST_P(Gradients, a_rank_that_is_blocked_elsewhere_still_does_its_part) {
   run_ranks({}, [](const Group& group) {
     const GradSync sync(Floats(2, std::vector<float>(1)), group);
     for (int step = 0; step < 4; ++step) {  // Both plans, with and without the background.
@@ -124,7 +126,7 @@ TEST(grad_sync, a_rank_that_is_blocked_elsewhere_still_does_its_part) {
   });
 }
 
-TEST(grad_sync, mistakes_name_the_gradient_and_leave_it_usable) {
+TEST_P(Gradients, mistakes_name_the_gradient_and_leave_it_usable) {
   run_ranks({}, [](const Group& group) {
     using Invalid = std::invalid_argument;
     const std::vector<float> weight(4);
@@ -143,7 +145,7 @@ TEST(grad_sync, mistakes_name_the_gradient_and_leave_it_usable) {
   });
 }
 
-TEST(grad_sync, parameters_that_differ_are_named_on_all_ranks) {
+TEST_P(Gradients, parameters_that_differ_are_named_on_all_ranks) {
   run_ranks({.ranks = 3}, [](const Group& group) {
     const Floats params{{1}, std::vector<float>(group.rank() == 2 ? 5 : 4)};
     EXPECT_THAT([&] { GradSync(params, group); },
@@ -152,7 +154,7 @@ TEST(grad_sync, parameters_that_differ_are_named_on_all_ranks) {
   });
 }
 
-TEST(grad_sync, ranks_that_wait_for_each_others_next_gradient_are_told) {
+TEST_P(Gradients, ranks_that_wait_for_each_others_next_gradient_are_told) {
   run_ranks({}, [](const Group& group) {
     const GradSync sync(Floats(2, std::vector<float>(1)), group);
     sync.ready(comm::index(group.rank()));
@@ -161,7 +163,7 @@ TEST(grad_sync, ranks_that_wait_for_each_others_next_gradient_are_told) {
   });
 }
 
-TEST(grad_sync, a_killed_rank_is_named_by_every_survivor) {
+TEST_P(Gradients, a_killed_rank_is_named_by_every_survivor) {
   run_ranks({.ranks = 3, .doomed = {1}}, [](const Group& group) {
     const GradSync sync(Floats(2, std::vector<float>(100)), group, {.bucket_bytes = 1});
     sync.ready(1);
@@ -172,7 +174,7 @@ TEST(grad_sync, a_killed_rank_is_named_by_every_survivor) {
   });
 }
 
-TEST(grad_sync, a_rank_that_never_marks_is_named_at_the_deadline) {
+TEST_P(Gradients, a_rank_that_never_marks_is_named_at_the_deadline) {
   const Shared<bool> told;
   run_ranks({.patience = {.timeout = 2s}}, [&](const Group& group) {
     const GradSync sync(Floats(1, std::vector<float>(1)), group);
@@ -183,7 +185,7 @@ TEST(grad_sync, a_rank_that_never_marks_is_named_at_the_deadline) {
   });
 }
 
-TEST(grad_sync, it_can_be_dropped_in_the_middle_of_a_step) {
+TEST_P(Gradients, it_can_be_dropped_in_the_middle_of_a_step) {
   run_ranks({}, [](const Group& group) {
     {
       const GradSync sync(Floats(2, std::vector<float>(16)), group, {.bucket_bytes = 1});

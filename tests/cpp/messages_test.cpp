@@ -8,10 +8,12 @@
 namespace shoal::test {
 namespace {
 
+ON_EVERY_SPREAD(Messages);
+
 using testing::Each;
 using Ints = std::vector<int>;
 
-TEST(Messages, every_size_arrives_intact_around_a_ring) {
+TEST_P(Messages, every_size_arrives_intact_around_a_ring) {
   for (const int ranks : {1, 2, 5}) {
     run_ranks({.ranks = ranks}, [&](const Group& group) {
       const int left = (group.rank() + ranks - 1) % ranks;
@@ -26,7 +28,7 @@ TEST(Messages, every_size_arrives_intact_around_a_ring) {
   }
 }
 
-TEST(Messages, a_small_send_is_buffered_and_a_large_one_waits) {
+TEST_P(Messages, a_small_send_is_buffered_and_a_large_one_waits) {
   run_ranks({.ranks = 2}, [](const Group& group) {
     Ints small(1024, group.rank() + 1);
     Ints large(1025, group.rank() + 1);
@@ -47,7 +49,7 @@ TEST(Messages, a_small_send_is_buffered_and_a_large_one_waits) {
   });
 }
 
-TEST(Messages, order_holds_per_sender_and_tag_far_beyond_the_buffer) {
+TEST_P(Messages, order_holds_per_sender_and_tag_far_beyond_the_buffer) {
   run_ranks({.ranks = 4}, [](const Group& group) {
     constexpr int messages = 3000;
     Ints x(500);
@@ -63,7 +65,7 @@ TEST(Messages, order_holds_per_sender_and_tag_far_beyond_the_buffer) {
   });
 }
 
-TEST(Messages, tags_may_be_received_in_any_order) {
+TEST_P(Messages, tags_may_be_received_in_any_order) {
   run_ranks({.ranks = 3}, [](const Group& group) {
     constexpr int tags = 400;
     const auto message = [](int sender, int tag) {
@@ -87,7 +89,7 @@ TEST(Messages, tags_may_be_received_in_any_order) {
   });
 }
 
-TEST(Messages, they_do_not_queue_behind_collectives) {
+TEST_P(Messages, they_do_not_queue_behind_collectives) {
   run_ranks({.ranks = 2}, [](const Group& group) {
     Ints x(50000, group.rank());
     if (group.rank() == 0) {
@@ -101,7 +103,7 @@ TEST(Messages, they_do_not_queue_behind_collectives) {
   });
 }
 
-TEST(Messages, background_transfers_finish_while_their_ranks_do_other_things) {
+TEST_P(Messages, background_transfers_finish_while_their_ranks_do_other_things) {
   run_ranks({.ranks = 2}, [](const Group& group) {
     const Ints out(1000000, group.rank());
     Ints in(out.size(), -1);
@@ -112,7 +114,7 @@ TEST(Messages, background_transfers_finish_while_their_ranks_do_other_things) {
   });
 }
 
-TEST(Messages, threads_of_one_rank_converse_independently) {
+TEST_P(Messages, threads_of_one_rank_converse_independently) {
   run_ranks({.ranks = 2}, [](const Group& group) {
     std::vector<std::jthread> threads;
     for (int tag = 0; tag < 4; ++tag) {
@@ -132,7 +134,7 @@ TEST(Messages, threads_of_one_rank_converse_independently) {
   });
 }
 
-TEST(Messages, a_message_of_another_type_or_length_is_a_mismatch) {
+TEST_P(Messages, a_message_of_another_type_or_length_is_a_mismatch) {
   for (const std::size_t count : {10, 5000}) {
     run_ranks({.ranks = 2}, [&](const Group& group) {
       const auto converse = [&] {

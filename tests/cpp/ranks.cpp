@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
@@ -12,6 +13,7 @@
 
 #include "os/process.h"
 #include "os/self.h"
+#include "socket_network.h"
 
 namespace shoal::test {
 namespace {
@@ -36,7 +38,26 @@ std::ptrdiff_t open_descriptors() {
   _exit(testing::Test::HasFailure() ? 1 : 0);
 }
 
+std::vector<std::uint64_t> labels_of(const Job& job) {
+  std::vector<std::uint64_t> labels;
+  for (std::uint64_t rank = 0; rank < comm::index(job.ranks); ++rank) {
+    labels.push_back(job.spread == Spread::dealt   ? rank % 2
+                     : job.spread == Spread::pairs ? rank / 2
+                                                   : rank);
+  }
+  return labels;
+}
+
 }  // namespace
+
+std::ostream& operator<<(std::ostream& stream, Spread spread) {
+  static constexpr std::array names{"one_node", "dealt", "pairs", "apart"};
+  return stream << names.at(static_cast<std::size_t>(spread));
+}
+
+const comm::Roster& roster_of(const Group& group) {
+  return comm::GroupAccess::unwrap(group)->roster();
+}
 
 void run_processes(int count, const std::function<void(int)>& body,
                    const std::vector<int>& doomed) {
@@ -62,14 +83,27 @@ std::string unique_key() { return std::to_string(os::random_bits()); }
 
 void run_ranks(const Job& job, const std::function<void(const Group&)>& body) {
   const std::string key = unique_key();
-  const auto join_and_run = [&](int rank) {
+  const auto join_and_run = [&](int rank, std::optional<comm::Reach> reach = {}) {
     body(comm::GroupAccess::wrap(comm::join({.key = key,
                                              .rank = rank,
                                              .size = job.ranks,
                                              .patience = job.patience,
+ .reach = std::move(reach),
                                              .tuning = job.tuning})));
   };
-  run_processes(job.ranks, join_and_run, job.doomed);
+  if (job.spread == Spread::one_node) return run_processes(job.ranks, join_and_run, job.doomed);
+  const Shared<int> listening;
+  const auto connect_and_run = [&](int rank) {
+    const auto fabric =
+        std::make_shared<comm::Fabric>(socket_network(key, rank), rank, labels_of(job), key);
+    ++*listening;
+    wait_for([&] { return listening->load() == job.ranks; });
+    fabric->start_pump();
+    join_and_run(rank, comm::Reach::whole(fabric));
+    fabric->retire();
+    EXPECT_TRUE(fabric->confirm(fabric->contacts(), os::Seconds(60)));
+  };
+  run_processes(job.ranks, connect_and_run, job.doomed);
 }
 
 void wait_for(const std::function<bool()>& condition) {

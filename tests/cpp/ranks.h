@@ -7,6 +7,7 @@
 #include <atomic>
 #include <functional>
 #include <optional>
+#include <ostream>
 #include <string>
 #include <vector>
 
@@ -21,8 +22,19 @@ namespace shoal::test {
 void run_processes(int count, const std::function<void(int)>& body,
                    const std::vector<int>& doomed = {});
 
+/// How ranks are placed on nodes.
+enum class Spread : std::uint8_t {
+  one_node,
+  dealt,  ///< On two nodes in turn.
+  pairs,  ///< Two neighbours on each.
+  apart,  ///< One on each.
+};
+
+std::ostream& operator<<(std::ostream& stream, Spread spread);
+
 struct Job {
   int ranks = 2;
+  Spread spread = Spread::one_node;
   comm::Patience patience{.timeout = os::Seconds(100)};
   std::optional<comm::Tuning> tuning{};
   std::vector<int> doomed{};
@@ -31,11 +43,28 @@ struct Job {
 /// Like run_processes, with the processes joined in a group.
 void run_ranks(const Job& job, const std::function<void(const Group&)>& body);
 
+/// A suite whose tests run once for each spread.
+class OnEverySpread : public testing::TestWithParam<Spread> {
+ protected:
+  static void run_ranks(Job job, const std::function<void(const Group&)>& body) {
+    job.spread = GetParam();
+    test::run_ranks(job, body);
+  }
+};
+
+#define ON_EVERY_SPREAD(Suite)                                                                  \
+  using Suite = OnEverySpread;                                                                  \
+  INSTANTIATE_TEST_SUITE_P(                                                                     \
+      , Suite, testing::Values(Spread::one_node, Spread::dealt, Spread::pairs, Spread::apart), \
+      testing::PrintToStringParamName())
+
+const comm::Roster& roster_of(const Group& group);
+
 std::string unique_key();
 
 /// So small that a few hundred bytes take many rounds.
 inline constexpr comm::Tuning tiny_tuning{
-    .whole_limit = 64, .piece = 128, .slice = 64, .direct_slice = 64, .stage_uncached = true};
+    .whole_limit = 64, .piece = 128, .slice = 64, .direct_slice = 64, .stage_uncached = true, .packet = 128};
 
 /// A value that processes forked after its construction share.
 template <class T>

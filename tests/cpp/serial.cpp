@@ -66,19 +66,25 @@ std::complex<T> apply(Op op, std::complex<T> a, std::complex<T> b) {
 
 // Elements are kept as `Stored` and computed as `T`.
 template <class T, class Stored = T>
-Bytes fold(DType dtype, Op op, const std::vector<Bytes>& inputs) {
+Bytes fold(DType dtype, Op op, const std::vector<Bytes>& inputs, const comm::Roster& roster) {
   constexpr bool is_narrow = !std::same_as<T, Stored>;
   Bytes result(inputs[0].size());
   for (std::size_t at = 0; at < result.size() / sizeof(Stored); ++at) {
-    T total{};
-    for (const Bytes& input : inputs) {
-      T value{};
+    const auto value_of = [&](int rank) -> T {
+      const auto stored = load<Stored>(inputs[comm::index(rank)], at);
       if constexpr (is_narrow) {
-        value = widen(dtype, load<Stored>(input, at));
+        return widen(dtype, stored);
       } else {
-        value = load<T>(input, at);
+        return stored;
       }
-      total = &input == inputs.data() ? value : apply(op, total, value);
+    };
+    T total{};
+    for (int node = 0; node < roster.node_count(); ++node) {
+      T part = value_of(roster.leader_of(node));
+      for (const int rank : std::span(roster.ranks_on(node)).subspan(1)) {
+        part = apply(op, part, value_of(rank));
+      }
+      total = node == 0 ? part : apply(op, total, part);
     }
     if constexpr (!std::integral<T>) {
       if (op == Op::avg) total /= static_cast<decltype(std::real(total))>(inputs.size());
@@ -142,6 +148,10 @@ Bytes random_elements(DType dtype, std::size_t count, std::uint64_t seed) {
 }
 
 Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs) {
+  return serial_reduce(dtype, op, inputs, comm::Roster(0, std::vector<std::uint64_t>(inputs.size())));
+}
+
+Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs, const comm::Roster& roster) {
   static constexpr std::array by_dtype{
       fold<bool>,
       fold<std::int8_t>,
@@ -159,7 +169,7 @@ Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs) {
       fold<std::complex<float>>,
       fold<std::complex<double>>,
   };
-  return by_dtype.at(static_cast<std::size_t>(dtype))(dtype, op, inputs);
+  return by_dtype.at(static_cast<std::size_t>(dtype))(dtype, op, inputs, roster);
 }
 
 std::vector<std::pair<DType, Op>> all_reductions() {

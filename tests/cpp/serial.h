@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "comm/roster.h"
+
 // Inputs from a seed, and what a plain serial loop makes of them.
 namespace shoal::test {
 
@@ -15,6 +17,10 @@ using Bytes = std::vector<std::byte>;
 /// Integers take any value. Floats are finite, and their sums depend on the order.
 Bytes random_elements(DType dtype, std::size_t count, std::uint64_t seed);
 
+/// In rank order within each node, and then in node order.
+Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs, const comm::Roster& roster);
+
+/// On one node.
 Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs);
 
 /// Every dtype with every reduction that it has.

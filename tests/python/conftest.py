@@ -23,3 +23,11 @@ def script(tmp_path):
         return path
 
     return save
+
+
+@pytest.fixture(scope="module")
+def in_slurm(tmp_path_factory):
+    import slurm
+
+    with slurm.cluster(tmp_path_factory.mktemp("slurm")) as inside:
+        yield inside

@@ -111,20 +111,25 @@ def on_ranks(*counts):
                 assert out.count("passed") == count
 
         test.__signature__ = inspect.Signature()
+        test.counts = counts
         return test
 
     return decorate
 
 
-def be_a_rank(target):
+def be_a_rank(targets):
     import shoal
 
-    module, name = target.split(":")
-    body = getattr(importlib.import_module(module), name).__wrapped__
     shoal.setup(timeout=100)
-    body(shoal.world())
-    print("passed")
+    for target in targets:
+        module, name = target.split(":")
+        body = getattr(importlib.import_module(module), name).__wrapped__
+        # A test may break its group, and may leave PyTorch initialised.
+        body(shoal.world() if len(targets) == 1 else shoal.world().split(0))
+        if target != targets[-1] and (dist := sys.modules.get("torch.distributed")) and dist.is_initialized():
+            dist.destroy_process_group()
+        os.write(1, b"passed\n")
 
 
 if __name__ == "__main__":
-    be_a_rank(sys.argv[1])
+    be_a_rank(sys.argv[1:])

@@ -1,46 +1,43 @@
-"""A Slurm cluster of one node, in namespaces of its own."""
+"""A Slurm cluster of two made-up nodes."""
 
 import contextlib
 import os
 import signal
 import subprocess
 
+import nodes
 from jobs import Job, cannot_run, require, wait_for
 
 CONFIG = """\
 ClusterName=test
-SlurmctldHost=localhost
+SlurmctldHost=node0(192.0.2.1)
 SlurmUser=root
 AuthInfo=socket={home}/munge.socket
 StateSaveLocation={home}/state
-SlurmdSpoolDir={home}/spool
+SlurmdSpoolDir={home}/spool-%n
 SlurmctldPidFile={home}/slurmctld.pid
-SlurmdPidFile={home}/slurmd.pid
+SlurmdPidFile={home}/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0
-NodeName=localhost CPUs=8
-PartitionName=all Nodes=localhost Default=YES
+NodeName=node0 NodeAddr=192.0.2.1 CPUs=8
+NodeName=node1 NodeAddr=192.0.2.2 CPUs=8
+PartitionName=one Nodes=node0 Default=YES
+PartitionName=two Nodes=node[0-1]
 """
 
-# The daemons need an address that is not loopback. This one leads nowhere.
 START = """
 set -e
-hostname localhost
-ip link set lo up
-ip link add near type veth peer name far
-ip address add 192.0.2.1/24 dev near
-ip link set near up
-ip link set far up
 head -c 128 /dev/urandom > munge.key
 chmod 600 munge.key
 munged --foreground --force --key-file=munge.key --socket=$PWD/munge.socket \\
   --pid-file=munge.pid --seed-file=munge.seed &
 until [ -S munge.socket ]; do sleep 0.05; done
 slurmctld -D -c &
-slurmd -D -N localhost &
+slurmd -D &
+"$0" node1 slurmd -D &
 echo started
 wait
 """
@@ -48,32 +45,21 @@ wait
 
 @contextlib.contextmanager
 def cluster(home):
-    """Yields the words that go before a Slurm command."""
-    for program in ("munged", "slurmctld", "slurmd", "srun", "ip", "unshare", "nsenter"):
+    """Yields the words that go before a Slurm command. Only the partition "two" has both nodes."""
+    for program in ("munged", "slurmctld", "slurmd", "srun"):
         require(program)
     if os.geteuid() != 0:
         cannot_run("starting Slurm needs root")
     config = home / "slurm.conf"
     config.write_text(CONFIG.format(home=home))
-    env = {"SLURM_CONF": str(config), "PATH": os.environ["PATH"] + ":/usr/sbin"}
-    with (
-        open(home / "daemons.log", "w") as log,
-        Job("unshare", "--net", "--uts", "sh", "-c", START, env=env, cwd=home, stderr=log) as job,
-    ):
+    start = [*nodes.cluster(2), f"SLURM_CONF={config}", "sh", "-c", START, nodes.ON_NODE]
+    with open(home / "daemons.log", "w") as log, Job(*start, cwd=home, stderr=log) as job:
         job.read_lines(1)
-        inside = [
-            "nsenter",
-            "--net",
-            "--uts",
-            f"--target={job.process.pid}",
-            "env",
-            f"SLURM_CONF={config}",
-        ]
+        inside = [*f"nsenter --net --uts --target={job.process.pid} env".split(), f"SLURM_CONF={config}"]
 
         def is_idle():
-            return (
-                b"idle\n" in subprocess.run([*inside, "sinfo", "-ho%T"], capture_output=True).stdout
-            )
+            states = subprocess.run([*inside, "sinfo", "-ho%T"], capture_output=True).stdout
+            return states == b"idle\n"
 
         try:
             wait_for(is_idle, f"Slurm to start; see {log.name}")

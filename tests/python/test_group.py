@@ -155,7 +155,7 @@ def test_a_shared_array_is_stored_once(g):
     assert common.sum() == 2**23
     g.barrier()
     fields = Path("/proc/self/smaps_rollup").read_text().split()
-    assert int(fields[fields.index("Pss_Shmem:") + 1]) < 65536 / 2
+    assert int(fields[fields.index("Pss_Shmem:") + 1]) < 1.4 * 65536 / shoal.setup().local_size
     g.barrier()
 
 

@@ -23,6 +23,7 @@ def test_info_describes_the_machine_and_the_launcher():
     assert info["threads"]["MKL_NUM_THREADS"] == "3"
     assert info["limits"]["open_files"] == os.sysconf("SC_OPEN_MAX")
     assert any("Open MPI" in each["version"] for each in info["mpi"]["libraries"])
+    assert "openmpi" in info["mpi"]["plugins"]
 
     text = output_of(SHOAL, "info", env=env)
     assert [line.split(":")[0] for line in text.splitlines() if line[0] != " "] == list(info)

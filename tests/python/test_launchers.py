@@ -7,7 +7,6 @@ from contextlib import ExitStack
 
 import pytest
 
-import slurm
 from jobs import ROOT, SHOAL, Job, output_of, require, run
 
 REPORT = """
@@ -30,12 +29,6 @@ KINDS = {
     "mpiexec": "mpi",
     "srun": "slurm",
 }
-
-
-@pytest.fixture(scope="module")
-def in_slurm(tmp_path_factory):
-    with slurm.cluster(tmp_path_factory.mktemp("slurm")) as inside:
-        yield inside
 
 
 @pytest.fixture

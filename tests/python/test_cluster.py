@@ -1,0 +1,181 @@
+"""Jobs on several nodes, over real MPI and real Gloo."""
+
+import importlib
+import json
+import sys
+
+import pytest
+
+import jobs
+from jobs import ROOT, output_of, run
+from nodes import across, by_hand, mpich, open_mpi, torchrun
+
+GROUP_SUITES = ["test_group", "test_properties", "test_failures", "test_grad_sync"]
+TORCH_SUITES = ["test_tensors", "test_ops", "test_backend", "test_data_parallel"]
+
+
+@pytest.mark.parametrize(("ranks", "nodes"), [(2, 2), (3, 2), (3, 3), (4, 3)])
+@pytest.mark.parametrize("launcher", [open_mpi, mpich, torchrun])
+def test_the_suites_of_one_node_pass_unchanged(launcher, ranks, nodes):
+    with_torch = launcher is torchrun and (ranks, nodes) != (3, 3)
+    targets = [
+        f"{module}:{name}"
+        for module in GROUP_SUITES + TORCH_SUITES * with_torch
+        for name, test in vars(importlib.import_module(module)).items()
+        if name.startswith("test_") and ranks in getattr(test, "counts", ())
+    ]
+    assert targets
+    out = output_of(*across(launcher, ranks, nodes, sys.executable, jobs.__file__, *targets))
+    assert out.count("passed") == ranks * len(targets)
+
+
+PLACES = """
+    import dataclasses, json, numpy as np, shoal
+    env = shoal.setup(timeout=100)
+    x = np.random.default_rng(env.rank).random(300_000, "f4")
+    whole = shoal.world().all_reduce(x.copy())
+    for part in np.array_split(x, [1, 100, 70_000]):
+        shoal.world().all_reduce(part)
+    assert (x == whole).all()
+    same = shoal.world().all_gather_object((env.timestamp, x.tobytes()))
+    assert len(set(same)) == 1
+    say(json.dumps([env.rank, env.node, env.node_count, env.local_rank, env.local_size]))
+"""
+DEALT = [[0, 0, 2, 0, 2], [1, 1, 2, 0, 1], [2, 0, 2, 1, 2]]
+IN_BLOCKS = [[0, 0, 2, 0, 2], [1, 0, 2, 1, 2], [2, 1, 2, 0, 1]]
+
+
+def places_in(out):
+    return sorted(map(json.loads, out.splitlines()))
+
+
+@pytest.mark.parametrize("launcher", [open_mpi, mpich, torchrun, by_hand])
+def test_ranks_know_their_places_and_bits_do_not_depend_on_the_cut(script, launcher):
+    out = output_of(*across(launcher, 3, 2, sys.executable, script(PLACES)))
+    assert places_in(out) == (IN_BLOCKS if launcher is torchrun else DEALT)
+
+
+def srun(in_slurm, mpi):
+    settings = ["OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,tcp", "UCX_TLS=tcp,self"]
+    return [*in_slurm, *settings, *f"srun -p two -N 2 -n 3 -m cyclic --mpi={mpi}".split()]
+
+
+@pytest.mark.parametrize("mpi", ["pmix", "pmi2"])
+def test_srun_spans_nodes(script, in_slurm, mpi):
+    assert places_in(output_of(*srun(in_slurm, mpi), sys.executable, script(PLACES))) == DEALT
+
+
+def test_a_job_without_a_network_is_told_what_to_install(script, in_slurm):
+    result = run(*srun(in_slurm, "none"), sys.executable, script(PLACES))
+    assert result.returncode != 0
+    assert "nothing connects the nodes. Install Open MPI or MPICH" in result.stderr
+
+
+@pytest.mark.parametrize("launcher", [open_mpi, mpich])
+def test_a_cpp_program_spans_nodes_unchanged(launcher):
+    out = output_of(*across(launcher, 3, 2, ROOT / "build/examples/line_fit"))
+    assert out == "3 ranks: y = 3.000 x + 2.000\n"
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize("launcher", [open_mpi, mpich])
+def test_a_cpp_program_keeps_its_own_mpi(launcher, nodes):
+    program = ROOT / f"build/tests/cpp/with_{'mpich' if launcher is mpich else 'ompi'}"
+    assert output_of(*across(launcher, 4, nodes, program)) == "done\n" * 4
+
+
+@pytest.mark.parametrize("first", ["mpi4py", "shoal"])
+def test_mpi4py_shares_its_mpi(script, first):
+    program = script("""
+        import numpy as np, pytest, shoal
+        if sys.argv[1] == "shoal":
+            shoal.setup()
+        from mpi4py import MPI
+        comm, world = MPI.COMM_WORLD, shoal.world()
+        assert world.all_gather_object(comm.rank) == comm.allgather(world.rank) == [0, 1, 2]
+        backwards = comm.Split(comm.rank == 2, -comm.rank)
+        group = shoal.from_mpi(backwards)
+        backwards.Free()
+        with pytest.raises(ValueError, match="null"):
+            shoal.from_mpi(MPI.COMM_NULL)
+        say(group.all_gather_object(comm.rank))
+    """)
+    out = output_of(*across(open_mpi, 3, 2, sys.executable, program, first))
+    assert sorted(out.splitlines()) == ["[1, 0]", "[1, 0]", "[2]"]
+
+
+@pytest.mark.parametrize("launcher", [open_mpi, mpich, by_hand])
+def test_a_payload_enters_a_node_once(script, launcher):
+    program = script("""
+        import numpy as np, shoal
+        g = shoal.world()
+        x = np.ones(1 << 22, "f4")
+        def received():
+            g.barrier()
+            line = next(each for each in open("/proc/net/dev") if "eth0" in each)
+            count = int(line.split()[1])
+            g.barrier()
+            return count
+        for call, on_roots_node, elsewhere in [
+            (lambda: g.broadcast(x, 2), 0, 1),
+            (lambda: g.share(x if g.rank == 2 else None, 2), 0, 1),
+            (lambda: g.all_reduce(x), 1, 1),
+            (lambda: g.reduce(x, 2), 1, 0.5),
+            (lambda: g.reduce_scatter(x), 0.5, 0.5),
+            (lambda: g.all_gather(x[: 1 << 20]), 0.5, 0.5),
+        ]:
+            before = received()
+            call()
+            times = (received() - before) / x.nbytes
+            assert -0.001 < times - (elsewhere if g.rank % 2 else on_roots_node) < 0.05, times
+    """)
+    output_of(*across(launcher, 4, 2, sys.executable, program))
+
+
+UNTIL_IT_FAILS = """
+    import subprocess, numpy as np, shoal
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    g = shoal.Group(shoal.world()._core.subgroup([0, 1, 2, 3], "brief", 4.0))  # In seconds.
+    try:
+        for step in range(1000):
+            if step == 3 and g.rank == 3:
+                {fault}
+            g.all_reduce(np.ones(500_000))
+    except shoal.Error as error:
+        say(g.rank, type(error).__name__, getattr(error, "rank", None))
+        raise
+"""
+
+
+@pytest.mark.parametrize("launcher", [open_mpi, mpich, by_hand])
+@pytest.mark.parametrize(
+    ("fault", "ranks", "outcome"),
+    [
+        ("g.barrier()", [0, 1, 2, 3], "MismatchError None"),
+        ("sys.exit()", [0, 1, 2], "PeerError 3"),
+        ("time.sleep(7); sys.exit()", [0, 1, 2], "TimeoutError None"),
+    ],
+    ids=["mismatch", "exit", "absence"],
+)
+def test_a_fault_on_one_node_is_raised_on_all(script, launcher, fault, ranks, outcome):
+    # Once one rank has exited with an error, MPI's launchers end the rest.
+    source = UNTIL_IT_FAILS.format(fault=fault).replace("raise\n", "pass\n")
+    out = output_of(*across(launcher, 4, 2, sys.executable, script(source)))
+    assert sorted(out.splitlines()) == [f"{rank} {outcome}" for rank in ranks]
+
+
+@pytest.mark.parametrize("launcher", [open_mpi, mpich, by_hand])
+@pytest.mark.parametrize("nodes", [2, 4])
+def test_a_killed_rank_ends_the_job(script, launcher, nodes):
+    program = script(UNTIL_IT_FAILS.format(fault="os.kill(os.getpid(), signal.SIGKILL)"))
+    result = run(*across(launcher, 4, nodes, sys.executable, program))
+    assert result.returncode != 0
+    if launcher is by_hand:
+        assert sorted(result.stdout.splitlines()) == [f"{rank} PeerError 3" for rank in range(3)]
+
+
+def test_a_lost_link_ends_a_job_on_gloo_at_the_deadline(script):
+    program = script(UNTIL_IT_FAILS.format(fault="os.system('ip link set eth0 down')"))
+    result = run(*across(by_hand, 4, 2, sys.executable, program))
+    assert result.returncode != 0
+    assert sorted(result.stdout.splitlines()) == [f"{rank} TimeoutError None" for rank in range(4)]
