@@ -23,6 +23,10 @@ constexpr os::Seconds time_for_last_words{1};
 // How long a peer may be silent at the end, once a group has broken.
 constexpr os::Seconds patience_after_failure{5};
 
+// MPICH 4.0 over UCX's TCP can hang in MPI_Finalize, and mostly does if a peer is still polling.
+constexpr os::Seconds time_to_stop_polling{0.05};
+constexpr os::Seconds time_to_finalise{30};
+
 class Session {
  public:
   /// Never destroyed: its threads may be inside MPI when the process ends.
@@ -160,7 +164,17 @@ class Session {
       is_orderly = false;
     }
     for (const Link& link : links()) link.fabric->shut();
+    if (is_orderly && !links().empty()) std::this_thread::sleep_for(time_to_stop_polling);
     return is_orderly;
+  }
+
+  void finalise() {
+    const auto call = aside_.submit([this] { plugin_.finalise(); });
+    const auto start = os::Clock::now();
+    while (!call->done() && os::Clock::now() - start < time_to_finalise) {
+      std::this_thread::sleep_for(os::Seconds(1e-3));
+    }
+    if (!call->done()) os::warn("all ranks have finished, but MPI_Finalize hangs. Going on without.");
   }
 
   // A process that fails leaves MPI as it is, which makes the launcher end the job.
@@ -168,7 +182,7 @@ class Session {
     if (plugin_.state() != Plugin::State::running) return;
     const bool is_orderly = end(status != 0 || !owns_mpi_);
     if (is_orderly) {
-      aside_.submit([this] { plugin_.finalise(); })->wait_regardless();
+      finalise();
     } else if (status == 0 && owns_mpi_) {
       os::warn("another node no longer answers, so MPI is not finalised.");
     }

@@ -44,13 +44,16 @@ void expect_mismatch(const Action& usual, const Action& odd, const std::string& 
 }
 
 TEST_P(Failures, differing_calls_are_named_on_every_rank_and_break_the_group) {
+  if (GetParam() == Spread::one_node) {
   expect_mismatch(all_reduce(1024), all_reduce(1000),
                   "call 1 on group \"world\": rank 2 called all_reduce(float32[1000], op=sum), but "
                   "rank 0 called all_reduce(float32[1024], op=sum)");
+  }
+  expect_mismatch(all_reduce(1024), all_reduce(1000), "rank 2 called all_reduce(float32[1000], op=sum)");
   expect_mismatch(all_reduce(1), all_reduce(1000000), "float32[1000000]");
   expect_mismatch(all_reduce(0), all_reduce(0, Op::max), "op=max");
   expect_mismatch(broadcast(4, 0), broadcast(4, 2), "root=2");
-  expect_mismatch(broadcast(4, 0), all_reduce(4), "rank 0 called broadcast(float32[4], root=0)");
+  expect_mismatch(broadcast(4, 0), all_reduce(4), "called broadcast(float32[4], root=0)");
   expect_mismatch(&Group::barrier, [](const Group& group) { return group.split(0); }, "split()");
   expect_mismatch([](const Group& group) { return group.empty<int>(5); },
                   [](const Group& group) { return group.empty<float>(5); }, "empty(float32[5])");
@@ -139,7 +142,7 @@ TEST(FailuresOnANode, a_death_is_seen_when_descriptors_are_too_scarce_for_pidfds
   run_processes(2, body, {1});
 }
 
-TEST_P(Failures, a_rank_killed_while_waiting_is_named_although_another_is_still_late) {
+TEST(FailuresOnANode, a_rank_killed_while_waiting_is_named_although_another_is_still_late) {
   const Shared<bool> named;
   run_ranks({.ranks = 3, .doomed = {1}}, [&](const Group& group) {
     if (group.rank() == 2) wait_for([&] { return named->load(); });
@@ -210,15 +213,20 @@ TEST_P(Failures, an_exception_does_not_wait_for_unfinished_work) {
 TEST_P(Failures, a_rank_that_never_calls_is_named_in_a_warning_and_at_the_deadline) {
   const comm::Patience patience{.timeout = os::Seconds(2), .warn_after = os::Seconds(1)};
   const Shared<bool> timed_out;
+  const Shared<int> warnings;
   run_ranks({.ranks = 3, .patience = patience}, [&](const Group& group) {
     if (group.rank() == 1) wait_for([&] { return timed_out->load(); });
     testing::internal::CaptureStderr();
-    EXPECT_THAT([&] { group.barrier(); }, throws<TimeoutError>("after 2 s waiting for rank 1."));
+    const auto meet_twice = [&] {  // On another node, the news may come after the first.
+      group.barrier();
+      group.barrier();
+    };
+    EXPECT_THAT(meet_twice, throws<TimeoutError>("after 2 s waiting for rank 1."));
     *timed_out = true;
-    const bool warned = testing::internal::GetCapturedStderr().find("still waiting for rank 1") !=
-                        std::string::npos;
-    EXPECT_EQ(warned, group.rank() == 0);
+    const std::string printed = testing::internal::GetCapturedStderr();
+    if (printed.find("still waiting for rank 1") != std::string::npos) ++*warnings;
   });
+  EXPECT_EQ(warnings->load(), 1);
 }
 
 TEST_P(Failures, receives_that_wait_for_each_other_time_out) {

@@ -50,7 +50,7 @@ TEST(Scale, every_operation_works_on_257_ranks) {
 TEST(Scale, counts_pass_two_to_the_31_and_staging_stays_small) {
   constexpr std::size_t count = (std::size_t{1} << 31U) + 77;
   if (os::available_memory() < 3 * count) GTEST_SKIP() << "needs 6 GiB of memory";
-  run_ranks({.ranks = 2}, [](const Group& group) {
+  const auto body = [](const Group& group) {
     std::vector<std::uint8_t> x(count, static_cast<std::uint8_t>(1 + group.rank()));
     x.back() = 10;
     group.all_reduce(x);
@@ -69,7 +69,11 @@ TEST(Scale, counts_pass_two_to_the_31_and_staging_stays_small) {
     EXPECT_LT(os::integer_after(os::read_file("/proc/self/status").value_or(""), "RssShmem:")
                   .value_or(1 << 30),
               8 * 1024);
-  });
+    // Packets do not pile up either.
+    EXPECT_LT(os::integer_after(os::read_file("/proc/self/status").value_or(""), "VmHWM:").value_or(1 << 30), (count >> 10U) + (128 << 10));
+  };
+  run_ranks({.ranks = 2}, body);
+  run_ranks({.ranks = 2, .spread = Spread::apart}, body);
 }
 
 TEST(Scale, a_group_has_under_8_mib_of_shared_memory_per_rank) {

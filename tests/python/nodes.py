@@ -45,9 +45,9 @@ def open_mpi(ranks, nodes, command):
 
 
 def mpich(ranks, nodes, command):
+    """Its UCX goes round the link. Held to TCP, even a plain MPI program can hang at its end."""
     hosts = ",".join(f"node{node}" for node in range(nodes))
     return [
-        *("env", "UCX_TLS=tcp,self"),  # Its other transports would go round the link.
         *(require("mpiexec.mpich"), "-launcher", "ssh", "-launcher-exec", ON_NODE),
         *f"-iface eth0 -hosts {hosts} -n {ranks}".split(),
         *command,

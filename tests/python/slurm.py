@@ -12,11 +12,12 @@ CONFIG = """\
 ClusterName=test
 SlurmctldHost=node0(192.0.2.1)
 SlurmUser=root
-AuthInfo=socket={home}/munge.socket
+AuthInfo=socket={home}/run/munge.socket
 StateSaveLocation={home}/state
-SlurmdSpoolDir={home}/spool-%n
+SlurmdSpoolDir={home}/run
+TmpFS={home}/run
 SlurmctldPidFile={home}/slurmctld.pid
-SlurmdPidFile={home}/slurmd-%n.pid
+SlurmdPidFile={home}/run/slurmd.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
@@ -28,16 +29,19 @@ PartitionName=one Nodes=node0 Default=YES
 PartitionName=two Nodes=node[0-1]
 """
 
+# Each node needs a munged of its own, since one accepts a credential only once.
 START = """
 set -e
 head -c 128 /dev/urandom > munge.key
 chmod 600 munge.key
-munged --foreground --force --key-file=munge.key --socket=$PWD/munge.socket \\
-  --pid-file=munge.pid --seed-file=munge.seed &
-until [ -S munge.socket ]; do sleep 0.05; done
+mkdir run
+munge='munged --foreground --force --key-file=munge.key --socket=$PWD/run/munge.socket \\
+  --pid-file=run/munge.pid --seed-file=run/munge.seed &
+  until [ -S run/munge.socket ]; do sleep 0.05; done'
+eval "$munge"
 slurmctld -D -c &
 slurmd -D &
-"$0" node1 slurmd -D &
+"$0" node1 "mount -t tmpfs none run; $munge; slurmd -D" &
 echo started
 wait
 """

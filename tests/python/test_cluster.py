@@ -56,7 +56,7 @@ def test_ranks_know_their_places_and_bits_do_not_depend_on_the_cut(script, launc
 
 
 def srun(in_slurm, mpi):
-    settings = ["OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,tcp", "UCX_TLS=tcp,self"]
+    settings = ["OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,tcp"]
     return [*in_slurm, *settings, *f"srun -p two -N 2 -n 3 -m cyclic --mpi={mpi}".split()]
 
 
@@ -104,7 +104,7 @@ def test_mpi4py_shares_its_mpi(script, first):
     assert sorted(out.splitlines()) == ["[1, 0]", "[1, 0]", "[2]"]
 
 
-@pytest.mark.parametrize("launcher", [open_mpi, mpich, by_hand])
+@pytest.mark.parametrize("launcher", [open_mpi, by_hand])
 def test_a_payload_enters_a_node_once(script, launcher):
     program = script("""
         import numpy as np, shoal

@@ -52,7 +52,7 @@ def test_bad_arguments_are_refused(g):
 
 @on_ranks(4)
 def test_only_members_make_a_named_group(g):
-    assert shoal.get_group() is shoal.get_group("world") is g
+    assert shoal.get_group() is shoal.get_group("world") is shoal.world()
     row = shoal.create_group("row", [[0, 1], [3, 2]][g.rank // 2])
     assert row is shoal.get_group("row")
     assert row.rank == [0, 1, 1, 0][g.rank]
