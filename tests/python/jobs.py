@@ -99,8 +99,11 @@ def output_of(*command, **options):
     return result.stdout
 
 
-def on_ranks(*counts):
-    """Runs a test on each rank of a job, once per count of ranks. It gets the world group."""
+def on_ranks(*counts, ends_the_job=False):
+    """Runs a test on each rank of a job, once per count of ranks. It gets the world group.
+
+    Unless it ends the job, it also runs on several nodes, in one job with other such tests.
+    """
 
     def decorate(body):
         @functools.wraps(body)
@@ -111,7 +114,7 @@ def on_ranks(*counts):
                 assert out.count("passed") == count
 
         test.__signature__ = inspect.Signature()
-        test.counts = counts
+        test.counts = () if ends_the_job else counts
         return test
 
     return decorate

@@ -71,4 +71,5 @@ def by_hand(ranks, nodes, command):
 
 def across(launcher, ranks, nodes, *command):
     """The words of a whole job. Ranks are dealt in turn, except that torchrun's are in blocks."""
-    return [*cluster(nodes), *launcher(ranks, nodes, command)]
+    # Each node believes that it has all CPUs to itself.
+    return [*cluster(nodes), "OMP_NUM_THREADS=1", *launcher(ranks, nodes, command)]

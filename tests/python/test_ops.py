@@ -76,7 +76,7 @@ def test_only_members_make_a_named_group(g):
     g.barrier()
 
 
-@on_ranks(2)
+@on_ranks(2, ends_the_job=True)
 def test_a_member_that_has_ended_is_named(g):
     if g.rank == 0:
         os.write(1, b"passed\n")
