@@ -3,7 +3,6 @@
 import argparse
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from bench.common import (
@@ -66,9 +65,8 @@ def main() -> None:
         "run",
         "-n",
         options.ranks,
-        Path(__file__).with_name("contest.py"),
-        options.seconds,
-    ]
+        "-m", "bench.torch.contest",
+        options.seconds]
     all_reduce, training, sweep = json.loads(output_of(command, GLOO_SOCKET_IFNAME="lo"))
     print_table(
         ["`dist.all_reduce`", "shoal", "Gloo", "Ratio", "Target"],

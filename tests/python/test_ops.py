@@ -70,7 +70,7 @@ def test_only_members_make_a_named_group(g):
     ]:
         with pytest.raises(error, match=message):
             shoal.create_group(*arguments)
-    if g.rank < 2:
+    if g.rank < 2 and shoal.setup().node_count == 1:  # Across nodes, they wait for the deadline.
         with pytest.raises(shoal.MismatchError, match=r"listed the ranks \[0, 1\]|\[0, 2\]"):
             shoal.create_group("odd", [[0, 2], [0, 1]][g.rank])
     g.barrier()

@@ -1,0 +1,149 @@
+"""Times two made-up nodes over a 1 Gbit link, beside flat Open MPI and flat Gloo."""
+
+import argparse
+import collections
+import json
+import os
+import statistics
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from bench.common import (
+    OPEN_MPI,
+    ROOT,
+    format_seconds,
+    output_of,
+    print_machine,
+    print_table,
+    verdict,
+)
+
+PLACEMENTS = {"block": "slot", "round robin": "node"}
+SUM_BYTES = 16 << 20
+
+
+class Figures(NamedTuple):
+    seconds: float
+    sent: float
+    received: float
+    shared: float
+
+
+Results = Mapping[tuple[str, int], Figures]
+
+
+def on_two_nodes(ranks_each: int, placement: str, *command: object) -> str:
+    """Each node gets half of the CPUs."""
+    cpus = [str(each) for each in sorted(os.sched_getaffinity(0))]
+    half = max(len(cpus) // 2, 1)
+    bind = f"[ $(hostname) = node0 ] && cpus={','.join(cpus[:half])} || cpus={','.join(cpus[-half:])}"
+    settings = {
+        "plm_rsh_agent": ROOT / "scripts/on-node",
+        "pml": "ob1",
+        "btl": "self,vader,tcp",
+        "btl_tcp_if_include": "eth0",
+        "mpi_yield_when_idle": int(ranks_each > half),
+    }
+    return output_of(
+        [
+            *(ROOT / "scripts/nodes", 2, "1gbit", *OPEN_MPI),
+            *(word for pair in settings.items() for word in ("--mca", *pair)),
+            *("--bind-to", "none", "--map-by", PLACEMENTS[placement]),
+            *("--host", f"node0:{ranks_each},node1:{ranks_each}"),
+            *("sh", "-c", f'{bind}; exec taskset -c $cpus "$@"', "sh", *command),
+        ],
+        GLOO_SOCKET_IFNAME="eth0",
+    )
+
+
+def against_mpi(placement: str, runs: int, sizes: Sequence[int]) -> Results:
+    calls = collections.defaultdict(list)
+    out = on_two_nodes(2, placement, ROOT / "build/bench/cluster_ompi", runs, *sizes)
+    for name, size, *figures in (line.split(",") for line in out.splitlines()):
+        calls[name, int(size)].append(map(float, figures))
+    return {
+        key: Figures(*map(statistics.median, zip(*each, strict=True))) for key, each in calls.items()
+    }
+
+
+def against_gloo(ranks_each: int, placement: str, seconds: float, what: str) -> dict[str, float]:
+    command = (sys.executable, "-m", "bench.cluster.with_gloo", seconds, what)
+    return dict(json.loads(on_two_nodes(ranks_each, placement, *command)))
+
+
+def broadcast_row(placement: str, size: int, results: Results) -> list[str]:
+    flat, leaders, own, share = (
+        results[name, size] for name in ("flat", "leaders", "broadcast", "share")
+    )
+    behind = max(own.seconds, share.seconds) / min(flat.seconds, leaders.seconds)
+    moved = max(own.sent, share.sent) / size
+    copies = share.shared / size / 2
+    return [
+        f"{size // 10**6} MB, {placement}",
+        *(format_seconds(each.seconds) for each in (flat, leaders, own, share)),
+        f"{behind:.3f}x",
+        f"{moved:.3f}x",
+        f"{copies:.2f}",
+        verdict("1.05x, 1.05x, 1", max(behind, moved, copies) <= 1.05),
+    ]
+
+
+def all_reduce_row(placement: str, results: Results, gloo: Mapping[str, float]) -> list[str]:
+    flat, own = results["flat_sum", SUM_BYTES], results["all_reduce", SUM_BYTES]
+    gain, moved = gloo["gloo"] / gloo["shoal"], max(own.sent, own.received) / SUM_BYTES
+    return [
+        placement,
+        *map(format_seconds, (flat.seconds, own.seconds, gloo["gloo"], gloo["shoal"])),
+        f"{gain:.2f}x",
+        f"{moved:.3f}x",
+        verdict("1.3x, 1.05x", gain >= 1.3 and moved <= 1.05),
+    ]
+
+
+def training_rows(times: Mapping[str, float]) -> Iterator[list[str]]:
+    gloo = min(seconds for name, seconds in times.items() if name.startswith("gloo"))
+
+    def row(label: str, seconds: float, target: str = "") -> list[str]:
+        cut = 1 - seconds / times["no overlap"]
+        return [label, format_seconds(seconds), f"{cut:.0%}", f"{gloo / seconds:.2f}x", target]
+
+    yield row("No sync", times["no sync"])
+    yield row("DDP on Gloo", gloo)
+    yield row("No overlap", times["no overlap"])
+    is_cut = times["backward"] <= 0.8 * times["no overlap"]
+    yield row("Overlap in backward order", times["backward"], verdict("20%", is_cut))
+    is_ahead = gloo >= 1.15 * times["overlap"]
+    yield row("Forward priority, with `overlap`", times["overlap"], verdict("1.15x", is_ahead))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/bench cluster", description=__doc__)
+    parser.add_argument("--long", action="store_true", help="also broadcast 400 and 800 MB")
+    parser.add_argument("--runs", type=int, default=5, help="of each broadcast (default: 5)")
+    parser.add_argument("--seconds", type=float, default=3, help="per contender of Gloo's")
+    options = parser.parse_args()
+    sizes = [each * 10**6 for each in [8, 80, 200, 400, 800][: 5 if options.long else 3]]
+    print_machine()
+    results = {each: against_mpi(each, options.runs, sizes) for each in PLACEMENTS}
+    header = "Broadcast|Flat MPI|Leaders|`broadcast`|`share`|Slower of ours over best MPI|On the link"
+    print_table(
+        [*header.split("|"), "Copies per node", "Targets"],
+        (broadcast_row(each, size, results[each]) for each in PLACEMENTS for size in sizes),
+    )
+    header = "all_reduce, 16 MiB|Flat MPI|shoal on MPI|Flat Gloo|shoal on Gloo|Gain over Gloo"
+    print_table(
+        [*header.split("|"), "On the link", "Targets"],
+        (
+            all_reduce_row(each, results[each], against_gloo(2, each, options.seconds, "sum"))
+            for each in PLACEMENTS
+        ),
+    )
+    print_table(
+        ["Training", "Step", "Shorter than no overlap", "Over DDP on Gloo", "Target"],
+        training_rows(against_gloo(1, "block", options.seconds, "training")),
+    )
+
+
+if __name__ == "__main__":
+    main()

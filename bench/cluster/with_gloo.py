@@ -1,0 +1,44 @@
+"""One rank of the contests with flat Gloo. Rank 0 prints the median times as JSON."""
+
+import copy
+import json
+import sys
+
+import torch.distributed as dist
+from torch import nn
+
+import shoal.torch
+from bench.torch.timing import groups, mlp, time_all_reduce, time_steps, world
+
+WIDTH, LAYERS = 512, 8
+
+
+def balanced_batch(net: nn.Module) -> int:
+    """The batch whose step takes about as long as an all_reduce of the gradients."""
+    link = time_all_reduce(4 * sum(each.numel() for each in net.parameters()))["shoal"]
+    trial = 256
+    step = time_steps({"no sync": copy.deepcopy(net)}, (trial, WIDTH))["no sync"]
+    return round(trial * link / step)
+
+
+def time_training() -> dict[str, float]:
+    net = mlp(*[WIDTH] * (LAYERS + 1))
+    models: dict[str, nn.Module] = {"no sync": net}
+    for megabytes in (1, 25):
+        models[f"gloo {megabytes}"] = nn.parallel.DistributedDataParallel(
+            copy.deepcopy(net),
+            process_group=groups["gloo"],
+            bucket_cap_mb=megabytes,
+            gradient_as_bucket_view=True,
+        )
+    # One bucket for everything fills only when backward ends.
+    models["no overlap"] = shoal.torch.DataParallel(copy.deepcopy(net), 1 << 40)
+    models["backward"] = shoal.torch.DataParallel(copy.deepcopy(net), order="backward")
+    models["overlap"] = shoal.torch.DataParallel(copy.deepcopy(net), order="forward")
+    return time_steps(models, (balanced_batch(net), WIDTH), burst=8)
+
+
+result = time_training() if sys.argv[2] == "training" else time_all_reduce(16 << 20)
+if world.rank == 0:
+    print(json.dumps(result))
+dist.destroy_process_group()
