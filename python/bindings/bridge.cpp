@@ -5,6 +5,7 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <utility>
 
 #include "array.h"
 #include "gil.h"
@@ -27,13 +28,11 @@ class Outbox final : public comm::Network {
     changed_.notify_one();
   }
 
-  /// Waits for packets, or returns none once it is closed. Those of the last call have been posted.
-  const std::vector<Entry>& take() {
-    taken_.clear();
+  /// Waits for packets, or returns none once it is closed. 
+  std::vector<Entry> take() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return is_closed_ || !entries_.empty(); });
-    std::swap(taken_, entries_);
-    return taken_;
+    return std::exchange(entries_, {});
   }
 
   void close() {
@@ -43,7 +42,6 @@ class Outbox final : public comm::Network {
   }
 
  private:
-  std::vector<Entry> taken_;
   std::mutex mutex_;  ///< Guards all that follows.
   std::condition_variable changed_;
   std::vector<Entry> entries_;
@@ -57,14 +55,15 @@ Bridge::Bridge(int address, std::vector<std::uint64_t> labels, std::string key)
 
 namespace {
 
-nb::object bytes_of(const comm::Packet& packet) { return to_byte_array(packet.data, packet.bytes); }
-
+// Each array holds its ticket.
 nb::list take_outgoing(const Bridge& bridge) {
-  const std::vector<Outbox::Entry>* entries = nullptr;
-  without_gil([&] { entries = &bridge.outbox().take(); });
+  std::vector<Outbox::Entry> entries;
+  without_gil([&] { entries = bridge.outbox().take(); });
   nb::list packets;
-  for (const Outbox::Entry& each : *entries) {
-    packets.append(nb::make_tuple(each.address, bytes_of(each.packet)));
+  for (Outbox::Entry& each : entries) {
+    const auto held = std::make_shared<Outbox::Entry>(std::move(each));
+    const std::shared_ptr<void> data(held, held->packet.data.get());
+    packets.append(nb::make_tuple(held->address, to_byte_array(data, held->packet.bytes)));
   }
   return packets;
 }
@@ -80,9 +79,7 @@ void deliver(const Bridge& bridge, int address, nb::handle room) {
 }
 
 void take_leave(const Bridge& bridge, double patience) {
-  comm::Fabric& fabric = *bridge.fabric();
-  fabric.retire();
-  without_gil([&] { fabric.confirm(fabric.contacts(), os::Seconds(patience)); });
+  without_gil([&] { bridge.fabric()->take_leave(os::Seconds(patience)); });
 }
 
 }  // namespace
@@ -97,6 +94,8 @@ void bind_bridge(nb::module_& module) {
       .def("lose", [](const Bridge& self, int address,
                       const std::string& how) { self.fabric()->report_lost(address, how); })
       .def("is_abandoned", [](const Bridge& self) { return self.fabric()->is_abandoned(); })
+      .def("has_seen_failure", [](const Bridge& self) { return self.fabric()->has_seen_failure(); })
+      .def("expects_packets", [](const Bridge& self) { return self.fabric()->expects_packets(); })
       .def("take_leave", take_leave)
       .def("close", [](const Bridge& self) {
         self.fabric()->shut();

@@ -2,7 +2,7 @@
 
 from importlib import import_module as _import_module
 
-from shoal import _core
+from shoal import _core, _exit  # noqa: F401  (Its duties come after those that the user adds.)
 
 __version__: str = _core.version
 

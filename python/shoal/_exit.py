@@ -1,6 +1,7 @@
 """What shoal finishes when Python exits, in an order that does not depend on that of imports."""
 
 import atexit
+import contextlib
 import enum
 import sys
 from collections.abc import Callable
@@ -23,7 +24,8 @@ def on_exit(stage: Stage, duty: Callable[[], None]) -> None:
 
 def also_in_this_child() -> None:
     """A child that `multiprocessing` has forked skips atexit, but runs that module's finalizers."""
-    if (util := sys.modules.get("multiprocessing.util")) is not None:
+    util = sys.modules.get("multiprocessing.util")
+    if util is not None and sys.modules["multiprocessing"].parent_process() is not None:
         util.Finalize(None, _finish, exitpriority=0)
 
 
@@ -35,8 +37,9 @@ def is_dying() -> bool:
 
 
 def _finish() -> None:
-    for stage in sorted(_duties):
-        _duties[stage]()
+    with contextlib.ExitStack() as stack:  # A duty that raises does not stop the rest.
+        for stage in sorted(_duties, reverse=True):
+            stack.callback(_duties[stage])
 
 
 atexit.register(_finish)

@@ -91,6 +91,17 @@ os::Fd fetch_segment(const JoinRequest& request, const Roster& roster) {
   return file;
 }
 
+os::Fd segment_file(const JoinRequest& request, const Membership& members) {
+  const Roster& roster = members.roster;
+  try {
+    if (roster.seat() != 0) return fetch_segment(request, roster);
+    return os::create_memory_file("shoal-group", Segment::file_bytes(roster.near_count()));
+  } catch (...) {
+    if (members.reach) members.reach->fabric->forgo(members.reach->id_for(members.key));
+    throw;
+  }
+}
+
 std::optional<std::string> admit(const Segment& segment, const Guest& guest) {
   if (guest.size != segment.size() || guest.rank < 0 || guest.rank >= guest.size) {
     return fmt::format("rank {} expects {} ranks, but rank 0 expects {}.", guest.rank, guest.size,
@@ -153,10 +164,7 @@ std::shared_ptr<Communicator> join(const JoinRequest& request) {
   const Roster& roster = members.roster;
   const Resources mine = own_resources();
   os::Fd claim = request.for_life && request.size > 1 ? claim_rank(request, roster) : os::Fd();
-  const os::Fd file =
-      roster.seat() == 0
-          ? os::create_memory_file("shoal-group", Segment::file_bytes(roster.near_count()))
-          : fetch_segment(request, roster);
+  const os::Fd file = segment_file(request, members);
   auto group = Communicator::create(file, members);
   group->run({.operation = Operation::join}, [&](Collectives& all) {
     Channel& channel = all.channel();

@@ -107,8 +107,9 @@ void Mailbox::check() {
   if (uplink_ != nullptr) add_far_departures(gone);
   // The pipes are read after the deaths, since a peer may have done its part and then gone.
   if (!gone.empty() && matcher_.advance()) bell_.ring();
+  const Absences absences(std::move(gone), roster_);
   for (const TransferPtr& transfer : matcher_.unfinished()) {
-    if (const auto failure = find_failure(*transfer, gone)) return health_.report(*failure);
+    if (const auto failure = find_failure(*transfer, absences)) return health_.report(*failure);
   }
 }
 
@@ -128,24 +129,29 @@ void Mailbox::add_far_departures(std::vector<Departure>& gone) const {
   for (const int peer : peers) has_gone(peer);
 }
 
-std::optional<Failure> Mailbox::find_failure(Transfer& transfer, std::span<const Departure> gone) {
-  const Message& message = transfer.message;
-  std::vector<int> candidates;
-  for (int peer = 0; peer < roster_.size(); ++peer) {
-    const bool is_other = peer != roster_.rank() || roster_.size() == 1;
-    const bool could_serve = peer == message.peer || (message.peer == any_source && is_other);
-    if (could_serve && std::ranges::find(gone, peer, &Departure::rank) == gone.end()) {
-      candidates.push_back(peer);
-    }
+Mailbox::Absences::Absences(std::vector<Departure> departures, const Roster& roster)
+    : all(std::move(departures)) {
+  for (const Departure& each : all) {
+    by_rank.emplace(each.rank, &each);
+    if (failed == nullptr && each.failed) failed = &each;
   }
+  for (int peer = 0; peer < roster.size(); ++peer) {
+    const bool is_other = peer != roster.rank() || roster.size() == 1;
+    if (is_other && !by_rank.contains(peer)) present.push_back(peer);
+  }
+}
+
+std::optional<Failure> Mailbox::find_failure(Transfer& transfer, const Absences& gone) {
+  const Message& message = transfer.message;
+  const bool is_open = message.peer == any_source;
+  const std::span<const int> candidates = is_open ? gone.present : std::span(&message.peer, 1);
   // A rank that ended cleanly matters only to those who wait for it. One that failed matters to
   // all.
-  const auto lost = std::ranges::find_if(gone, [&](const Departure& each) {
-    return each.failed ||
-           (candidates.empty() && (message.peer == any_source || message.peer == each.rank));
-  });
+  const Departure* lost = gone.failed;
+  if (lost == nullptr && candidates.empty()) lost = &gone.all.front();
+  if (lost == nullptr && gone.by_rank.contains(message.peer)) lost = gone.by_rank.at(message.peer);
   const std::string where = describe(message, health_.name());
-  if (lost != gone.end()) {
+  if (lost != nullptr) {
     return Failure{FailureKind::peer, lost->rank, fmt::format("{}: {}.", where, lost->how)};
   }
   const auto now = os::Clock::now();

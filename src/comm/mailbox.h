@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -29,12 +30,22 @@ class Mailbox {
   std::shared_ptr<Completion> submit(Message message);
 
  private:
+  /// Worked out once for all transfers.
+  struct Absences {
+    Absences(std::vector<Departure> departures, const Roster& roster);
+
+    std::vector<Departure> all;
+    std::map<int, const Departure*> by_rank;
+    const Departure* failed = nullptr;
+    std::vector<int> present;  ///< Those that a receive from any rank can still hear from.
+  };
+
   TransferPtr post(Message message);
   bool advance();
   void drive(os::FunctionRef<bool()> done);
   void check();
   void add_far_departures(std::vector<Departure>& gone) const;
-  std::optional<Failure> find_failure(Transfer& transfer, std::span<const Departure> gone);
+  std::optional<Failure> find_failure(Transfer& transfer, const Absences& gone);
   void give_up(const TransferPtr& transfer);
   void work();
 

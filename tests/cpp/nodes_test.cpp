@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "comm/subgroups.h"
 #include "ranks.h"
 
 namespace shoal::test {
@@ -40,6 +41,33 @@ TEST(Nodes, one_odd_node_among_many_breaks_the_call_on_all) {
   run_ranks({.ranks = 13, .spread = Spread::apart}, [](const Group& world) {
     Ints x(world.rank() == 5 ? 3 : 4);
     EXPECT_THAT([&] { world.broadcast(x, 0); }, throws<MismatchError>("rank 5", "int32[3]"));
+  });
+}
+
+Group brief_subgroup(const Group& world, const Ints& ranks, double seconds) {
+  return comm::GroupAccess::wrap(comm::subgroup(*comm::GroupAccess::unwrap(world), ranks, "brief",
+                                                {.timeout = os::Seconds(seconds)}));
+}
+
+TEST(Nodes, members_that_list_each_other_in_different_orders_do_not_form_a_group) {
+  run_ranks({.ranks = 2, .spread = Spread::apart}, [](const Group& world) {
+    EXPECT_THROW(brief_subgroup(world, {world.rank(), 1 - world.rank()}, 0.1), Error);
+    world.barrier();
+  });
+}
+
+TEST(Nodes, a_group_that_failed_to_form_can_be_tried_again) {
+  run_ranks({.ranks = 4, .spread = Spread::dealt}, [](const Group& world) {
+    // Ranks 0 and 1 are the hosts, and come only after their guests have given up.
+    for (const bool hosts : {false, true}) {
+      if ((world.rank() < 2) == hosts) {
+        EXPECT_THROW(brief_subgroup(world, {0, 1, 2, 3}, 0.1), Error);
+      }
+      world.barrier();
+    }
+    Ints x{0, 1, 2, 3};
+    brief_subgroup(world, {0, 1, 2, 3}, 100).all_to_all(x, x);
+    EXPECT_THAT(x, Each(world.rank()));
   });
 }
 

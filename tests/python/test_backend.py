@@ -120,6 +120,7 @@ def test_messages_futures_sub_groups_and_a_second_init(g):
             dist.broadcast(out, src=2, group=pair)
             assert (out == 2).all()
         dist.destroy_process_group()
+        g.barrier()  # Rank 0 has closed its store.
 
 
 @on_ranks(2)

@@ -179,3 +179,39 @@ def test_a_lost_link_ends_a_job_on_gloo_at_the_deadline(script):
     result = run(*across(by_hand, 4, 2, sys.executable, program))
     assert result.returncode != 0
     assert sorted(result.stdout.splitlines()) == [f"{rank} TimeoutError None" for rank in range(4)]
+
+
+def test_gloo_leaves_nothing_behind_and_can_start_again(script):
+    program = script("""
+        import torch, torch.distributed as dist
+        held = lambda: [len(os.listdir(f"/proc/self/{each}")) for each in ("task", "fd")]
+        import shoal.torch
+        first = held()
+        for port in range(29500, 29504):
+            os.environ["MASTER_PORT"] = str(port)
+            dist.init_process_group("shoal")
+            dist.all_reduce(torch.ones(1 << 19))
+            dist.destroy_process_group()
+        while held() != first:
+            time.sleep(0.05)
+    """)
+    output_of(*across(by_hand, 2, 2, sys.executable, program))
+
+
+def test_a_rank_that_has_done_its_part_may_end_while_its_peer_is_busy(script):
+    program = script("""
+        import ctypes, numpy as np, shoal
+        g = shoal.world()
+        pair = g.split(g.rank // 2)
+        if g.rank == 0:
+            ctypes.PyDLL(None).sleep(7)  # It holds the GIL, as a long call into C may.
+        for tag in range(40):
+            if g.rank == 2:
+                g.send(np.ones(1), 0, tag)
+            elif g.rank == 0:
+                g.recv(np.ones(1), 2, tag)
+        say(pair.broadcast(np.full(1 << 19, g.rank), pair.size - 1).max())
+        if g.rank == 1:
+            os._exit(0)
+    """)
+    assert sorted(output_of(*across(by_hand, 3, 3, sys.executable, program)).split()) == list("112")

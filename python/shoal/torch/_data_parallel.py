@@ -69,17 +69,16 @@ class DataParallel(torch.nn.Module):  # type: ignore[misc]
             self._group.broadcast(list(self.module.buffers()))
         self._buffers_are_due = is_training and not self._gradients.is_paused
         self._gradients.begin_forward(is_training)
-        if self._overlap is None:
+        if self._overlap is not None and not self._overlap.is_off and torch.compiler.is_compiling():
+            torch.compiler.disable(self._overlap.turn_off)()
+        if self._overlap is None or self._overlap.is_off:
             return self.module(*args, **kwargs)
         with self._overlap.forward(is_training):
             return self.module(*args, **kwargs)
 
     def _include_thawed(self) -> None:
-        if self._overlap is not None:
-            self._overlap.flush()
         earlier, self._gradients = self._gradients, self._make_gradients()
         self._gradients.is_paused = earlier.is_paused
-        earlier.remove_hooks()
         if self._overlap is not None:
             self._overlap.attach(self._gradients)
 
@@ -102,8 +101,21 @@ class DataParallel(torch.nn.Module):  # type: ignore[misc]
             raise TypeError(f"overlap: expected an Optimizer, not {type(optimizer).__name__}.")
         if self._overlap is None:
             self._overlap = Overlap(self._gradients)
+            if any(map(_is_compiled, self.modules())):
+                self._overlap.turn_off()
         defer_steps(optimizer, self._overlap)
         return optimizer
+
+    def flush(self) -> None:
+        """Takes the steps that `overlap` has put off. `eval()` does so too."""
+        if self._overlap is not None:
+            self._overlap.flush()
+
+    def train(self, mode: bool = True) -> DataParallel:
+        if not mode:
+            self.flush()
+        super().train(mode)
+        return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         if self._overlap is None:
@@ -116,14 +128,17 @@ class DataParallel(torch.nn.Module):  # type: ignore[misc]
 
         The trainable parameters follow from 1, in the order of `parameters()`.
         """
-        if self._overlap is not None:
-            self._overlap.flush()
+        self.flush()
         return self._gradients.sync.stats()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             "a DataParallel cannot be pickled or copied. Use its `module` or its `state_dict()`."
         )
+
+
+def _is_compiled(module: Any) -> bool:
+    return hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None) is not None
 
 
 def _find_group(group: Any) -> Group:

@@ -21,8 +21,25 @@ from shoal import _core, _exit
 _NEVER = datetime.timedelta(days=36500)
 # Gloo sends only into a receive that is posted, so this many keep the link busy.
 _POSTED_RECEIVES = 16
-_LEAVING_SECONDS = 5.0
+_PATIENCE_AFTER_FAILURE = 5.0
 _PACKETS, _UNUSED_TAG = 0, 1
+
+
+class _LentStore(dist.Store):  # type: ignore[misc]
+    """Gloo keeps its store. A server that outlived its group would answer the next one's ranks."""
+
+    def __init__(self, store: Any) -> None:
+        super().__init__()
+        self.store = store
+
+    def set(self, key: str, value: bytes) -> None:
+        self.store.set(key, value)
+
+    def get(self, key: str) -> Any:
+        return self.store.get(key)
+
+    def wait(self, *arguments: Any) -> None:
+        self.store.wait(*arguments)
 
 
 class Carrier:
@@ -35,11 +52,17 @@ class Carrier:
         self, bridge: _core.Bridge, store: Any, rank: int, size: int, timeout: float
     ) -> None:
         self._bridge = bridge
-        self._gloo = dist.ProcessGroupGloo(store, rank, size, datetime.timedelta(seconds=timeout))
+        self._timeout = timeout
+        self._store = _LentStore(store)
+        limit = datetime.timedelta(seconds=timeout)
+        self._gloo = dist.ProcessGroupGloo(self._store, rank, size, limit)
+        if "TORCH_GLOO_LAZY_INIT" not in os.environ:  # All connections have been made.
+            del self._store.store
+        self._posted: collections.deque[tuple[Any, Any]] = collections.deque()
         self._others = [each for each in range(size) if each != rank]
         self._sends: queue.SimpleQueue[tuple[int, Any] | None] = queue.SimpleQueue()
         self._is_ending = threading.Event()
-        self._is_closed = False
+        self._is_dying = self._is_closed = False
         self._poster = _start(self._post_sends)
         self._finisher = _start(self._finish_sends)
         self._receiver = _start(self._receive)
@@ -59,6 +82,7 @@ class Carrier:
                     )
                 except RuntimeError:
                     self._lose(rank)
+            del packets, data  # A call returns only once its packets have been dropped.
         self._sends.put(None)
 
     def _finish_sends(self) -> None:
@@ -67,11 +91,13 @@ class Carrier:
                 send[1].wait(_NEVER)
             except RuntimeError:
                 self._lose(send[0])
+            del send
 
     def _receive(self) -> None:
-        posted: collections.deque[tuple[Any, Any]] = collections.deque()
+        posted = self._posted
         spare = [np.empty(_core.largest_packet, np.uint8) for _ in range(_POSTED_RECEIVES)]
-        while not self._is_closed:
+        # Nothing could wake this thread from a receive that is never answered.
+        while not self._is_closed and self._bridge.expects_packets():
             # This fails from the moment that a peer dies with a packet on offer.
             with contextlib.suppress(RuntimeError):
                 while spare:
@@ -92,7 +118,8 @@ class Carrier:
         while not (self._is_ending.wait(0.25) or self._bridge.is_abandoned()):
             pass
         # Closing a connection discards what is still on its way.
-        self._bridge.take_leave(_LEAVING_SECONDS)
+        has_failed = self._is_dying or self._bridge.has_seen_failure()
+        self._bridge.take_leave(_PATIENCE_AFTER_FAILURE if has_failed else self._timeout)
         self._bridge.close()
         self._finisher.join(1)
         self._is_closed = True
@@ -117,6 +144,7 @@ def _start(body: Callable[[], None]) -> threading.Thread:
 def _close_all() -> None:
     carriers = _running.copy()
     for carrier in carriers:
+        carrier._is_dying = _exit.is_dying()
         carrier._is_ending.set()
     for carrier in carriers:
         carrier._closer.join()

@@ -10,12 +10,15 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import threading
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.nn import Parameter
+from torch.utils._python_dispatch import _disable_current_modes
 
 from shoal import _exit
 from shoal._errors import Error
@@ -59,14 +62,16 @@ def _watch(param: Any, watcher: Callable[[], None]) -> None:
 
 
 def _unwatch(param: Any) -> None:
-    if _watchers.pop(id(param), None) is not None:
+    if id(param) in _watchers:
         param.__class__ = Parameter
+        del _watchers[id(param)]
 
 
 def _notify(value: Any) -> bool:
     """Returns whether `value` held a watched parameter."""
     if type(value) is _Watched:
-        _watchers[id(value)][1]()
+        if entry := _watchers.get(id(value)):  # Unless another thread was quicker.
+            entry[1]()
         return True
     items = value.values() if isinstance(value, dict) else value
     return isinstance(value, (list, tuple, dict)) and sum(map(_notify, items)) > 0
@@ -104,8 +109,24 @@ def _layers_of(params: Sequence[Any]) -> list[_Layer]:
     return layers
 
 
+@contextlib.contextmanager
+def _plain_modes() -> Iterator[None]:
+    """Those in which a step was asked for, and not those of the use that makes it due."""
+    with (
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableFuncTorch(),
+        _disable_current_modes(),
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+    ):
+        yield
+
+
 class Overlap:
     def __init__(self, gradients: Gradients) -> None:
+        self.is_off = False
+        self._lock = threading.RLock()
         self._behind: dict[_Layer, None] = {}
         self.attach(gradients)
         _exit.also_in_this_child()
@@ -115,13 +136,21 @@ class Overlap:
         self._layers = _layers_of(gradients.params)
         self._layer_of = {id(each): layer for layer in self._layers for each in layer.params}
         self._unseen: list[_Layer] | None = None
-        """Those with a parameter that forward used in C++ alone, or not at all."""
-        gradients.on_all_sent = self._fall_behind
+        """Those with a parameter that forward used in C++ alone, or not at all. They never lag."""
+        gradients.on_all_sent = None if self.is_off else self._fall_behind
+        gradients.on_retire = self.flush
         # Autograd adds to `.grad` without a word to `__torch_function__`.
         flush = weakref.WeakMethod(self.flush)
         for param in gradients.params:
             if param.requires_grad:
                 param.register_hook(lambda _: (flush() or _nothing)())
+
+    def turn_off(self) -> None:
+        """TorchDynamo would trace the watchers."""
+        self.flush()
+        self.is_off = True
+        self._gradients.on_all_sent = None
+        warnings.warn("shoal: overlap has no effect on a compiled model.", stacklevel=2)
 
     def _fall_behind(self) -> None:
         self._behind = dict.fromkeys(self._layers)
@@ -130,31 +159,39 @@ class Overlap:
                 if type(param) is Parameter:
                     _watch(param, lambda layer=layer: self._catch_up(layer))  # type: ignore[misc]
         for layer in self._layers:
-            if any(type(param) is not _Watched for param in layer.params):
+            is_unseen = self._unseen is None or layer in self._unseen
+            if is_unseen or any(type(param) is not _Watched for param in layer.params):
                 self._catch_up(layer)
 
     def _catch_up(self, layer: _Layer) -> None:
-        if layer not in self._behind:
-            return
+        with self._lock:
+            if layer in self._behind:
+                self._update(layer)
+
+    def _update(self, layer: _Layer) -> None:
+        if torch.jit.is_tracing():
+            raise Error("DataParallel: a step is still to be taken. Call flush() before tracing.")
         # First, so that a failure or Ctrl-C leaves the layer behind, and the next use raises too.
         if len(self._behind) == 1:
             self._gradients.sync.wait()
         else:
             self._gradients.wait(layer.indices)
         del self._behind[layer]
-        for param in layer.params:
-            _unwatch(param)
         actions, layer.actions = layer.actions, []
-        # The caller's modes are not those in which the actions were asked for.
-        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
-            self._gradients.adopt(layer.indices)
-            for action, params in actions:
-                action(params)
+        try:
+            with _plain_modes():
+                self._gradients.adopt(layer.indices)
+                for action, params in actions:
+                    action(params)
+        finally:
+            for param in layer.params:  # Only now, so that other threads wait for the lock.
+                _unwatch(param)
 
     def flush(self) -> None:
         """Brings all layers up to date."""
-        while self._behind:
-            self._catch_up(next(iter(self._behind)))
+        with self._lock:
+            while self._behind:
+                self._update(next(iter(self._behind)))
 
     def defer(self, action: Action, params: Iterable[Any]) -> None:
         """Calls `action` on each of `params` once its layer has caught up, several at a time."""
@@ -190,8 +227,6 @@ class Overlap:
             with self._survey():
                 yield
         else:
-            for layer in self._unseen:
-                self._catch_up(layer)
             yield
             self.flush()
 

@@ -1,6 +1,7 @@
 #include "comm/nodes/fabric.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "os/self.h"
@@ -48,11 +49,25 @@ Fabric::Fabric(std::shared_ptr<Network> network, int address, std::vector<std::u
       needs_polls_(network->needs_polls()),
       network_(std::move(network)) {}
 
+// A second attempt to form a group must not meet the packets of the first.
+std::uint64_t Fabric::free_id(std::uint64_t wanted) const {
+  const auto is_open = [&](std::uint64_t id) {
+    return groups_.contains(id) && groups_.at(id).health != nullptr;
+  };
+  while (wanted == no_group || closed_.contains(wanted) || is_open(wanted)) ++wanted;
+  return wanted;
+}
+
+void Fabric::forgo(std::uint64_t wanted) {
+  const std::scoped_lock lock(mutex_);
+  const std::uint64_t id = free_id(wanted);
+  closed_.emplace(id, nullptr);
+  groups_.erase(id);
+}
+
 std::uint64_t Fabric::open(std::uint64_t wanted, Health& health, os::Bell& bell) {
   const std::scoped_lock lock(mutex_);
-  // A second attempt to form a group must not meet the packets of the first.
-  std::uint64_t id = wanted;
-  while (id == no_group || closed_.contains(id) || groups_[id].health != nullptr) ++id;
+  const std::uint64_t id = free_id(wanted);
   Group& group = groups_[id];
   group.health = &health;
   group.bell = &bell;
@@ -104,6 +119,7 @@ std::optional<std::string> Fabric::departure(std::uint64_t group, int address) {
   const auto now = os::Clock::now();
   Group& state = groups_.at(group);
   if (state.gone.contains(address)) return "left the group";
+  if (parted_.contains(address) && !lost_.contains(address)) return "left the group";
   if (!network_) return "is out of reach, since this process has shut its network down,";
   if (const auto loss = lost_.find(address); loss != lost_.end()) {
     return now - loss->second.when < time_to_drain ? std::nullopt : std::optional(loss->second.how);
@@ -142,6 +158,7 @@ void Fabric::report_lost(int address, const std::string& how) {
 
 void Fabric::lose(int address, const std::string& how) {
   lost_.try_emplace(address, how);
+  parted_.insert(address);
   unconfirmed_.erase(address);
   answer_bell_.ring();
 }
@@ -150,6 +167,10 @@ void Fabric::deliver(int address, Packet packet) {
   const Envelope envelope = envelope_of(packet.data.get());
   if (envelope.version != layout_version) return lose(address, "runs another version of shoal");
   if (envelope.lane == Lane::ping) return answer(envelope.group, address);
+  if (envelope.lane == Lane::farewell) {
+    parted_.insert(address);
+    answer(no_group, address);
+  }
   if (envelope.group == no_group) {
     unconfirmed_.erase(address);
     return answer_bell_.ring();
@@ -227,24 +248,39 @@ std::vector<int> Fabric::contacts() const {
   return {contacts_.begin(), contacts_.end()};
 }
 
-bool Fabric::confirm(const std::vector<int>& addresses, os::Seconds patience) {
+bool Fabric::ask(const std::vector<int>& addresses, Lane lane, os::Seconds patience) {
   const auto is_confirmed = [&] {
     const std::scoped_lock lock(mutex_);
     return unconfirmed_.empty();
   };
   std::unique_lock lock(mutex_);
   unconfirmed_ = {addresses.begin(), addresses.end()};
-  std::erase_if(unconfirmed_, [&](int address) { return lost_.contains(address); });
-  // Asking again is how a closed connection shows.
-  for (const auto start = os::Clock::now(); os::Clock::now() - start < patience; lock.lock()) {
-    for (const int address : unconfirmed_) post(address, make_packet(no_group, Lane::ping, 0));
+  std::erase_if(unconfirmed_, [&](int address) { return parted_.contains(address); });
+  if (lane == Lane::farewell) has_said_farewell_ = true;
+  // Asking again is how a closed connection shows. Ever more rarely, not to flood a busy peer.
+  const os::Checks clock;
+  for (os::Seconds until = asking_interval; clock.elapsed() < patience; until *= 2, lock.lock()) {
+    for (const int address : unconfirmed_) post(address, make_packet(no_group, lane, 0));
     lock.unlock();
-    for (const auto asked = os::Clock::now(); os::Clock::now() - asked < asking_interval;) {
+    while (clock.elapsed() < std::min(until, patience)) {
       if (answer_bell_.sleep_unless(is_confirmed, std::min(poll(), os::check_interval)))
         return true;
     }
   }
   return false;
+}
+
+void Fabric::take_leave(os::Seconds patience) {
+  retire();
+  std::vector<int> others(labels_.size());
+  std::iota(others.begin(), others.end(), 0);
+  std::erase(others, address_);
+  ask(others, Lane::farewell, patience);
+}
+
+bool Fabric::expects_packets() const {
+  const std::scoped_lock lock(mutex_);
+  return has_said_farewell_ ? !unconfirmed_.empty() : parted_.size() + 1 < labels_.size();
 }
 
 void Fabric::shut() {

@@ -38,6 +38,8 @@ class Fabric final : Network::Listener {
   /// Until close(), `bell` rings for each packet, and `health` hears of failures on other nodes.
   std::uint64_t open(std::uint64_t wanted, Health& health, os::Bell& bell);
   void close(std::uint64_t group);
+  /// For a member that fails before open(), so that its next attempt gets the others' id.
+  void forgo(std::uint64_t wanted);
   void send(int address, Packet packet, std::shared_ptr<void> ticket = {});
   std::optional<Packet> try_take(std::uint64_t group, int address, Lane lane);
   void tell(std::uint64_t group, int address, const Failure& failure);
@@ -66,7 +68,13 @@ class Fabric final : Network::Listener {
   [[nodiscard]] std::vector<int> contacts() const;
   /// Returns true once these have received all that was sent to them, or are lost. Returns false
   /// after `patience`.
-  bool confirm(const std::vector<int>& addresses, os::Seconds patience);
+  bool confirm(const std::vector<int>& addresses, os::Seconds patience) {
+    return ask(addresses, Lane::ping, patience);
+  }
+  /// Retires, tells all processes so, and waits for them like confirm().
+  void take_leave(os::Seconds patience);
+  /// False once all others have taken their leave or are lost, or have all answered this one's.
+  [[nodiscard]] bool expects_packets() const;
   /// Ends all use of the network.
   void shut();
 
@@ -87,6 +95,8 @@ class Fabric final : Network::Listener {
   Packet allocate(std::size_t bytes) override { return allocate_packet(bytes); }
   void deliver(int address, Packet packet) override;
   void lose(int address, const std::string& how) override;
+  [[nodiscard]] std::uint64_t free_id(std::uint64_t wanted) const;
+  bool ask(const std::vector<int>& addresses, Lane lane, os::Seconds patience);
   void answer(std::uint64_t group, int address);
   void post(int address, Packet packet, std::shared_ptr<void> ticket = {});
   void poll_locked();
@@ -104,10 +114,12 @@ class Fabric final : Network::Listener {
   std::map<std::uint64_t, Group> groups_;
   std::map<std::uint64_t, std::unique_ptr<Failure>> closed_;  ///< With the cause, if it broke.
   std::map<int, Loss> lost_;
+  std::set<int> parted_;  ///< Those that have taken their leave, or are lost.
   std::set<int> contacts_;
   std::set<int> unconfirmed_;
   os::Clock::time_point last_move_ = os::Clock::now();
   bool is_retired_ = false;
+  bool has_said_farewell_ = false;
   bool has_seen_failure_ = false;
   std::thread pump_;
 };

@@ -19,6 +19,7 @@ enum class Lane : std::uint8_t {
   credit,   ///< Room for further frames.
   // The fabric handles the rest itself.
   ping,
+  farewell,  ///< A ping from a process that has left all groups.
   here,
   gone,
   failure,

@@ -12,12 +12,16 @@ constexpr std::size_t smallest_part = 4096;
 
 std::size_t whole_lines(std::size_t bytes) { return std::max<std::size_t>(bytes / 64 * 64, 64); }
 
-std::size_t most_ranks_on_a_node(const Roster& roster) {
-  std::size_t most = 1;
+std::size_t rounds_over(const Roster& roster, const Blocks& blocks, std::size_t part) {
+  std::size_t rounds = 1;
   for (int node = 0; node < roster.node_count(); ++node) {
-    most = std::max(most, roster.ranks_on(node).size());
+    std::size_t bytes = 0;
+    for (const int rank : roster.ranks_on(node)) bytes += blocks[rank].bytes;
+    // Each rank's stretch is rounded up to a whole line.
+    const std::size_t slack = std::min(64 * roster.ranks_on(node).size(), part / 2);
+    rounds = std::max(rounds, rounds_for(bytes, part - slack));
   }
-  return most;
+  return rounds;
 }
 
 }  // namespace
@@ -35,9 +39,7 @@ Parts::Parts(const Roster& roster, std::size_t bytes, std::size_t largest)
 Parts::Parts(const Roster& roster, const Blocks& blocks, std::size_t largest)
     : roster_(roster),
       blocks_(&blocks),
-      stretch_(whole_lines(share_of_round(index(roster.node_count()), largest) /
-                           most_ranks_on_a_node(roster))),
-      rounds_(rounds_for(blocks.largest(), stretch_)) {}
+      rounds_(rounds_over(roster, blocks, share_of_round(index(roster.node_count()), largest))) {}
 
 std::vector<Range> Parts::ranges(std::size_t round, int node) const {
   if (blocks_ == nullptr) {
@@ -48,7 +50,8 @@ std::vector<Range> Parts::ranges(std::size_t round, int node) const {
   }
   std::vector<Range> ranges;
   for (const int rank : roster_.ranks_on(node)) {
-    ranges.push_back((*blocks_)[rank].stretch(round, stretch_));
+    const Range block = (*blocks_)[rank];
+    ranges.push_back(block.stretch(round, round_up(divide_up(block.bytes, rounds_), 64)));
   }
   return ranges;
 }

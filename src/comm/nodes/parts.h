@@ -18,7 +18,7 @@ class Parts {
  public:
   /// Each round is one stretch of the array, divided evenly.
   Parts(const Roster& roster, std::size_t bytes, std::size_t largest);
-  /// A node's part is a stretch of the block of each of its ranks.
+  /// A node's part is a stretch of the block of each of its ranks, in proportion to that.
   Parts(const Roster& roster, const Blocks& blocks, std::size_t largest);
 
   [[nodiscard]] std::size_t rounds() const { return rounds_; }
@@ -34,7 +34,7 @@ class Parts {
   const Roster& roster_;
   const Blocks* blocks_ = nullptr;
   std::size_t bytes_ = 0;
-  std::size_t stretch_;
+  std::size_t stretch_ = 0;
   std::size_t rounds_;
 };
 

@@ -1,6 +1,7 @@
 #include "comm/nodes/uplink.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <numeric>
@@ -83,11 +84,15 @@ std::vector<std::uint64_t> Reach::labels() const {
   return labels;
 }
 
+std::uint64_t Reach::id_for(const std::string& key) const {
+  return os::stable_hash(fmt::format("{}/{}", key, addresses));
+}
+
 Uplink::Uplink(Reach reach, const std::string& key, const Roster& roster, Health& health,
                os::Bell& bell)
     : reach_(std::move(reach)),
       bell_(bell),
-      id_(fabric().open(os::stable_hash(key), health, bell)) {
+      id_(fabric().open(reach_.id_for(key), health, bell)) {
   health.on_report([this, &roster](const Failure& failure) {
     for (int node = 0; node < roster.node_count(); ++node) {
       if (node != roster.node()) fabric().tell(id_, address_of(roster.leader_of(node)), failure);

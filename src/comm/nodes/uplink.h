@@ -21,6 +21,8 @@ struct Reach {
   /// These ranks of this one.
   [[nodiscard]] Reach part(const std::vector<int>& ranks) const;
   [[nodiscard]] std::vector<std::uint64_t> labels() const;
+  /// The id that a group asks its fabric for. Ranks that disagree on the members never meet.
+  [[nodiscard]] std::uint64_t id_for(const std::string& key) const;
 };
 
 /// A group's way to its ranks on other nodes. It also passes a failure that is found here on to
