@@ -37,7 +37,9 @@ def on_two_nodes(ranks_each: int, placement: str, *command: object) -> str:
     """Each node gets half of the CPUs."""
     cpus = [str(each) for each in sorted(os.sched_getaffinity(0))]
     half = max(len(cpus) // 2, 1)
-    bind = f"[ $(hostname) = node0 ] && cpus={','.join(cpus[:half])} || cpus={','.join(cpus[-half:])}"
+    bind = (
+        f"[ $(hostname) = node0 ] && cpus={','.join(cpus[:half])} || cpus={','.join(cpus[-half:])}"
+    )
     settings = {
         "plm_rsh_agent": ROOT / "scripts/on-node",
         "pml": "ob1",
@@ -63,7 +65,8 @@ def against_mpi(placement: str, runs: int, sizes: Sequence[int]) -> Results:
     for name, size, *figures in (line.split(",") for line in out.splitlines()):
         calls[name, int(size)].append(map(float, figures))
     return {
-        key: Figures(*map(statistics.median, zip(*each, strict=True))) for key, each in calls.items()
+        key: Figures(*map(statistics.median, zip(*each, strict=True)))
+        for key, each in calls.items()
     }
 
 
@@ -126,7 +129,9 @@ def main() -> None:
     sizes = [each * 10**6 for each in [8, 80, 200, 400, 800][: 5 if options.long else 3]]
     print_machine()
     results = {each: against_mpi(each, options.runs, sizes) for each in PLACEMENTS}
-    header = "Broadcast|Flat MPI|Leaders|`broadcast`|`share`|Slower of ours over best MPI|On the link"
+    header = (
+        "Broadcast|Flat MPI|Leaders|`broadcast`|`share`|Slower of ours over best MPI|On the link"
+    )
     print_table(
         [*header.split("|"), "Copies per node", "Targets"],
         (broadcast_row(each, size, results[each]) for each in PLACEMENTS for size in sizes),

@@ -60,13 +60,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=5, help="per contender (default: 5)")
     options = parser.parse_args()
     print_machine()
-    command = [
-        SHOAL,
-        "run",
-        "-n",
-        options.ranks,
-        "-m", "bench.torch.contest",
-        options.seconds]
+    command = [SHOAL, "run", "-n", options.ranks, "-m", "bench.torch.contest", options.seconds]
     all_reduce, training, sweep = json.loads(output_of(command, GLOO_SOCKET_IFNAME="lo"))
     print_table(
         ["`dist.all_reduce`", "shoal", "Gloo", "Ratio", "Target"],

@@ -53,7 +53,9 @@ def time_all_reduce(size: int) -> dict[str, float]:
     return medians({name: functools.partial(once, group) for name, group in groups.items()})
 
 
-def time_steps(models: Mapping[str, nn.Module], batch: tuple[int, ...], burst: int = 1) -> dict[str, float]:
+def time_steps(
+    models: Mapping[str, nn.Module], batch: tuple[int, ...], burst: int = 1
+) -> dict[str, float]:
     """All models take the same steps, and those that sync must end with the same weights.
 
     A `burst` of steps is timed as one, with all that is still under way at its end.
@@ -89,5 +91,3 @@ def time_steps(models: Mapping[str, nn.Module], batch: tuple[int, ...], burst: i
 def mlp(*widths: int) -> nn.Module:
     layers = [(nn.Linear(*pair), nn.ReLU()) for pair in itertools.pairwise(widths)]
     return nn.Sequential(*[each for pair in layers for each in pair][:-1])
-
-

@@ -28,7 +28,7 @@ class Outbox final : public comm::Network {
     changed_.notify_one();
   }
 
-  /// Waits for packets, or returns none once it is closed. 
+  /// Waits for packets, or returns none once it is closed.
   std::vector<Entry> take() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return is_closed_ || !entries_.empty(); });

@@ -92,7 +92,9 @@ Json mpi_report() {
     found.push_back(
         {{"library", name}, {"version", fmt::format("{}", fmt::join(os::split(text), " "))}});
   }
-  return {{"available", !found.empty()}, {"libraries", found}, {"plugins", mpi::plugins_in(os::own_directory() + "/" SHOAL_PLUGINS)}};
+  return {{"available", !found.empty()},
+          {"libraries", found},
+          {"plugins", mpi::plugins_in(os::own_directory() + "/" SHOAL_PLUGINS)}};
 }
 
 std::string show_value(std::string_view key, const Json& value) {
@@ -116,7 +118,8 @@ void print_text(const Json& section, const std::string& indent) {
     for (const Json& row : value) {
       std::vector<std::string> cells;
       for (const auto& cell : row.items()) {
-        cells.push_back((row.is_object() ? cell.key() + ": " : "") + show_value(cell.key(), cell.value()));
+        cells.push_back((row.is_object() ? cell.key() + ": " : "") +
+                        show_value(cell.key(), cell.value()));
       }
       fmt::print("{}  {}\n", indent, fmt::join(cells, ", "));
     }

@@ -40,7 +40,8 @@ bool is_set(const os::Variables& variables, std::string_view name) {
   return !os::value_of(variables, name).empty();
 }
 
-std::string plugin_path(const Flavour& flavour, const std::string& directory = os::own_directory()) {
+std::string plugin_path(const Flavour& flavour,
+                        const std::string& directory = os::own_directory()) {
   return fmt::format("{}/libshoal_{}.so", directory, flavour.name);
 }
 

@@ -174,7 +174,8 @@ class Session {
     while (!call->done() && os::Clock::now() - start < time_to_finalise) {
       std::this_thread::sleep_for(os::Seconds(1e-3));
     }
-    if (!call->done()) os::warn("all ranks have finished, but MPI_Finalize hangs. Going on without.");
+    if (!call->done())
+      os::warn("all ranks have finished, but MPI_Finalize hangs. Going on without.");
   }
 
   // A process that fails leaves MPI as it is, which makes the launcher end the job.

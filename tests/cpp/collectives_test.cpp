@@ -170,7 +170,8 @@ class Trial {
   void scatters(const Sizes& counts, bool counted) {
     const auto all = inputs(Sizes(index(size_), sum(counts, size_)));
     const Bytes& mine = all[index(me_)];
-    check(Operation::reduce_scatter, mine, block(serial_reduce(dtype_, op_, all, group_.roster()), counts, me_),
+    check(Operation::reduce_scatter, mine,
+          block(serial_reduce(dtype_, op_, all, group_.roster()), counts, me_),
           counted ? counts : Sizes());
     if (!counted) {
       check(Operation::scatter, me_ == root_ ? mine : Bytes(),
@@ -213,7 +214,8 @@ std::set<std::size_t> boundaries(const comm::Tuning& tuning, int ranks) {
 class Collectives : public testing::TestWithParam<Job> {
  protected:
   static void run_ranks(const comm::Tuning& tuning, const std::function<void(const Group&)>& body) {
-    test::run_ranks({.ranks = GetParam().ranks, .spread = GetParam().spread, .tuning = tuning}, body);
+    test::run_ranks({.ranks = GetParam().ranks, .spread = GetParam().spread, .tuning = tuning},
+                    body);
   }
   static void try_real_boundaries(bool crowded);
 };
@@ -223,7 +225,8 @@ INSTANTIATE_TEST_SUITE_P(Ranks, Collectives,
                                          Job{2, Spread::apart}, Job{3, Spread::apart},
                                          Job{5, Spread::dealt}, Job{5, Spread::pairs}),
                          [](const auto& job) {
-                           return fmt::format("{}_{}", job.param.ranks, testing::PrintToString(job.param.spread));
+                           return fmt::format("{}_{}", job.param.ranks,
+                                              testing::PrintToString(job.param.spread));
                          });
 
 TEST_P(Collectives, every_type_and_reduction_equals_the_serial_result_around_every_boundary) {

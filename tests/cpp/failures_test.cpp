@@ -45,11 +45,13 @@ void expect_mismatch(const Action& usual, const Action& odd, const std::string& 
 
 TEST_P(Failures, differing_calls_are_named_on_every_rank_and_break_the_group) {
   if (GetParam() == Spread::one_node) {
-  expect_mismatch(all_reduce(1024), all_reduce(1000),
-                  "call 1 on group \"world\": rank 2 called all_reduce(float32[1000], op=sum), but "
-                  "rank 0 called all_reduce(float32[1024], op=sum)");
+    expect_mismatch(
+        all_reduce(1024), all_reduce(1000),
+        "call 1 on group \"world\": rank 2 called all_reduce(float32[1000], op=sum), but "
+        "rank 0 called all_reduce(float32[1024], op=sum)");
   }
-  expect_mismatch(all_reduce(1024), all_reduce(1000), "rank 2 called all_reduce(float32[1000], op=sum)");
+  expect_mismatch(all_reduce(1024), all_reduce(1000),
+                  "rank 2 called all_reduce(float32[1000], op=sum)");
   expect_mismatch(all_reduce(1), all_reduce(1000000), "float32[1000000]");
   expect_mismatch(all_reduce(0), all_reduce(0, Op::max), "op=max");
   expect_mismatch(broadcast(4, 0), broadcast(4, 2), "root=2");

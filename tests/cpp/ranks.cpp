@@ -88,7 +88,7 @@ void run_ranks(const Job& job, const std::function<void(const Group&)>& body) {
                                              .rank = rank,
                                              .size = job.ranks,
                                              .patience = job.patience,
- .reach = std::move(reach),
+                                             .reach = std::move(reach),
                                              .tuning = job.tuning})));
   };
   if (job.spread == Spread::one_node) return run_processes(job.ranks, join_and_run, job.doomed);

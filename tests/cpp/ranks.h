@@ -52,9 +52,9 @@ class OnEverySpread : public testing::TestWithParam<Spread> {
   }
 };
 
-#define ON_EVERY_SPREAD(Suite)                                                                  \
-  using Suite = OnEverySpread;                                                                  \
-  INSTANTIATE_TEST_SUITE_P(                                                                     \
+#define ON_EVERY_SPREAD(Suite)                                                                 \
+  using Suite = OnEverySpread;                                                                 \
+  INSTANTIATE_TEST_SUITE_P(                                                                    \
       , Suite, testing::Values(Spread::one_node, Spread::dealt, Spread::pairs, Spread::apart), \
       testing::PrintToStringParamName())
 
@@ -63,8 +63,12 @@ const comm::Roster& roster_of(const Group& group);
 std::string unique_key();
 
 /// So small that a few hundred bytes take many rounds.
-inline constexpr comm::Tuning tiny_tuning{
-    .whole_limit = 64, .piece = 128, .slice = 64, .direct_slice = 64, .stage_uncached = true, .packet = 128};
+inline constexpr comm::Tuning tiny_tuning{.whole_limit = 64,
+                                          .piece = 128,
+                                          .slice = 64,
+                                          .direct_slice = 64,
+                                          .stage_uncached = true,
+                                          .packet = 128};
 
 /// A value that processes forked after its construction share.
 template <class T>

@@ -70,7 +70,9 @@ TEST(Scale, counts_pass_two_to_the_31_and_staging_stays_small) {
                   .value_or(1 << 30),
               8 * 1024);
     // Packets do not pile up either.
-    EXPECT_LT(os::integer_after(os::read_file("/proc/self/status").value_or(""), "VmHWM:").value_or(1 << 30), (count >> 10U) + (128 << 10));
+    EXPECT_LT(os::integer_after(os::read_file("/proc/self/status").value_or(""), "VmHWM:")
+                  .value_or(1 << 30),
+              (count >> 10U) + (128 << 10));
   };
   run_ranks({.ranks = 2}, body);
   run_ranks({.ranks = 2, .spread = Spread::apart}, body);

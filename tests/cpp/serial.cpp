@@ -148,10 +148,12 @@ Bytes random_elements(DType dtype, std::size_t count, std::uint64_t seed) {
 }
 
 Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs) {
-  return serial_reduce(dtype, op, inputs, comm::Roster(0, std::vector<std::uint64_t>(inputs.size())));
+  return serial_reduce(dtype, op, inputs,
+                       comm::Roster(0, std::vector<std::uint64_t>(inputs.size())));
 }
 
-Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs, const comm::Roster& roster) {
+Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs,
+                    const comm::Roster& roster) {
   static constexpr std::array by_dtype{
       fold<bool>,
       fold<std::int8_t>,

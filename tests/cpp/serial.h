@@ -18,7 +18,8 @@ using Bytes = std::vector<std::byte>;
 Bytes random_elements(DType dtype, std::size_t count, std::uint64_t seed);
 
 /// In rank order within each node, and then in node order.
-Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs, const comm::Roster& roster);
+Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs,
+                    const comm::Roster& roster);
 
 /// On one node.
 Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs);

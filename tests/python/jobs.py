@@ -129,7 +129,11 @@ def be_a_rank(targets):
         body = getattr(importlib.import_module(module), name).__wrapped__
         # A test may break its group, and may leave PyTorch initialised.
         body(shoal.world() if len(targets) == 1 else shoal.world().split(0))
-        if target != targets[-1] and (dist := sys.modules.get("torch.distributed")) and dist.is_initialized():
+        if (
+            target != targets[-1]
+            and (dist := sys.modules.get("torch.distributed"))
+            and dist.is_initialized()
+        ):
             dist.destroy_process_group()
         os.write(1, b"passed\n")
 

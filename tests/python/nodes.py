@@ -66,7 +66,9 @@ def torchrun(ranks, nodes, command):
 def by_hand(ranks, nodes, command):
     """Nothing watches over these ranks, so what happens after a failure is shoal's doing."""
     common = f"env MASTER_ADDR=node0 MASTER_PORT=29500 WORLD_SIZE={ranks}".split()
-    return side_by_side((rank % nodes, [*common, f"RANK={rank}", *command]) for rank in range(ranks))
+    return side_by_side(
+        (rank % nodes, [*common, f"RANK={rank}", *command]) for rank in range(ranks)
+    )
 
 
 def across(launcher, ranks, nodes, *command):

@@ -59,7 +59,10 @@ def cluster(home):
     start = [*nodes.cluster(2), f"SLURM_CONF={config}", "sh", "-c", START, nodes.ON_NODE]
     with open(home / "daemons.log", "w") as log, Job(*start, cwd=home, stderr=log) as job:
         job.read_lines(1)
-        inside = [*f"nsenter --net --uts --target={job.process.pid} env".split(), f"SLURM_CONF={config}"]
+        inside = [
+            *f"nsenter --net --uts --target={job.process.pid} env".split(),
+            f"SLURM_CONF={config}",
+        ]
 
         def is_idle():
             states = subprocess.run([*inside, "sinfo", "-ho%T"], capture_output=True).stdout

@@ -90,9 +90,7 @@ std::uint64_t Reach::id_for(const std::string& key) const {
 
 Uplink::Uplink(Reach reach, const std::string& key, const Roster& roster, Health& health,
                os::Bell& bell)
-    : reach_(std::move(reach)),
-      bell_(bell),
-      id_(fabric().open(reach_.id_for(key), health, bell)) {
+    : reach_(std::move(reach)), bell_(bell), id_(fabric().open(reach_.id_for(key), health, bell)) {
   health.on_report([this, &roster](const Failure& failure) {
     for (int node = 0; node < roster.node_count(); ++node) {
       if (node != roster.node()) fabric().tell(id_, address_of(roster.leader_of(node)), failure);
