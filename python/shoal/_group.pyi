@@ -2,13 +2,14 @@
 from collections.abc import Sequence
 from typing import Any, Literal, TypeVar, overload
 
-from shoal import _core
+from shoal._core import Group as _CoreGroup
 from shoal._work import Work
 
 _Array = TypeVar("_Array")
 
 class Group:
-    def __init__(self, core: _core.Group) -> None: ...
+    _core: _CoreGroup
+    def __init__(self, core: _CoreGroup) -> None: ...
     @property
     def rank(self) -> int: ...
     @property

@@ -89,7 +89,7 @@ std::shared_ptr<Communicator> subgroup(Communicator& parent, const std::vector<i
       const auto member = std::ranges::find(ranks, gone.rank);
       if (member == ranks.end()) continue;
       throw PeerError(
-          fmt::format("joining group \"{}\": in group \"{}\", {}.", name, parent.name(), gone.how),
+          fmt::format(R"(joining group "{}": in group "{}", {}.)", name, parent.name(), gone.how),
           static_cast<int>(member - ranks.begin()));
     }
   };

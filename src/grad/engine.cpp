@@ -212,7 +212,9 @@ void Engine::drive(Lock& lock, os::FunctionRef<bool(bool)> go_on) {
 }
 
 bool Engine::take_turn(Lock& lock) {
-  if (unshared_timing_) share_timing(lock);
+  if (const auto last = std::exchange(unshared_timing_, std::nullopt)) {
+    share_timing(lock, last->first, last->second);
+  }
   if (agenda_.needs_reports()) agree(lock);
   if (!agenda_.has_next()) return false;
   reduce(lock, agenda_.next());
@@ -221,8 +223,7 @@ bool Engine::take_turn(Lock& lock) {
 
 // This waits for the next step's first turn, so that ending a step needs nothing from the peers.
 // The shortest times are those of the rank that came last, and hold no waiting for the others.
-void Engine::share_timing(Lock& lock) {
-  auto [plan, timing] = *std::exchange(unshared_timing_, std::nullopt);
+void Engine::share_timing(Lock& lock, Plan plan, Timing timing) {
   const Call call(Operation::all_reduce, {}, {&timing, 2, DType::float64}, 0, Op::min);
   unlocked(lock, [&] { group_->run(call); });
   tuner_.record(plan, timing);

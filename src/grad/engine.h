@@ -61,7 +61,7 @@ class Engine {
   void block(Lock& lock, std::optional<std::size_t> index);
   void drive(Lock& lock, os::FunctionRef<bool(bool)> go_on);
   bool take_turn(Lock& lock);
-  void share_timing(Lock& lock);
+  void share_timing(Lock& lock, Plan plan, Timing timing);
   void agree(Lock& lock);
   void reduce(Lock& lock, const Slice& slice);
   void announce();

@@ -15,6 +15,12 @@
 namespace shoal::launch {
 namespace {
 
+void forward(int signal, const os::Guardian& guardian) {
+  if (signal == SIGPIPE) return;
+  os::write_all(guardian.lifeline.get(), std::string(1, static_cast<char>(signal)));
+  if (signal == SIGTSTP) os::signal_process(os::process_id(), SIGSTOP);
+}
+
 os::Ending forward_signals(const os::SignalQueue& signals, const os::Guardian& guardian) {
   bool saw_ctrl_c = false;
   for (;;) {
@@ -27,11 +33,8 @@ os::Ending forward_signals(const os::SignalQueue& signals, const os::Guardian& g
         if (saw_ctrl_c && ended->ending.code == 128 + SIGINT) os::die_of(SIGINT);
         return ended->ending;
       }
-      if (signal->number != SIGPIPE) {
-        os::write_all(guardian.lifeline.get(), std::string(1, static_cast<char>(signal->number)));
-        if (signal->number == SIGINT && signal->sender == 0) saw_ctrl_c = true;
-        if (signal->number == SIGTSTP) os::signal_process(os::process_id(), SIGSTOP);
-      }
+      if (signal->number == SIGINT && signal->sender == 0) saw_ctrl_c = true;
+      forward(signal->number, guardian);
     }
   }
 }

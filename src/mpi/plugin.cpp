@@ -179,7 +179,7 @@ class MpiPlugin final : public Plugin {
   }
 
   Survey survey(int handle, Card own) override {
-    MPI_Comm comm = MPI_Comm_f2c(handle);
+    MPI_Comm comm = MPI_Comm_f2c(handle);  // NOLINT(modernize-use-auto): a cast in MPICH only.
     Survey survey;
     int size = 0;
     check(MPI_Comm_rank(comm, &survey.rank));

@@ -41,9 +41,8 @@ std::ptrdiff_t open_descriptors() {
 std::vector<std::uint64_t> labels_of(const Job& job) {
   std::vector<std::uint64_t> labels;
   for (std::uint64_t rank = 0; rank < comm::index(job.ranks); ++rank) {
-    labels.push_back(job.spread == Spread::dealt   ? rank % 2
-                     : job.spread == Spread::pairs ? rank / 2
-                                                   : rank);
+    const std::uint64_t in_blocks = job.spread == Spread::pairs ? rank / 2 : rank;
+    labels.push_back(job.spread == Spread::dealt ? rank % 2 : in_blocks);
   }
   return labels;
 }

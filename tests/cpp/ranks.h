@@ -52,11 +52,13 @@ class OnEverySpread : public testing::TestWithParam<Spread> {
   }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define ON_EVERY_SPREAD(Suite)                                                                 \
   using Suite = OnEverySpread;                                                                 \
   INSTANTIATE_TEST_SUITE_P(                                                                    \
       , Suite, testing::Values(Spread::one_node, Spread::dealt, Spread::pairs, Spread::apart), \
       testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
 
 const comm::Roster& roster_of(const Group& group);
 

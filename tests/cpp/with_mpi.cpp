@@ -20,7 +20,7 @@ bool agree(const shoal::Group& group, MPI_Comm comm) {
 
 }  // namespace
 
-int main() {
+int main() {  // NOLINT(bugprone-exception-escape): that fails the test, with the message.
   MPI_Init(nullptr, nullptr);
   const shoal::Group world = shoal::world();
   MPI_Comm half = MPI_COMM_NULL;
