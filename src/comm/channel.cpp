@@ -68,7 +68,7 @@ void Channel::wait_for_all(const HasArrived& has_arrived) {
   if (all_arrived()) return;
   Deadline deadline(health_.patience());
   os::wait_until(
-      segment_.control().bell, [&] { return all_arrived() || health_.broken(); },
+      segment_.control().bell, [&] { return all_arrived() || is_spoilt(); },
       [&](os::Seconds waited) { check_wait(has_arrived, waited, deadline); });
   // A group that broke in a later call does not spoil this one.
   if (!all_arrived()) health_.raise();
@@ -151,9 +151,16 @@ void Channel::expect_peers_in_call() {
   health_.raise();
 }
 
+bool Channel::is_spoilt() {
+  constexpr os::Seconds time_to_finish{2};
+  if (!health_.broken()) return false;
+  if (!broken_since_) broken_since_ = os::Clock::now();
+  return !health_.breaks_after(calls_) || os::Clock::now() - *broken_since_ > time_to_finish;
+}
+
 void Channel::check_peers() {
   if (const auto failure = find_lost_peer()) health_.report(*failure);
-  if (health_.broken()) health_.raise();
+  if (is_spoilt()) health_.raise();
 }
 
 void Channel::check_waiting_for(std::span<const int> missing, os::Seconds waited,
@@ -192,11 +199,13 @@ void Channel::fail_with_mismatch(const Caller& one, const Caller& other) {
   const auto& [low, high] =
       std::minmax(one, other, [](auto& a, auto& b) { return a.rank < b.rank; });
   const bool look_alike = describe(low.call) == describe(high.call);
-  fail(FailureKind::mismatch, high.rank,
-       fmt::format("rank {} called {}, but rank {} called {}.{}\n"
-                   "Every rank must make the same calls in the same order.",
-                   high.rank, describe(high.call), low.rank, describe(low.call),
-                   look_alike ? " Their types or shapes differ." : ""));
+  health_.report({FailureKind::mismatch, high.rank,
+                  fmt::format("{}: rank {} called {}, but rank {} called {}.{}\n"
+                              "Every rank must make the same calls in the same order.",
+                              where(), high.rank, describe(high.call), low.rank, describe(low.call),
+                              look_alike ? " Their types or shapes differ." : ""),
+                  calls_});
+  health_.raise();
 }
 
 std::string Channel::where() const {

@@ -79,7 +79,11 @@ class Channel {
   /// one has abandoned the call, since its caller may have rewritten the array in the meantime.
   void expect_peers_in_call();
 
-  /// Throws if the group is broken or a rank was lost. For long work outside this class.
+  /// Whether the group is broken for the current call. News of a mismatch in a later one can
+  /// overtake this one's packets, which are then given a little time to arrive.
+  bool is_spoilt();
+
+  /// Throws if the call is spoilt or a rank was lost. For long work outside this class.
   void check_peers();
 
   /// The same for a wait outside this class, which also throws once its deadline has passed.
@@ -124,6 +128,7 @@ class Channel {
   std::vector<std::byte*> pointers_;
 
   Fingerprint fingerprint_{};
+  std::optional<os::Clock::time_point> broken_since_;
   std::uint64_t calls_ = 0;  ///< Started so far. Joining is the first.
   std::uint64_t exchange_ = 0;
   std::uint64_t step_ = 0;

@@ -67,7 +67,13 @@ std::optional<Failure> Health::failure() const {
   const int failed_member = control_.failed_member.load(std::memory_order_acquire);
   if (failed_member == 0) return std::nullopt;
   const Member& member = segment_.member(failed_member - 1);
-  return Failure{member.failure_kind, member.failure_rank, member.failure_message.data()};
+  return Failure{member.failure_kind, member.failure_rank, member.failure_message.data(),
+                 member.failure_call};
+}
+
+bool Health::breaks_after(std::uint64_t call) const {
+  const auto first = failure();
+  return first && first->call > call && !has_left_.load(std::memory_order_relaxed);
 }
 
 std::exception_ptr Health::cause() const {
@@ -97,6 +103,7 @@ bool Health::adopt(const Failure& failure) {
   Member& self = segment_.member(segment_.rank());
   self.failure_kind = failure.kind;
   self.failure_rank = failure.rank;
+  self.failure_call = failure.call;
   failure.message.copy(self.failure_message.data(), self.failure_message.size() - 1);
   std::int32_t nobody = 0;
   // Release: pairs with the acquire in broken() and cause(). The loser raises the winner's cause.

@@ -29,6 +29,7 @@ struct Failure {
   FailureKind kind;
   int rank;  ///< The rank at fault.
   std::string message;
+  std::uint64_t call = 0;  ///< Nothing is wrong with the collectives before this one.
 };
 
 /// A member that will make no more calls.
@@ -67,6 +68,9 @@ class Health {
     return control_.failed_member.load(std::memory_order_acquire) != 0 ||
            has_left_.load(std::memory_order_relaxed);
   }
+
+  /// Whether the group is broken only from a collective after `call` on.
+  [[nodiscard]] bool breaks_after(std::uint64_t call) const;
 
   /// The first cause. The group must be broken.
   [[nodiscard]] std::exception_ptr cause() const;

@@ -59,7 +59,8 @@ struct alignas(line) Member {
 
   FailureKind failure_kind;  ///< Written at most once, before Control::failed_member.
   std::int32_t failure_rank;
-  std::array<char, 1784> failure_message;
+  std::uint64_t failure_call;
+  std::array<char, 1776> failure_message;
 };
 
 /// The ends of the ring of messages from one rank to another, as counts of bytes.

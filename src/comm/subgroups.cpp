@@ -42,9 +42,13 @@ std::shared_ptr<Communicator> split_as(Communicator& parent, Operation operation
                     .patience = channel.health().patience(),
                     .reach = parent.reach_of(ranks),
                     .watch = [&] { channel.check_peers(); }});
-    } catch (const PeerError&) {
-      channel.check_peers();  // Names the lost rank as the caller knows it.
-      throw;
+    } catch (const PeerError& error) {
+      // Either way, the lost rank is named as the caller knows it.
+      channel.check_peers();
+      const int lost = ranks[index(error.rank())];
+      channel.fail(FailureKind::peer, lost,
+                   fmt::format("the new group has lost its rank {}, which is rank {} here: {}",
+                               error.rank(), lost, error.what()));
     }
   });
   return group;

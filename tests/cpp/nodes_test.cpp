@@ -44,6 +44,18 @@ TEST(Nodes, one_odd_node_among_many_breaks_the_call_on_all) {
   });
 }
 
+TEST(Nodes, a_mismatch_does_not_spoil_the_call_before_it) {
+  for (int trial = 0; trial < 12; ++trial) {
+    run_ranks({.ranks = 13, .spread = Spread::pairs}, [](const Group& world) {
+      Ints x(100000, world.rank());
+      world.broadcast(x, 4);
+      EXPECT_THAT(x, testing::Each(4));
+      x.resize(world.rank() == 5 ? 3 : 4);
+      EXPECT_THAT([&] { world.broadcast(x, 0); }, throws<MismatchError>("call 2"));
+    });
+  }
+}
+
 Group brief_subgroup(const Group& world, const Ints& ranks, double seconds) {
   return comm::GroupAccess::wrap(comm::subgroup(*comm::GroupAccess::unwrap(world), ranks, "brief",
                                                 {.timeout = os::Seconds(seconds)}));

@@ -66,7 +66,7 @@ Packet Crossing::take(int rank, Lane lane, Wait kind) {
     if (failure) health.report(*failure);
   };
   os::poll_until(
-      uplink_.bell(), [&] { return has_arrived() || health.broken(); }, check,
+      uplink_.bell(), [&] { return has_arrived() || channel_.is_spoilt(); }, check,
       [&] { return uplink_.poll(); });
   if (!has_arrived()) health.raise();
   // A steady stream never waits long enough for the checks above.
@@ -95,7 +95,7 @@ void Crossing::finish() {
   };
   // Nothing rings for a ticket. A group that breaks in a later call does not spoil this one.
   os::poll_until(
-      uplink_.bell(), [&] { return ticket_.use_count() == 1 || health.broken(); }, check,
+      uplink_.bell(), [&] { return ticket_.use_count() == 1 || channel_.is_spoilt(); }, check,
       [&] { return std::min(uplink_.poll(), os::Seconds(250e-6)); });
 }
 

@@ -20,10 +20,11 @@ constexpr os::Seconds time_to_drain{0.5};
 struct FailureHead {
   FailureKind kind;
   std::int32_t rank;
+  std::uint64_t call;
 };
 
 Packet packet_of(std::uint64_t group, const Failure& failure) {
-  const FailureHead head{failure.kind, failure.rank};
+  const FailureHead head{failure.kind, failure.rank, failure.call};
   const View parts =
       View::joined(std::array{View::bytes_of(head), View::bytes_of(failure.message)});
   Packet packet = make_packet(group, Lane::failure, parts.bytes());
@@ -36,7 +37,8 @@ Failure failure_in(const Packet& packet) {
   const View all = payload_of(packet);
   return {head.kind,
           head.rank,
-          {reinterpret_cast<const char*>(all.data()) + sizeof(head), all.bytes() - sizeof(head)}};
+          {reinterpret_cast<const char*>(all.data()) + sizeof(head), all.bytes() - sizeof(head)},
+          head.call};
 }
 
 }  // namespace
