@@ -1,6 +1,7 @@
 """The calls of torch.distributed on the backend "shoal"."""
 
 import datetime
+import re
 import sys
 
 import pytest
@@ -150,7 +151,11 @@ def test_mistakes_are_explained(g):
 
 @pytest.mark.parametrize(
     ("ending", "status", "seen"),
-    [("os.kill(os.getpid(), signal.SIGKILL)", 137, "killed by SIGKILL"), ("1 / 0", 1, "status 1")],
+    [
+        ("os.kill(os.getpid(), signal.SIGKILL)", 137, "killed by SIGKILL"),
+        # Python with PyTorch can take over a second from dropping the group to its exit.
+        ("1 / 0", 1, "status 1|left the group"),
+    ],
 )
 def test_a_rank_that_dies_during_backward_is_an_exception(script, ending, status, seen):
     program = script(f"""
@@ -169,6 +174,6 @@ def test_a_rank_that_dies_during_backward_is_an_exception(script, ending, status
     """)
     result = run(SHOAL, "run", "-n", 2, "--grace", 60, program)
     assert "rank 1 (process" in result.stdout
-    assert seen in result.stdout
+    assert re.search(seen, result.stdout)
     assert result.returncode == status
     assert "then rank 0" not in result.stderr

@@ -186,6 +186,7 @@ def test_gloo_leaves_nothing_behind_and_can_start_again(script):
         import torch, torch.distributed as dist
         held = lambda: [len(os.listdir(f"/proc/self/{each}")) for each in ("task", "fd")]
         import shoal.torch
+        dist.TCPStore("127.0.0.1", 0, 1, True)  # The first server's libuv keeps a pipe for good.
         first = held()
         for port in range(29500, 29504):
             os.environ["MASTER_PORT"] = str(port)
