@@ -2,8 +2,10 @@
 
 #include <mpi.h>
 
+#include <algorithm>
 #include <array>
 #include <list>
+#include <map>
 #include <set>
 #include <stdexcept>
 #include <string>
@@ -12,6 +14,16 @@ namespace shoal::mpi {
 namespace {
 
 using comm::Packet;
+
+// Over TCP, Open MPI sends a message of 64 KiB or more only once the receiver has agreed. That
+// answer queues behind the data going the other way, which halves the speed of an exchange. So
+// packets travel in fragments: a short one first, and each with the number of those that follow as
+// its tag.
+constexpr int fragment_bytes = 63 * 1024;
+
+std::byte* fragment_of(const Packet& packet, int following, int bytes) {
+  return packet.data.get() + packet.bytes - (std::ptrdiff_t{following} * fragment_bytes) - bytes;
+}
 
 std::string text_of(int code) {
   std::array<char, MPI_MAX_ERROR_STRING> text{};
@@ -34,13 +46,15 @@ class MpiConnection final : public Connection {
   }
 
   void send(int address, Packet packet, std::shared_ptr<void> ticket) override {
-    unposted_.push_back({address, std::move(packet), std::move(ticket)});
+    for (auto left = static_cast<int>((packet.bytes - 1) / fragment_bytes); left >= 0; --left) {
+      unposted_.push_back({address, packet, ticket, left});
+    }
   }
 
   [[nodiscard]] bool needs_polls() const override { return true; }
 
   [[nodiscard]] bool busy() const override {
-    return !unposted_.empty() || !sends_.empty() || !receives_.empty();
+    return !unposted_.empty() || !sends_.empty() || !receives_.empty() || !incomplete_.empty();
   }
 
   bool poll(Listener& listener) override {
@@ -71,6 +85,7 @@ class MpiConnection final : public Connection {
     int address;
     Packet packet;
     std::shared_ptr<void> ticket{};
+    int following = 0;
     MPI_Request request = MPI_REQUEST_NULL;
     int code = MPI_SUCCESS;
   };
@@ -87,8 +102,10 @@ class MpiConnection final : public Connection {
 
   void post_sends() {
     for (Transfer& each : unposted_) {
-      each.code = MPI_Isend(each.packet.data.get(), static_cast<int>(each.packet.bytes), MPI_BYTE,
-                            each.address, 0, comm_, &each.request);
+      const int bytes = std::min(
+          static_cast<int>(each.packet.bytes) - (each.following * fragment_bytes), fragment_bytes);
+      each.code = MPI_Isend(fragment_of(each.packet, each.following, bytes), bytes, MPI_BYTE,
+                            each.address, each.following, comm_, &each.request);
     }
     sends_.splice(sends_.end(), unposted_);
   }
@@ -100,22 +117,33 @@ class MpiConnection final : public Connection {
       int found = 0;
       MPI_Message message{};
       MPI_Status status;
-      if (MPI_Improbe(MPI_ANY_SOURCE, 0, comm_, &found, &message, &status) != MPI_SUCCESS ||
+      if (MPI_Improbe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm_, &found, &message, &status) !=
+              MPI_SUCCESS ||
           found == 0) {
         ++misses;
         continue;
       }
-      int bytes = 0;
-      MPI_Get_count(&status, MPI_BYTE, &bytes);
-      Transfer& receive = receives_.emplace_back(
-          Transfer{status.MPI_SOURCE, listener.allocate(static_cast<std::size_t>(bytes))});
-      receive.code =
-          MPI_Imrecv(receive.packet.data.get(), bytes, MPI_BYTE, &message, &receive.request);
+      post_receive(message, status, listener);
     }
     return receives_.size() > before;
   }
 
-  // A small packet may be complete before a large one that its sender sent first.
+  void post_receive(MPI_Message& message, const MPI_Status& status, Listener& listener) {
+    const int following = status.MPI_TAG;
+    int bytes = 0;
+    MPI_Get_count(&status, MPI_BYTE, &bytes);
+    Packet& packet = incomplete_[status.MPI_SOURCE];
+    if (!packet.data) {
+      const int total = bytes + (following * fragment_bytes);
+      packet = listener.allocate(static_cast<std::size_t>(total));
+    }
+    Transfer& receive = receives_.emplace_back(Transfer{status.MPI_SOURCE, packet, {}, following});
+    receive.code = MPI_Imrecv(fragment_of(packet, following, bytes), bytes, MPI_BYTE, &message,
+                              &receive.request);
+    if (following == 0) incomplete_.erase(status.MPI_SOURCE);
+  }
+
+  // A small fragment may be complete before a large one that its sender sent first.
   bool finish_receives(Listener& listener) {
     std::set<int> held_up;
     return receives_.remove_if([&](Transfer& each) {
@@ -123,7 +151,10 @@ class MpiConnection final : public Connection {
         held_up.insert(each.address);
         return false;
       }
-      if (each.code == MPI_SUCCESS) listener.deliver(each.address, each.packet);
+      if (each.code != MPI_SUCCESS) garbled_.insert(each.address);
+      if (each.following == 0 && !garbled_.contains(each.address)) {
+        listener.deliver(each.address, each.packet);
+      }
       return true;
     }) > 0;
   }
@@ -133,6 +164,8 @@ class MpiConnection final : public Connection {
   std::list<Transfer> unposted_;
   std::list<Transfer> sends_;
   std::list<Transfer> receives_;
+  std::map<int, Packet> incomplete_;  ///< By sender.
+  std::set<int> garbled_;             ///< Senders of which a fragment was lost.
   std::optional<MPI_Request> ending_;
 };
 
