@@ -107,17 +107,19 @@ def all_reduce_row(placement: str, results: Results, gloo: Mapping[str, float]) 
 def training_rows(times: Mapping[str, float]) -> Iterator[list[str]]:
     gloo = min(seconds for name, seconds in times.items() if name.startswith("gloo"))
 
-    def row(label: str, seconds: float, target: str = "") -> list[str]:
-        cut = 1 - seconds / times["no overlap"]
-        return [label, format_seconds(seconds), f"{cut:.0%}", f"{gloo / seconds:.2f}x", target]
-
-    yield row("No sync", times["no sync"])
-    yield row("DDP on Gloo", gloo)
-    yield row("No overlap", times["no overlap"])
-    is_cut = times["backward"] <= 0.8 * times["no overlap"]
-    yield row("Overlap in backward order", times["backward"], verdict("20%", is_cut))
-    is_ahead = gloo >= 1.15 * times["overlap"]
-    yield row("Forward priority, with `overlap`", times["overlap"], verdict("1.15x", is_ahead))
+    for label, seconds in (("No sync", times["no sync"]), ("DDP on Gloo", gloo)):
+        yield [label, format_seconds(seconds), "", "", ""]
+    for network in ("MPI", "Gloo"):
+        plain, backward, forward = (
+            times[f"{network} {way}"] for way in ("at the end", "backward", "overlap")
+        )
+        for label, seconds, target in (
+            (f"shoal on {network}, no overlap", plain, ""),
+            ("overlap in backward order", backward, verdict("20%", backward <= 0.8 * plain)),
+            ("forward priority, with `overlap`", forward, verdict("1.15x", gloo >= 1.15 * forward)),
+        ):
+            cut, gain = 1 - seconds / plain, gloo / seconds
+            yield [label, format_seconds(seconds), f"{cut:.0%}", f"{gain:.2f}x", target]
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """One rank of the contests with flat Gloo. Rank 0 prints the median times as JSON."""
 
 import copy
+import functools
 import json
 import sys
 
@@ -31,10 +32,12 @@ def time_training() -> dict[str, float]:
             bucket_cap_mb=megabytes,
             gradient_as_bucket_view=True,
         )
-    # One bucket for everything fills only when backward ends.
-    models["no overlap"] = shoal.torch.DataParallel(copy.deepcopy(net), 1 << 40)
-    models["backward"] = shoal.torch.DataParallel(copy.deepcopy(net), order="backward")
-    models["overlap"] = shoal.torch.DataParallel(copy.deepcopy(net), order="forward")
+    for network, group in (("MPI", world), ("Gloo", groups["shoal"])):
+        wrap = functools.partial(shoal.torch.DataParallel, group=group)
+        # One bucket for everything fills only when backward ends.
+        models[f"{network} at the end"] = wrap(copy.deepcopy(net), 1 << 40)
+        models[f"{network} backward"] = wrap(copy.deepcopy(net), order="backward")
+        models[f"{network} overlap"] = wrap(copy.deepcopy(net), order="forward")
     return time_steps(models, (balanced_batch(net), WIDTH), burst=8)
 
 

@@ -64,7 +64,7 @@ def time_steps(
 
     def stepper(name: str, model: nn.Module) -> Callable[[], float]:
         optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
-        if name == "overlap":
+        if name.endswith("overlap"):
             model.overlap(optimizer)
 
         def step() -> None:

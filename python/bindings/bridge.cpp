@@ -55,7 +55,8 @@ Bridge::Bridge(int address, std::vector<std::uint64_t> labels, std::string key)
 
 namespace {
 
-// Each array holds its ticket.
+// Gives each packet's address, its bytes, and whether it is part of a farewell. Each array holds
+// its ticket.
 nb::list take_outgoing(const Bridge& bridge) {
   std::vector<Outbox::Entry> entries;
   without_gil([&] { entries = bridge.outbox().take(); });
@@ -63,7 +64,9 @@ nb::list take_outgoing(const Bridge& bridge) {
   for (Outbox::Entry& each : entries) {
     const auto held = std::make_shared<Outbox::Entry>(std::move(each));
     const std::shared_ptr<void> data(held, held->packet.data.get());
-    packets.append(nb::make_tuple(held->address, to_byte_array(data, held->packet.bytes)));
+    packets.append(
+        nb::make_tuple(held->address, to_byte_array(data, held->packet.bytes),
+                       comm::envelope_of(held->packet.data.get()).group == comm::no_group));
   }
   return packets;
 }

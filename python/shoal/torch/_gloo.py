@@ -1,10 +1,16 @@
-"""Carries the core's packets between nodes over Gloo."""
+"""Carries the core's packets between nodes over Gloo.
+
+A receive from any sender costs a round trip before each packet, and that trip queues behind the data
+going the other way. So a sender of large packets opens a track: a tag of its own, on which the receiver
+keeps receives posted for this one sender. The packet `_SWITCH` opens it, and closes it again.
+"""
 
 from __future__ import annotations
 
 import collections
 import contextlib
 import datetime
+import functools
 import os
 import queue
 import threading
@@ -22,7 +28,15 @@ _NEVER = datetime.timedelta(days=36500)
 # Gloo sends only into a receive that is posted, so this many keep the link busy.
 _POSTED_RECEIVES = 16
 _PATIENCE_AFTER_FAILURE = 5.0
-_PACKETS, _UNUSED_TAG = 0, 1
+_COMMON, _TRACK, _UNUSED_TAG = range(3)
+# A track costs its receiver a thread and an inbox.
+_LARGE, _MOST_TRACKS = 64 << 10, 16
+# The core's packets begin with a version, which is never 0.
+_SWITCH = np.zeros(4, np.uint8)
+
+
+def _is_switch(room: Any) -> bool:
+    return bool(room.data[: len(_SWITCH)] == _SWITCH.data)
 
 
 class _LentStore(dist.Store):  # type: ignore[misc]
@@ -42,6 +56,31 @@ class _LentStore(dist.Store):  # type: ignore[misc]
         self.store.wait(*arguments)
 
 
+class _Inbox:
+    """Receives that take turns."""
+
+    def __init__(self, receive: Callable[[list[Any]], Any]) -> None:
+        self._receive = receive
+        rooms = np.empty((_POSTED_RECEIVES, _core.largest_packet), np.uint8)
+        self._spare = [(room, torch.from_numpy(room)) for room in rooms]
+        self._posted: collections.deque[tuple[Any, Any]] = collections.deque()
+
+    def post(self) -> bool:
+        """Returns whether there is a receive to take."""
+        with contextlib.suppress(RuntimeError):
+            while self._spare:
+                work = self._receive([self._spare[-1][1]])
+                self._posted.append((work, self._spare.pop()))
+        return bool(self._posted)
+
+    def take(self) -> tuple[Any, Any]:
+        """Waits for the oldest receive. Returns it and its bytes, which last until `post`."""
+        work, room = self._posted.popleft()
+        self._spare.append(room)
+        work.wait(_NEVER)
+        return work, room[0]
+
+
 class Carrier:
     """Runs until the bridge has no groups left, or until exit.
 
@@ -58,7 +97,8 @@ class Carrier:
         self._gloo = dist.ProcessGroupGloo(self._store, rank, size, limit)
         if "TORCH_GLOO_LAZY_INIT" not in os.environ:  # All connections have been made.
             del self._store.store
-        self._posted: collections.deque[tuple[Any, Any]] = collections.deque()
+        self._inboxes: list[_Inbox] = []
+        self._tracks: dict[int, threading.Thread] = {}
         self._others = [each for each in range(size) if each != rank]
         self._sends: queue.SimpleQueue[tuple[int, Any] | None] = queue.SimpleQueue()
         self._is_ending = threading.Event()
@@ -74,16 +114,24 @@ class Carrier:
         self._bridge.lose(rank, "ended or lost its connection")
 
     def _post_sends(self) -> None:
+        tags: dict[int, int] = {}  # Of the peers to which a track is or was open.
         while packets := self._bridge.take_outgoing():
-            for rank, data in packets:
-                try:
-                    self._sends.put(
-                        (rank, self._gloo.send([torch.from_numpy(data)], rank, _PACKETS))
-                    )
-                except RuntimeError:
-                    self._lose(rank)
+            for rank, data, is_farewell in packets:
+                if rank not in tags and len(data) >= _LARGE and len(tags) < _MOST_TRACKS:
+                    self._send(_SWITCH, rank, _COMMON)
+                    tags[rank] = _TRACK
+                elif is_farewell and tags.get(rank) == _TRACK:  # Only that can end `_receive`.
+                    self._send(_SWITCH, rank, _TRACK)
+                    tags[rank] = _COMMON
+                self._send(data, rank, tags.get(rank, _COMMON))
             del packets, data  # A call returns only once its packets have been dropped.
         self._sends.put(None)
+
+    def _send(self, data: Any, rank: int, tag: int) -> None:
+        try:
+            self._sends.put((rank, self._gloo.send([torch.from_numpy(data)], rank, tag)))
+        except RuntimeError:
+            self._lose(rank)
 
     def _finish_sends(self) -> None:
         while send := self._sends.get():
@@ -94,25 +142,35 @@ class Carrier:
             del send
 
     def _receive(self) -> None:
-        posted = self._posted
-        spare = [np.empty(_core.largest_packet, np.uint8) for _ in range(_POSTED_RECEIVES)]
+        inbox = self._new_inbox(lambda room: self._gloo.recv_anysource(room, _COMMON))
         # Nothing could wake this thread from a receive that is never answered.
         while not self._is_closed and self._bridge.expects_packets():
             # This fails from the moment that a peer dies with a packet on offer.
-            with contextlib.suppress(RuntimeError):
-                while spare:
-                    work = self._gloo.recv_anysource([torch.from_numpy(spare[-1])], _PACKETS)
-                    posted.append((spare.pop(), work))
-            if not posted:
+            if not inbox.post():
                 for rank in self._others:
                     self._bridge.lose(rank, "is out of reach, since Gloo has lost a connection,")
                 return
-            room, work = posted.popleft()
             # A failure does not name its peer. The next send to that one does.
             with contextlib.suppress(RuntimeError):
-                work.wait(_NEVER)
-                self._bridge.deliver(work._source_rank(), room)
-            spare.append(room)
+                work, room = inbox.take()
+                rank = work._source_rank()
+                if rank in self._tracks:  # Its last packets come first.
+                    self._tracks[rank].join()
+                if _is_switch(room):
+                    self._tracks[rank] = _start(functools.partial(self._receive_track, rank))
+                else:
+                    self._bridge.deliver(rank, room)
+
+    def _receive_track(self, rank: int) -> None:
+        inbox = self._new_inbox(lambda room: self._gloo.recv(room, rank, _TRACK))
+        with contextlib.suppress(RuntimeError):
+            while inbox.post() and not _is_switch(room := inbox.take()[1]):
+                self._bridge.deliver(rank, room)
+
+    def _new_inbox(self, receive: Callable[[list[Any]], Any]) -> _Inbox:
+        inbox = _Inbox(receive)
+        self._inboxes.append(inbox)  # Its receives stay posted for as long as Gloo runs.
+        return inbox
 
     def _close_when_done(self) -> None:
         while not (self._is_ending.wait(0.25) or self._bridge.is_abandoned()):
@@ -131,6 +189,8 @@ class Carrier:
                 work.wait(datetime.timedelta(milliseconds=1))
         self._poster.join(1)
         self._finisher.join(1)
+        for track in list(self._tracks.values()):
+            track.join(1)
         self._receiver.join(0.02)
         _running.discard(self)
 

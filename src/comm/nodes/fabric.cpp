@@ -9,9 +9,6 @@
 namespace shoal::comm {
 namespace {
 
-// The id under which processes ask about each other, and not about a group.
-constexpr std::uint64_t no_group = 0;
-
 constexpr os::Seconds asking_interval{0.25};
 
 // A network's threads may report a loss before they have delivered the peer's last packets.

@@ -34,6 +34,9 @@ struct alignas(64) Envelope {
 };
 static_assert(sizeof(Envelope) == 64);
 
+/// The id under which processes that end ask about each other, and not about a group.
+inline constexpr std::uint64_t no_group = 0;
+
 inline constexpr std::size_t largest_payload = largest_packet - sizeof(Envelope);
 
 /// Its bytes are not set. Large ones are reused, since fresh memory costs more than a transfer.
