@@ -17,9 +17,11 @@ WIDTH, LAYERS = 512, 8
 def balanced_batch(net: nn.Module) -> int:
     """The batch whose step takes about as long as an all_reduce of the gradients."""
     link = time_all_reduce(4 * sum(each.numel() for each in net.parameters()))["shoal"]
-    trial = 256
-    step = time_steps({"no sync": copy.deepcopy(net)}, (trial, WIDTH))["no sync"]
-    return round(trial * link / step)
+    batch = 256
+    for _ in range(3):  # A part of the step does not grow with the batch.
+        step = time_steps({"no sync": copy.deepcopy(net)}, (batch, WIDTH))["no sync"]
+        batch = max(round(batch * link / step), 1)
+    return batch
 
 
 def time_training() -> dict[str, float]:

@@ -1,8 +1,9 @@
 """Carries the core's packets between nodes over Gloo.
 
-A receive from any sender costs a round trip before each packet, and that trip queues behind the data
-going the other way. So a sender of large packets opens a track: a tag of its own, on which the receiver
-keeps receives posted for this one sender. The packet `_SWITCH` opens it, and closes it again.
+A receive from any sender costs a round trip before each packet, and that trip queues behind the
+data going the other way. So a sender of large packets opens a track: a tag of its own, on which the
+receiver keeps receives posted for this one sender. The packet `_SWITCH` opens it, and closes it
+again.
 """
 
 from __future__ import annotations
