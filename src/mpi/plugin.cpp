@@ -54,7 +54,7 @@ class MpiConnection final : public Connection {
   [[nodiscard]] bool needs_polls() const override { return true; }
 
   [[nodiscard]] bool busy() const override {
-    return !unposted_.empty() || !sends_.empty() || !receives_.empty() || !incomplete_.empty();
+    return !unposted_.empty() || !sends_.empty() || !receives_.empty();
   }
 
   bool poll(Listener& listener) override {
@@ -104,8 +104,12 @@ class MpiConnection final : public Connection {
     for (Transfer& each : unposted_) {
       const int bytes = std::min(
           static_cast<int>(each.packet.bytes) - (each.following * fragment_bytes), fragment_bytes);
-      each.code = MPI_Isend(fragment_of(each.packet, each.following, bytes), bytes, MPI_BYTE,
-                            each.address, each.following, comm_, &each.request);
+      const auto earlier = send_errors_.find(each.address);
+      each.code = earlier != send_errors_.end()
+                      ? earlier->second
+                      : MPI_Isend(fragment_of(each.packet, each.following, bytes), bytes, MPI_BYTE,
+                                  each.address, each.following, comm_, &each.request);
+      if (each.code != MPI_SUCCESS) send_errors_.emplace(each.address, each.code);
     }
     sends_.splice(sends_.end(), unposted_);
   }
@@ -132,15 +136,22 @@ class MpiConnection final : public Connection {
     const int following = status.MPI_TAG;
     int bytes = 0;
     MPI_Get_count(&status, MPI_BYTE, &bytes);
-    Packet& packet = incomplete_[status.MPI_SOURCE];
-    if (!packet.data) {
-      const int total = bytes + (following * fragment_bytes);
-      packet = listener.allocate(static_cast<std::size_t>(total));
+    const int sender = status.MPI_SOURCE;
+    if (garbled_.contains(sender)) return;
+    // Until the fragment has its place, which an exception can prevent.
+    garbled_.insert(sender);
+    auto earlier = incomplete_.extract(sender);
+    if (earlier && earlier.mapped().following != following + 1) {
+      return listener.lose(sender, "could not be reached (a part of a packet was lost)");
     }
-    Transfer& receive = receives_.emplace_back(Transfer{status.MPI_SOURCE, packet, {}, following});
+    const int total = bytes + (following * fragment_bytes);
+    const Packet packet =
+        earlier ? earlier.mapped().packet : listener.allocate(static_cast<std::size_t>(total));
+    if (following > 0) incomplete_.emplace(sender, Transfer{sender, packet, {}, following});
+    Transfer& receive = receives_.emplace_back(Transfer{sender, packet, {}, following});
     receive.code = MPI_Imrecv(fragment_of(packet, following, bytes), bytes, MPI_BYTE, &message,
                               &receive.request);
-    if (following == 0) incomplete_.erase(status.MPI_SOURCE);
+    garbled_.erase(sender);
   }
 
   // A small fragment may be complete before a large one that its sender sent first.
@@ -164,8 +175,9 @@ class MpiConnection final : public Connection {
   std::list<Transfer> unposted_;
   std::list<Transfer> sends_;
   std::list<Transfer> receives_;
-  std::map<int, Packet> incomplete_;  ///< By sender.
-  std::set<int> garbled_;             ///< Senders of which a fragment was lost.
+  std::map<int, Transfer> incomplete_;  ///< By sender: its latest fragment, if more follow.
+  std::map<int, int> send_errors_;  ///< By receiver, which must get no fragment after a lost one.
+  std::set<int> garbled_;           ///< Senders of which a fragment was lost.
   std::optional<MPI_Request> ending_;
 };
 

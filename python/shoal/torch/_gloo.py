@@ -15,6 +15,7 @@ import functools
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -60,9 +61,9 @@ class _LentStore(dist.Store):  # type: ignore[misc]
 class _Inbox:
     """Receives that take turns."""
 
-    def __init__(self, receive: Callable[[list[Any]], Any]) -> None:
+    def __init__(self, receive: Callable[[list[Any]], Any], count: int) -> None:
         self._receive = receive
-        rooms = np.empty((_POSTED_RECEIVES, _core.largest_packet), np.uint8)
+        rooms = np.empty((count, _core.largest_packet), np.uint8)
         self._spare = [(room, torch.from_numpy(room)) for room in rooms]
         self._posted: collections.deque[tuple[Any, Any]] = collections.deque()
 
@@ -99,7 +100,7 @@ class Carrier:
         if "TORCH_GLOO_LAZY_INIT" not in os.environ:  # All connections have been made.
             del self._store.store
         self._inboxes: list[_Inbox] = []
-        self._tracks: dict[int, threading.Thread] = {}
+        self._tracks: list[threading.Thread] = []
         self._others = [each for each in range(size) if each != rank]
         self._sends: queue.SimpleQueue[tuple[int, Any] | None] = queue.SimpleQueue()
         self._is_ending = threading.Event()
@@ -143,7 +144,8 @@ class Carrier:
             del send
 
     def _receive(self) -> None:
-        inbox = self._new_inbox(lambda room: self._gloo.recv_anysource(room, _COMMON))
+        inbox = self._new_inbox(functools.partial(_from_any, self._gloo))
+        open_tracks: dict[int, threading.Thread] = {}
         # Nothing could wake this thread from a receive that is never answered.
         while not self._is_closed and self._bridge.expects_packets():
             # This fails from the moment that a peer dies with a packet on offer.
@@ -155,21 +157,24 @@ class Carrier:
             with contextlib.suppress(RuntimeError):
                 work, room = inbox.take()
                 rank = work._source_rank()
-                if rank in self._tracks:  # Its last packets come first.
-                    self._tracks[rank].join()
+                # Its last packets come first. Gloo never ends a receive whose sender died halfway.
+                if rank in open_tracks:
+                    open_tracks.pop(rank).join(_PATIENCE_AFTER_FAILURE)
                 if _is_switch(room):
-                    self._tracks[rank] = _start(functools.partial(self._receive_track, rank))
+                    open_tracks[rank] = _start(functools.partial(self._receive_track, rank))
+                    self._tracks.append(open_tracks[rank])
                 else:
                     self._bridge.deliver(rank, room)
 
     def _receive_track(self, rank: int) -> None:
-        inbox = self._new_inbox(lambda room: self._gloo.recv(room, rank, _TRACK))
+        inbox = self._new_inbox(functools.partial(_from_track, self._gloo, rank))
         with contextlib.suppress(RuntimeError):
             while inbox.post() and not _is_switch(room := inbox.take()[1]):
                 self._bridge.deliver(rank, room)
 
     def _new_inbox(self, receive: Callable[[list[Any]], Any]) -> _Inbox:
-        inbox = _Inbox(receive)
+        # Many senders keep the link busy with few packets each.
+        inbox = _Inbox(receive, _POSTED_RECEIVES if len(self._inboxes) <= _MOST_TRACKS else 2)
         self._inboxes.append(inbox)  # Its receives stay posted for as long as Gloo runs.
         return inbox
 
@@ -190,10 +195,20 @@ class Carrier:
                 work.wait(datetime.timedelta(milliseconds=1))
         self._poster.join(1)
         self._finisher.join(1)
-        for track in list(self._tracks.values()):
-            track.join(1)
+        end = time.monotonic() + 1
+        for track in self._tracks:
+            track.join(end - time.monotonic())
         self._receiver.join(0.02)
         _running.discard(self)
+
+
+# As methods, these two would put a Carrier in a cycle, and keep Gloo open until a collection.
+def _from_any(gloo: Any, room: list[Any]) -> Any:
+    return gloo.recv_anysource(room, _COMMON)
+
+
+def _from_track(gloo: Any, rank: int, room: list[Any]) -> Any:
+    return gloo.recv(room, rank, _TRACK)
 
 
 def _start(body: Callable[[], None]) -> threading.Thread:
