@@ -14,7 +14,6 @@ ON_EVERY_SPREAD(Api);
 
 using testing::Each;
 using testing::ElementsAre;
-using Ints = std::vector<int>;
 
 static_assert(std::convertible_to<Ints, ConstBuffer> && !std::convertible_to<Ints, LastingBuffer>);
 static_assert(!std::convertible_to<const Ints&, Buffer>);

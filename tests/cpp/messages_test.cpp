@@ -11,7 +11,6 @@ namespace {
 ON_EVERY_SPREAD(Messages);
 
 using testing::Each;
-using Ints = std::vector<int>;
 
 TEST_P(Messages, every_size_arrives_intact_around_a_ring) {
   for (const int ranks : {1, 2, 5}) {

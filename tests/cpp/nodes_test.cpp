@@ -9,7 +9,6 @@ namespace shoal::test {
 namespace {
 
 using testing::Each;
-using Ints = std::vector<int>;
 
 TEST(Nodes, every_root_reaches_many_nodes_by_tree_and_by_chain) {
   constexpr int ranks = 37;
@@ -49,7 +48,7 @@ TEST(Nodes, a_mismatch_does_not_spoil_the_call_before_it) {
     run_ranks({.ranks = 13, .spread = Spread::pairs}, [](const Group& world) {
       Ints x(100000, world.rank());
       world.broadcast(x, 4);
-      EXPECT_THAT(x, testing::Each(4));
+      EXPECT_THAT(x, Each(4));
       x.resize(world.rank() == 5 ? 3 : 4);
       EXPECT_THAT([&] { world.broadcast(x, 0); }, throws<MismatchError>("call 2"));
     });

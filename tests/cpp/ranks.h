@@ -22,6 +22,8 @@ namespace shoal::test {
 void run_processes(int count, const std::function<void(int)>& body,
                    const std::vector<int>& doomed = {});
 
+using Ints = std::vector<int>;
+
 /// How ranks are placed on nodes.
 enum class Spread : std::uint8_t {
   one_node,

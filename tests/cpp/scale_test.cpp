@@ -12,7 +12,6 @@ namespace shoal::test {
 namespace {
 
 using testing::Each;
-using Ints = std::vector<int>;
 
 TEST(Scale, every_operation_works_on_257_ranks) {
   constexpr int ranks = 257;
