@@ -3,6 +3,7 @@
 import copy
 import functools
 import io
+import uuid
 import warnings
 
 import pytest
@@ -57,7 +58,12 @@ def expect_as_ddp(*arguments, tolerance=0, **options):
 def start_gloo():
     import torch.distributed as dist
 
-    dist.init_process_group("gloo")
+    import shoal
+
+    # torchrun's store keeps the addresses of a destroyed group, and Gloo would wait on those.
+    store, rank, size = next(dist.rendezvous("env://"))
+    store = dist.PrefixStore(shoal.world().broadcast_object(uuid.uuid4().hex), store)
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=size)
     warnings.filterwarnings("error", message=".*(lr_scheduler|shoal)")
 
 
