@@ -13,6 +13,9 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/grad_sync.cpp
   bindings/group.cpp
   bindings/module.cpp
+  bindings/pool.cpp
+  bindings/pool_codec.cpp
+  bindings/pool_worker.cpp
   bindings/setup.cpp
   bindings/work.cpp
 )

@@ -44,17 +44,37 @@ add_library(shoal_objects OBJECT
   mpi/loader.cpp
   mpi/session.cpp
   os/cgroup.cpp
+  os/child.cpp
   os/cpus.cpp
   os/environment.cpp
   os/fd.cpp
+  os/guardian.cpp
   os/libraries.cpp
   os/limits.cpp
   os/memory.cpp
   os/process.cpp
   os/self.cpp
+  os/signals.cpp
   os/socket.cpp
+  os/sparse_file.cpp
   os/text.cpp
   os/wait.cpp
+  pool/board.cpp
+  pool/dispatcher.cpp
+  pool/engine.cpp
+  pool/guardian.cpp
+  pool/message.cpp
+  pool/outbox.cpp
+  pool/parcels.cpp
+  pool/pool.cpp
+  pool/queue.cpp
+  pool/region.cpp
+  pool/results.cpp
+  pool/store.cpp
+  pool/supervisor.cpp
+  pool/worker.cpp
+  sched/chunks.cpp
+  sched/read_ahead.cpp
   from_mpi.cpp
   setup.cpp
 )
@@ -102,9 +122,6 @@ add_library(shoal_launch STATIC
   launch/ranks.cpp
   launch/relay.cpp
   launch/supervisor.cpp
-  os/child.cpp
-  os/guardian.cpp
-  os/signals.cpp
   os/streams.cpp
   os/topology.cpp
 )

@@ -142,6 +142,7 @@ env::ThreadPlan limit_threads(const os::Variables& variables, const comm::Roster
   if (roster.size() > 1)
     share = env::thread_share(met.masks, comm::index(roster.seat()), os::cgroup_cpu_quota());
   env::ThreadPlan plan = env::plan_threads(variables, options.threads, share);
+  if (share) plan.changes.emplace(env::share_variable, std::to_string(*share));
   env::apply(plan);
   if (plan.source == env::ThreadPlan::Source::share && roster.rank() == 0) {
     os::warn(fmt::format(

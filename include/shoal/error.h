@@ -2,6 +2,7 @@
 
 #include <shoal/export.h>
 
+#include <cstddef>
 #include <stdexcept>
 #include <string>
 
@@ -36,6 +37,18 @@ class SHOAL_API PeerError : public Error {
 class SHOAL_API TimeoutError : public Error {
  public:
   using Error::Error;
+};
+
+/// An item of a pool failed in its worker, or took the worker with it. The pool goes on.
+class SHOAL_API WorkerError : public Error {
+ public:
+  WorkerError(const std::string& message, std::size_t index) : Error(message), index_(index) {}
+
+  /// The item's position in the input.
+  [[nodiscard]] std::size_t index() const noexcept { return index_; }
+
+ private:
+  std::size_t index_;
 };
 
 /// Shared memory was refused. Group::empty and Group::share throw it on every member and leave the

@@ -17,21 +17,8 @@ thread_local PyThreadState* released = nullptr;
 
 void release_gil() { released = PyEval_SaveThread(); }
 
-// Before 3.14, Python ends a daemon thread that wants the GIL during shutdown by unwinding its
-// stack, which aborts the process in any `catch (...)`. Like 3.14, this parks the thread instead.
 void acquire_gil() {
-  struct ParkIfUnwinding {
-    ParkIfUnwinding() = default;
-    ParkIfUnwinding(const ParkIfUnwinding&) = delete;
-    ParkIfUnwinding& operator=(const ParkIfUnwinding&) = delete;
-    ~ParkIfUnwinding() {
-      if (acquired) return;
-      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
-    }
-    bool acquired = false;
-  } guard;
-  PyEval_RestoreThread(std::exchange(released, nullptr));
-  guard.acquired = true;
+  parking_at_exit([] { PyEval_RestoreThread(std::exchange(released, nullptr)); });
 }
 
 void run_signal_handlers() {
@@ -44,6 +31,10 @@ void run_signal_handlers() {
 }
 
 }  // namespace
+
+void park() {
+  for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+}
 
 void without_gil(os::FunctionRef<void()> body) {
   release_gil();

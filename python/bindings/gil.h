@@ -4,6 +4,26 @@
 
 namespace shoal::python {
 
+[[noreturn]] void park();
+
+/// For a call of Python's C API that may take the GIL, and that throws nothing. Before 3.14, Python
+/// ends a daemon thread that wants the GIL during shutdown by unwinding its stack, which aborts the
+/// process in any `catch (...)`. Like 3.14, this parks the thread instead.
+template <class Call>
+void parking_at_exit(Call call) {
+  struct ParkIfUnwinding {
+    ParkIfUnwinding() = default;
+    ParkIfUnwinding(const ParkIfUnwinding&) = delete;
+    ParkIfUnwinding& operator=(const ParkIfUnwinding&) = delete;
+    ~ParkIfUnwinding() {
+      if (!has_returned) park();
+    }
+    bool has_returned = false;
+  } guard;
+  call();
+  guard.has_returned = true;
+}
+
 /// Runs `body` with the GIL released. Its waits run Python's signal handlers, and throw what those
 /// raise.
 void without_gil(os::FunctionRef<void()> body);

@@ -25,4 +25,6 @@ NB_MODULE(_core, module) {
   bind_backend(module, group);
   bind_grad_sync(module);
   bind_setup(module);
+  bind_pool_worker(module);
+  bind_pool(module);
 }

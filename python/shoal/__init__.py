@@ -2,17 +2,28 @@
 
 from importlib import import_module as _import_module
 
-from shoal import _core, _exit  # noqa: F401  (Its duties come after those that the user adds.)
+# The duties of `_exit` come after those that the user adds.
+from shoal import _core, _exit, _joblib  # noqa: F401
 
 __version__: str = _core.version
 
 # Each name is imported on first use. The command needs none, and most ranks never see an error.
 _NAMES_BY_MODULE = {
-    "_errors": ["Error", "MemoryError", "MismatchError", "PeerError", "TimeoutError"],
+    "_errors": [
+        "Error",
+        "MemoryError",
+        "MismatchError",
+        "PeerError",
+        "TimeoutError",
+        "WorkerError",
+    ],
     "_grad_sync": ["GradStats", "GradSync"],
     "_group": ["Group"],
     "_mpi": ["from_mpi"],
     "_named_groups": ["create_group", "get_group"],
+    "_pool.arrays": ["shared_array"],
+    "_pool.executor": ["ProcessPoolExecutor"],
+    "_pool.pool": ["Pool"],
     "_setup": ["Environment", "cpu_count", "setup", "world"],
     "_work": ["Work"],
 }

@@ -1,9 +1,12 @@
 from shoal import ops as ops
-from shoal._errors import Error, MemoryError, MismatchError, PeerError, TimeoutError
+from shoal._errors import Error, MemoryError, MismatchError, PeerError, TimeoutError, WorkerError
 from shoal._grad_sync import GradStats, GradSync
 from shoal._group import Group
 from shoal._mpi import from_mpi
 from shoal._named_groups import create_group, get_group
+from shoal._pool.arrays import shared_array
+from shoal._pool.executor import ProcessPoolExecutor
+from shoal._pool.pool import Pool
 from shoal._setup import Environment, cpu_count, setup, world
 from shoal._work import Work
 
@@ -18,12 +21,16 @@ __all__ = [
     "MemoryError",
     "MismatchError",
     "PeerError",
+    "Pool",
+    "ProcessPoolExecutor",
     "TimeoutError",
     "Work",
+    "WorkerError",
     "cpu_count",
     "create_group",
     "from_mpi",
     "get_group",
     "setup",
+    "shared_array",
     "world",
 ]

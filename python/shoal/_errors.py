@@ -35,9 +35,23 @@ class PeerError(Error):
 
 
 class TimeoutError(Error, builtins.TimeoutError, multiprocessing.TimeoutError):
-    """A wait passed its deadline. Breaks the group."""
+    """A wait passed its deadline. Breaks a group, but not a pool."""
 
     __module__ = "shoal"
+
+
+class WorkerError(Error):
+    """An item of a pool took its worker with it, or its own error cannot be raised here."""
+
+    __module__ = "shoal"
+
+    def __init__(self, message: str, index: int) -> None:
+        super().__init__(message)
+        self.index = index
+        """The item's position in the input."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.args[0], self.index), self.__dict__
 
 
 class MemoryError(Error, builtins.MemoryError):

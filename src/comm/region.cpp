@@ -13,7 +13,6 @@
 #include "os/memory.h"
 #include "os/self.h"
 #include "os/socket.h"
-#include "os/text.h"
 
 namespace shoal::comm {
 namespace {
@@ -83,13 +82,6 @@ class Attempts {
   std::array<char, 256> reason_{};
 };
 
-void check_room(double bytes) {
-  const auto available = static_cast<double>(os::available_memory());
-  if (bytes <= available) return;
-  throw MemoryError(fmt::format("{} of shared memory is needed, but only {} is available.",
-                                os::format_bytes(bytes), os::format_bytes(available)));
-}
-
 struct SharedFile {
   os::Fd file;
   std::uint64_t id = 0;
@@ -102,7 +94,7 @@ SharedFile share_file(Collectives& all, int host, std::size_t parts, std::size_t
   const bool is_host = channel.rank() == host;
   Attempts attempts;
   attempts.attempt([&] {
-    check_room(static_cast<double>(parts) * static_cast<double>(bytes));
+    os::check_room(static_cast<double>(parts) * static_cast<double>(bytes));
     if (is_host) shared.file = os::create_memory_file("shoal-array", parts * bytes);
   });
   attempts.settle(all);

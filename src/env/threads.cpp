@@ -1,12 +1,14 @@
 #include "env/threads.h"
 
 #include <fmt/format.h>
+#include <shoal/error.h>
 
 #include <algorithm>
 #include <array>
 #include <string>
 #include <vector>
 
+#include "env/launcher.h"
 #include "os/libraries.h"
 #include "os/text.h"
 
@@ -90,6 +92,16 @@ int thread_share(std::span<const os::CpuMask> masks, std::size_t rank, std::opti
   return std::max(threads, 1);
 }
 
+int own_share(const os::Variables& variables, int pid, int usable) {
+  try {
+    const int ranks = detect(variables, std::nullopt, pid).local_size;
+    return std::clamp(threads_in(value_of(variables, share_variable)).value_or(usable / ranks), 1,
+                      usable);
+  } catch (const Error&) {  // It is for setup() to complain of a launcher's variables.
+    return usable;
+  }
+}
+
 std::span<const std::string_view> thread_variables() { return names; }
 
 ThreadPlan plan_threads(const os::Variables& variables, std::optional<int> argument,
@@ -127,6 +139,16 @@ void apply(const ThreadPlan& plan) {
       if (!path.empty() && path.find(library.file, path.rfind('/') + 1) == std::string::npos)
         continue;
       tell(library, os::Library::loaded(path), *plan.threads, plan.exact);
+    }
+  }
+}
+
+void prepare_to_fork() {
+  constexpr int omp_pause_soft = 1;
+  for (const std::string& path : os::loaded_libraries()) {
+    if (!path.empty() && path.find("gomp", path.rfind('/') + 1) == std::string::npos) continue;
+    if (auto* pause = os::Library::loaded(path).function<int(int)>("omp_pause_resource_all")) {
+      pause(omp_pause_soft);
     }
   }
 }

@@ -15,6 +15,12 @@ namespace shoal::env {
 /// may run on it, so a rank that is bound to CPUs of its own keeps them all. `quota` is for all.
 int thread_share(std::span<const os::CpuMask> masks, std::size_t rank, std::optional<int> quota);
 
+/// How many CPUs are this process's to keep busy, for a rank or a pool's worker and its children.
+inline constexpr std::string_view share_variable = "SHOAL_CPU_SHARE";
+
+/// This process's part of the `usable` CPUs, also in a rank that has not called setup().
+int own_share(const os::Variables& variables, int pid, int usable);
+
 /// The variables that numeric libraries read when they load.
 std::span<const std::string_view> thread_variables();
 
@@ -39,5 +45,8 @@ ThreadPlan plan_threads(const os::Variables& variables, std::optional<int> argum
 
 /// Sets the variables, and tells the libraries that have read them already.
 void apply(const ThreadPlan& plan);
+
+/// Ends this thread's idle OpenMP threads. In a forked child, GNU OpenMP would wait for them.
+void prepare_to_fork();
 
 }  // namespace shoal::env

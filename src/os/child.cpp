@@ -2,15 +2,16 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
+#include <cstdio>
 #include <cstring>
 #include <system_error>
 
+#include "os/guardian.h"
 #include "os/limits.h"
 
 namespace shoal::os {
@@ -28,9 +29,7 @@ bool prepare_child(const Command& command, int parent, const Fd& output, const F
   sigset_t none;
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
-  // The parent may have died before the request took effect.
-  if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) return false;
-  if (setpgid(0, 0) != 0) return false;
+  if (!die_with(parent) || setpgid(0, 0) != 0) return false;
   if (command.cpus && !bind_to(*command.cpus)) return false;
   const int input = command.keeps_input ? STDIN_FILENO : open("/dev/null", O_RDONLY | O_CLOEXEC);
   if (command.open_files) set_open_files(*command.open_files);
@@ -52,8 +51,7 @@ int spawn(const Command& command, const Fd& output, const Fd& error) {
   // Closes on a successful exec, and otherwise carries errno.
   Pipe report = make_pipe();
   const int parent = getpid();
-  const int pid = fork();
-  if (pid < 0) throw_errno("start a process");
+  const int pid = fork_process();
   if (pid == 0) {
     if (prepare_child(command, parent, output, error)) execvpe(argv[0], argv.data(), envp.data());
     write_all(report.write_end.get(), std::string(1, static_cast<char>(errno)));
@@ -67,6 +65,18 @@ int spawn(const Command& command, const Fd& output, const Fd& error) {
   throw SpawnError(
       fmt::format("cannot run {}: {}", arguments[0], std::generic_category().message(code)),
       code == ENOENT);
+}
+
+int fork_process() {
+  std::fflush(nullptr);  // The child would write it again.
+  const int pid = fork();
+  if (pid < 0) throw_errno("start a process");
+  return pid;
+}
+
+void exit_child(int status) {
+  std::fflush(nullptr);
+  _exit(status);
 }
 
 std::optional<Collected> collect_child(std::optional<int> pid) {

@@ -11,7 +11,7 @@
 #include "os/environment.h"
 #include "os/process.h"
 
-// Starting and collecting children, for a single-threaded process.
+// Starting and collecting children.
 namespace shoal::os {
 
 struct Command {
@@ -35,8 +35,14 @@ class SpawnError : public Error {
 };
 
 /// Starts `command` as the leader of a new process group, and returns its id. It is killed if this
-/// process dies.
+/// process, which must have one thread, dies.
 int spawn(const Command& command, const Fd& output, const Fd& error);
+
+/// Returns zero in the child. Throws if there is none.
+int fork_process();
+
+/// Ends a forked child without the exit handlers of its parent.
+[[noreturn]] void exit_child(int status);
 
 struct Collected {
   int pid;

@@ -32,6 +32,11 @@ Fd duplicate(const Fd& fd) {
   return checked_fd(fcntl(fd.get(), F_DUPFD_CLOEXEC, 0), "copy a descriptor");
 }
 
+Fd adopt(int fd) {
+  if (fcntl(fd, F_SETFD, FD_CLOEXEC) != 0) throw_errno("take over a descriptor");
+  return Fd(fd);
+}
+
 Pipe make_pipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("make a pipe");

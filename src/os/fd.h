@@ -40,6 +40,9 @@ Fd checked_fd(long result, std::string_view what);
 
 Fd duplicate(const Fd& fd);
 
+/// Takes over a descriptor that was passed across an exec, and keeps it from the next one.
+Fd adopt(int fd);
+
 struct Pipe {
   Fd read_end;
   Fd write_end;

@@ -7,29 +7,40 @@
 #include <csignal>
 #include <exception>
 
+#include "os/child.h"
 #include "os/process.h"
+#include "os/self.h"
 
 namespace shoal::os {
 
 Guardian start_guardian(FunctionRef<int(const Fd&)> body) {
   Pipe lifeline = make_pipe();
-  const int pid = fork();
-  if (pid < 0) throw_errno("start a process");
+  const int pid = fork_process();
   if (pid > 0) return {pid, std::move(lifeline.write_end)};
 
   lifeline.write_end = {};
-  setsid();
-  prctl(PR_SET_NAME, "job-guardian");  // A kill by the command's name must spare it.
-  adopt_orphans();
+  become_guardian();
   int status = 1;
   try {
     status = body(lifeline.read_end);
   } catch (const std::exception& error) {
     warn(error.what());
   }
+  finish_guarding(status);
+}
+
+void become_guardian() {
+  setsid();
+  set_process_name("job-guardian");  // A kill by the command's name must spare it.
+  adopt_orphans();
+}
+
+void finish_guarding(int status) {
   end_descendants();
   _exit(status);
 }
+
+bool die_with(int parent) { return prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent; }
 
 void adopt_orphans() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
 

@@ -17,6 +17,15 @@ struct Guardian {
 /// `body` must return soon after the lifeline closes.
 Guardian start_guardian(FunctionRef<int(const Fd& lifeline)> body);
 
+/// For a process that was started by other means: makes it a guardian.
+void become_guardian();
+
+/// Ends a guardian's descendants, and then the guardian.
+[[noreturn]] void finish_guarding(int status);
+
+/// Has this child killed when `parent`, which must have one thread, dies. False if it has already.
+bool die_with(int parent);
+
 /// Makes orphaned descendants children of this process, so that end_descendants() finds them.
 void adopt_orphans();
 

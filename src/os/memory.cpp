@@ -25,12 +25,22 @@ std::uint64_t available_memory() {
 
 std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
-Fd create_memory_file(const char* label, std::size_t bytes) {
-  // Growing a file past this limit would raise SIGXFSZ.
+void check_file_size(std::uint64_t bytes) {
   if (bytes > limit_on(Resource::file_size).soft.value_or(bytes)) {
     throw MemoryError(fmt::format("{} of shared memory is over the limit that `ulimit -f` sets",
                                   format_bytes(static_cast<double>(bytes))));
   }
+}
+
+void check_room(double bytes) {
+  const auto available = static_cast<double>(available_memory());
+  if (bytes <= available) return;
+  throw MemoryError(fmt::format("{} of shared memory is needed, but only {} is available.",
+                                format_bytes(bytes), format_bytes(available)));
+}
+
+Fd create_memory_file(const char* label, std::size_t bytes) {
+  check_file_size(bytes);
   Fd file = checked_fd(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING), "make shared memory");
   if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
       fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
@@ -53,9 +63,11 @@ void write_to_memory_file(const Fd& file, std::size_t offset, std::span<const st
   }
 }
 
-Mapping::Mapping(const Fd& file, std::size_t bytes, Sharing sharing) : bytes_(bytes) {
+Mapping::Mapping(const Fd& file, std::size_t bytes, Sharing sharing, std::uint64_t offset)
+    : bytes_(bytes) {
   const int flags = MAP_NORESERVE | (sharing == Sharing::copy_on_write ? MAP_PRIVATE : MAP_SHARED);
-  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, file.get(), 0);
+  void* address =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, file.get(), static_cast<off_t>(offset));
   if (address == MAP_FAILED) {
     if (errno != ENOMEM) throw_errno("map shared memory");
     throw MemoryError(fmt::format(

@@ -15,6 +15,12 @@ std::uint64_t available_memory();
 
 std::size_t page_size();
 
+/// Throws MemoryError if growing a file to this size would raise SIGXFSZ.
+void check_file_size(std::uint64_t bytes);
+
+/// Throws MemoryError if this is more than available_memory().
+void check_room(double bytes);
+
 /// A nameless, zero-filled file in memory, whose size is sealed. `label` shows in /proc/PID/maps.
 Fd create_memory_file(const char* label, std::size_t bytes);
 
@@ -31,7 +37,7 @@ enum class Sharing : std::uint8_t {
 class Mapping {
  public:
   /// Throws MemoryError if the address space has no room.
-  Mapping(const Fd& file, std::size_t bytes, Sharing sharing);
+  Mapping(const Fd& file, std::size_t bytes, Sharing sharing, std::uint64_t offset = 0);
   Mapping(Mapping&& other) noexcept
       : data_(std::exchange(other.data_, nullptr)), bytes_(other.bytes_) {}
   Mapping& operator=(Mapping&&) = delete;

@@ -48,6 +48,9 @@ class Process {
   /// The positions of those that have ended. Null entries are skipped.
   static std::vector<std::size_t> ended(std::span<const std::shared_ptr<const Process>> processes);
 
+  /// Becomes readable when the process ends. Negative if there is none.
+  [[nodiscard]] int fd() const { return pidfd_.get(); }
+
   /// How an ended process ended. Before Linux 6.15 that is lost once its parent has collected it.
   [[nodiscard]] std::optional<Ending> ending() const;
 

@@ -1,6 +1,7 @@
 #include "os/self.h"
 
 #include <pthread.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -8,10 +9,10 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
-#include <csignal>
 #include <cstdlib>
 #include <memory>
 
+#include "os/signals.h"
 #include "os/text.h"
 
 namespace shoal::os {
@@ -37,24 +38,17 @@ std::uint64_t inode_of(const char* path) {
   return stat(path, &status) == 0 ? status.st_ino : 0;
 }
 
-class AllSignalsBlocked {
- public:
-  AllSignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before_);
-  }
-  AllSignalsBlocked(const AllSignalsBlocked&) = delete;
-  AllSignalsBlocked& operator=(const AllSignalsBlocked&) = delete;
-  ~AllSignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
-
 }  // namespace
 
 int process_id() { return getpid(); }
+
+std::string process_name() {
+  std::array<char, 16> name{};
+  prctl(PR_GET_NAME, name.data());
+  return name.data();
+}
+
+void set_process_name(const std::string& name) { prctl(PR_SET_NAME, name.c_str()); }
 
 std::uint64_t pid_namespace() { return inode_of("/proc/self/ns/pid"); }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <mutex>
+#include <string>
 #include <thread>
 
 #include "os/fd.h"
@@ -10,6 +11,10 @@
 namespace shoal::os {
 
 int process_id();
+
+/// As `ps` shows it. For a process with one thread.
+std::string process_name();
+void set_process_name(const std::string& name);
 
 /// Equal for processes that mean the same by a process id. Zero if unknown.
 std::uint64_t pid_namespace();

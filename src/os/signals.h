@@ -1,11 +1,24 @@
 #pragma once
 
+#include <csignal>
 #include <initializer_list>
 #include <optional>
 
 #include "os/fd.h"
 
 namespace shoal::os {
+
+/// Blocks all signals in this thread while it lives.
+class AllSignalsBlocked {
+ public:
+  AllSignalsBlocked();
+  AllSignalsBlocked(const AllSignalsBlocked&) = delete;
+  AllSignalsBlocked& operator=(const AllSignalsBlocked&) = delete;
+  ~AllSignalsBlocked();
+
+ private:
+  sigset_t before_{};
+};
 
 /// Turns signals into a readable descriptor, for a single-threaded process. They stay blocked for
 /// good. One that the process was started to ignore, as under nohup, stays ignored.

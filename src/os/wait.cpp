@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <limits>
 
 #include "os/hints.h"
 #include "os/self.h"
@@ -41,28 +40,33 @@ bool spin_until(FunctionRef<bool()> ready) {
   return false;
 }
 
-bool yield_until(FunctionRef<bool()> ready, const Checks& checks) {
+}  // namespace
+
+bool yield_until(FunctionRef<bool()> ready, Seconds patience) {
+  const auto start = Clock::now();
   do {
     sched_yield();
     if (ready()) return true;
-  } while (checks.elapsed() < yield_time);
+  } while (Clock::now() - start < patience);
   return false;
 }
 
-}  // namespace
+void check_interrupts() {
+  if (auto* check = interrupt_check.load(std::memory_order_acquire)) check();
+}
 
 std::optional<Seconds> Checks::due() {
   const Seconds waited = elapsed();
   if (waited < next_) return std::nullopt;
   next_ = waited + check_interval;
-  if (auto* check = interrupt_check.load(std::memory_order_acquire)) check();
+  check_interrupts();
   return waited;
 }
 
-void Bell::wake() {
+void Bell::wake(int at_most) {
   // Release: pairs with the acquire in sleep_unless(), which then reads the condition.
   rings_.fetch_add(1, std::memory_order_release);
-  syscall(SYS_futex, &rings_, FUTEX_WAKE, std::numeric_limits<int>::max(), nullptr, nullptr, 0);
+  syscall(SYS_futex, &rings_, FUTEX_WAKE, at_most, nullptr, nullptr, 0);
 }
 
 bool Bell::sleep_unless(FunctionRef<bool()> ready, Seconds patience) {
@@ -85,7 +89,7 @@ void wait_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)
     return poll_until(bell, ready, check, [] { return forever; });
   }
   Checks checks;
-  if (yield_until(ready, checks)) return;
+  if (yield_until(ready, yield_time)) return;
   while (!bell.sleep_unless(ready, checks.time_to_next()) && !ready()) {
     if (const auto waited = checks.due()) check(*waited);
   }
@@ -100,7 +104,7 @@ void poll_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)
     return ready();
   };
   Checks checks;
-  if (!on_own_thread() && yield_until(poll_and_look, checks)) return;
+  if (!on_own_thread() && yield_until(poll_and_look, yield_time)) return;
   while (!poll_and_look() && !bell.sleep_unless(ready, std::min(nap, checks.time_to_next()))) {
     if (const auto waited = checks.due()) check(*waited);
   }

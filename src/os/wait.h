@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <limits>
 #include <optional>
 
 #include "os/clock.h"
@@ -43,7 +44,7 @@ class Bell {
     std::atomic_thread_fence(std::memory_order_seq_cst);
     return sleepers_.load(std::memory_order_relaxed) != 0;
   }
-  void wake();
+  void wake(int at_most = std::numeric_limits<int>::max());
 
   /// Returns true if `ready` holds. Otherwise sleeps until a ring, a signal or `patience` passes.
   bool sleep_unless(FunctionRef<bool()> ready, Seconds patience);
@@ -52,6 +53,12 @@ class Bell {
   std::atomic<std::uint32_t> sleepers_{0};
   std::atomic<std::uint32_t> rings_{0};
 };
+
+/// Yields the CPU between looks at `ready`, for up to `patience`. Returns whether it came true.
+bool yield_until(FunctionRef<bool()> ready, Seconds patience);
+
+/// Runs the interrupt check now.
+void check_interrupts();
 
 /// Returns once `ready` has returned true. Spins briefly, then yields, then sleeps on `bell`.
 ///

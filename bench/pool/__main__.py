@@ -1,0 +1,190 @@
+"""shoal.Pool beside multiprocessing.Pool, ProcessPoolExecutor, joblib and mpire."""
+
+import argparse
+import contextlib
+import multiprocessing
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import shoal
+from bench.common import (
+    format_bytes,
+    format_seconds,
+    output_of,
+    print_machine,
+    print_table,
+    verdict,
+)
+from bench.pool import work
+from bench.pool.contenders import CONTENDERS, Map
+
+Times = dict[str, float]
+
+
+def medians(names: Sequence[str], measure: Callable[[str], float], rounds: int) -> Times:
+    """The contenders take turns, and each round starts with another."""
+    times: dict[str, list[float]] = {name: [] for name in names}
+    for turn in range(rounds):
+        for place in range(len(names)):
+            name = names[(turn + place) % len(names)]
+            times[name].append(measure(name))
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def timed(run: Map, function: Any, items: Sequence[Any], is_right: Callable[[Any], bool]) -> float:
+    start = time.perf_counter()
+    results = run(function, items)
+    seconds = time.perf_counter() - start
+    if not is_right(results):
+        sys.exit(f"{function.__name__} gave wrong results")
+    return seconds
+
+
+def lasting(
+    options: argparse.Namespace,
+    names: Sequence[str],
+    function: Any,
+    items: Sequence[Any],
+    is_right: Callable[[Any], bool],
+    warm_up: Sequence[Any],
+) -> Times:
+    """On pools that have run `warm_up`. One exists at a time, since some poll when idle."""
+
+    def measure(name: str) -> float:
+        with CONTENDERS[name](options.workers) as run:
+            run(function, warm_up)
+            return timed(run, function, items, is_right)
+
+    return medians(names, measure, options.rounds)
+
+
+def cells(times: Times) -> list[str]:
+    return [format_seconds(times[name]) if name in times else "" for name in CONTENDERS]
+
+
+def schedules(options: argparse.Namespace) -> None:
+    def rows() -> Iterator[list[str]]:
+        for label, (costs, allowed) in work.SCHEDULES.items():
+            times = lasting(options, list(CONTENDERS), work.spin, costs, costs.__eq__, [1e-3] * 8)
+            ideal = max(sum(costs) / options.workers, max(costs))
+            over = times["shoal"] / ideal - 1
+            target = verdict(f"{allowed:.0%}", over <= allowed)
+            yield [label, format_seconds(ideal), *cells(times), f"{over:.1%}", target]
+
+    print_table(["Items", "Ideal", *CONTENDERS, "shoal over ideal", "Target"], rows())
+
+
+def speed_row(label: str, times: Times, peer: str | None, target: float) -> list[str]:
+    peer = peer or min((name for name in times if name != "shoal"), key=times.__getitem__)
+    ratio = times[peer] / times["shoal"]
+    return [label, *cells(times), f"{ratio:.2f}x {peer}", verdict(f"{target:g}x", ratio >= target)]
+
+
+def tiny_items(options: argparse.Namespace) -> list[str]:
+    items = range(1_000_000)
+    is_right = [work.square(each) for each in items].__eq__
+    # The executor sends each item alone, which takes minutes.
+    names = [name for name in CONTENDERS if name != "ProcessPoolExecutor"]
+    times = lasting(options, names, work.square, items, is_right, items[:100])
+    return speed_row("`x * x` over a million integers", times, "Pool", 1.3)
+
+
+def arrays(options: argparse.Namespace, *, first: bool) -> list[str]:
+    items = [np.full(1 << 20, complex(index, 1)) for index in range(32)]
+
+    def is_right(results: Any) -> bool:
+        return all((a == b.conj()).all() for a, b in zip(results, items, strict=True))
+
+    warm_up = [np.ones(1, complex)] * 8 if first else items
+    times = lasting(options, list(CONTENDERS), work.conjugate, items, is_right, warm_up)
+    label = f"32 arrays of 16 MiB, {'first call' if first else 'earlier results dropped'}"
+    return speed_row(label, times, None, 2 if first else 4)
+
+
+def round_trip(options: argparse.Namespace) -> list[str]:
+    def measure(name: str) -> float:
+        with (shoal.Pool if name == "shoal" else multiprocessing.Pool)(options.workers) as pool:
+            times = []
+            for number in range(2000):
+                start = time.perf_counter()
+                result = pool.apply(work.square, (number,))
+                times.append(time.perf_counter() - start)
+                assert result == number * number
+            return statistics.median(times)
+
+    return speed_row("One `apply`", medians(["shoal", "Pool"], measure, options.rounds), "Pool", 4)
+
+
+def speed(options: argparse.Namespace) -> None:
+    def rows() -> Iterator[list[str]]:
+        yield tiny_items(options)
+        yield arrays(options, first=False)
+        yield arrays(options, first=True)
+        yield round_trip(options)
+
+    print_table(["Work", *CONTENDERS, "shoal is", "Target"], rows())
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of a process's threads and all its descendants."""
+    total = 0.0
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        total += int((task / "schedstat").read_text().split()[0]) * 1e-9
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with contextlib.suppress(OSError):
+            if f"PPid:\t{pid}\n" in status.read_text():
+                total += cpu_seconds(int(status.parent.name))
+    return total
+
+
+def idle(_: argparse.Namespace) -> None:
+    def row(workers: int) -> list[str]:
+        with shoal.Pool(workers) as pool:
+            pool.map(work.spin, [1e-3] * 4 * workers)
+            time.sleep(2)
+            # Less this thread, which does the counting.
+            before = cpu_seconds(os.getpid()) - time.thread_time()
+            time.sleep(10)
+            share = (cpu_seconds(os.getpid()) - time.thread_time() - before) / 10
+        return [str(workers), f"{share:.2%}", verdict("under 1%", share < 0.01)]
+
+    print_table(["Idle workers", "Of one core", "Target"], map(row, (2, 128)))
+
+
+def growth(_: argparse.Namespace) -> None:
+    def rows() -> Iterator[list[str]]:
+        for count in (1_000_000, 3_000_000, 10_000_000):
+            row = [f"{count:,}"]
+            for method in ("map", "imap"):
+                command = [sys.executable, "-m", "bench.pool.growth", method, count]
+                runs = [output_of(command).split() for _ in range(3)]
+                seconds, size = (
+                    statistics.median(map(float, each)) for each in zip(*runs, strict=True)
+                )
+                row += [format_seconds(seconds), format_bytes(int(size))]
+            yield row
+
+    print_table(["Items", "`map`", "Its memory", "`imap`", "Its memory"], rows())
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (idle, schedules, speed, growth)}
+    parser = argparse.ArgumentParser(prog="scripts/bench pool", description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    print_machine()
+    for name in options.only or parts:
+        parts[name](options)
+
+
+if __name__ == "__main__":
+    main()

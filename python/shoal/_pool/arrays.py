@@ -1,0 +1,86 @@
+"""Arrays that are shared with a pool's workers, and the pickling of all arrays."""
+
+from __future__ import annotations
+
+import math
+import operator
+import pickle
+import sys
+from typing import Any
+
+import numpy as np
+
+from shoal import _core
+
+
+def shared_array(shape: int | tuple[int, ...], dtype: Any = float) -> np.ndarray[Any, Any]:
+    """A zero-filled array that reaches a pool's workers by reference, as do its views.
+
+    Every process sees what the others write. The memory lasts until the last view of it is gone.
+    """
+    sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))  # type: ignore[arg-type]
+    dtype = np.dtype(dtype)
+    if dtype.hasobject:
+        raise TypeError("shared_array: Python objects cannot be shared between processes.")
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"shared_array: the shape {sizes} has a negative size.")
+    memory = _core.shared_bytes(min(math.prod(sizes) * dtype.itemsize, sys.maxsize))
+    return np.ndarray(sizes, dtype, memory)
+
+
+def address_of(array: np.ndarray[Any, Any]) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def reduce_shared(array: np.ndarray[Any, Any]) -> tuple[Any, tuple[Any, ...]] | None:
+    """Nothing unless it is a view of a shared array. The first argument must go out of band."""
+    memory = None if array.flags.owndata else _core.shared_bytes_at(address_of(array))
+    if memory is None:
+        return None
+    place = (address_of(array) - address_of(memory), array.strides, array.flags.writeable)
+    return _view_of, (pickle.PickleBuffer(memory), type(array), array.dtype, array.shape, *place)
+
+
+def reduce_private(array: np.ndarray[Any, Any]) -> Any:
+    """Unlike NumPy's own way with protocol 5, it always gives a writable array."""
+    if array.nbytes < _core.large_bytes or array.dtype.hasobject:
+        return array.__reduce__()
+    plain = np.asarray(array)
+    if not plain.flags.c_contiguous and not plain.flags.f_contiguous:
+        plain = plain.copy("K")
+    memory = plain.ravel("K").view(np.uint8)
+    layout = (type(array), array.dtype, array.shape, 0, plain.strides, True)
+    return _view_of, (pickle.PickleBuffer(memory), *layout)
+
+
+def _view_of(
+    memory: Any,
+    kind: Any,
+    dtype: Any,
+    shape: tuple[int, ...],
+    offset: int,
+    strides: tuple[int, ...],
+    writable: bool,
+) -> Any:
+    if isinstance(memory, memoryview):  # That is how pickle marks a buffer as read-only.
+        memory = memory.obj
+    array = np.ndarray(shape, dtype, memory, offset, strides)
+    array.flags.writeable = writable
+    return array if kind is np.ndarray else array.view(kind)
+
+
+def reduce_tensor(tensor: Any) -> Any:
+    """A plain tensor travels as an array."""
+    torch = sys.modules["torch"]
+    is_plain = tensor.is_cpu and tensor.layout is torch.strided and not vars(tensor)
+    if not is_plain or tensor.requires_grad or tensor.is_quantized or tensor.is_nested:
+        return NotImplemented
+    if tensor.numel() == 0:
+        return NotImplemented
+    tensor = tensor.resolve_conj().resolve_neg()
+    memory = tensor.unsqueeze(-1).view(torch.uint8).numpy()
+    return _tensor_of, (memory, tensor.dtype)
+
+
+def _tensor_of(memory: Any, dtype: Any) -> Any:
+    return sys.modules["torch"].from_numpy(memory).view(dtype).squeeze(-1)

@@ -1,0 +1,195 @@
+"""One call of a pool: its items on their way out, and its results on their way back."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import itertools
+import math
+import operator
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any
+
+from shoal import _core
+from shoal._core import Feeding, Read
+from shoal._pool.crew import Crew, start_thread
+
+_PROGRESS_INTERVAL = 0.1
+# Reading from these never waits.
+_QUICK = (list, tuple, range, str, bytes, dict, set, frozenset)
+
+
+class Spread(enum.IntEnum):
+    """How a worker passes an item to the function."""
+
+    ONE = 0
+    STAR = 1
+    CALL = 2
+    """The item is a function with its positional and keyword arguments."""
+
+
+class PoolClosedError(Exception):
+    """Each face has its own words for this."""
+
+
+@dataclasses.dataclass(slots=True)
+class Failure:
+    """Stands in a value's place."""
+
+    index: int
+    error: BaseException
+
+
+@dataclasses.dataclass(slots=True, kw_only=True)
+class Manner:
+    spread: Spread = Spread.ONE
+    chunksize: int | None = None
+    is_single: bool = False
+    is_stream: bool = False
+    """Whether each result is used as it comes."""
+    is_ordered: bool = True
+    reports_all: bool = True
+    """If not, only the failure with the lowest index is sure to be reported."""
+    read_ahead: int | None = None
+    """A bound, or zero for one that the core chooses."""
+
+
+SINGLE = Manner(spread=Spread.CALL, is_single=True)
+
+
+class Call:
+    def __init__(self, crew: Crew, function: Any, items: Iterable[Any], manner: Manner) -> None:
+        self.values: Any = {} if manner.is_stream else []
+        """By index or, if unordered, by arrival."""
+        self.failures: dict[int, Failure] = {}
+        self.fatal: BaseException | None = None
+        """What ended the call before its items did."""
+        self.is_over = False
+        self._crew, self._manner = crew, manner
+        self._lock = threading.RLock()
+        self._unsent: dict[int, BaseException] = {}
+        self._pickler = crew.options.pickler(crew.definitions)
+        self._items: Iterator[Any] = iter(items)
+        self._read = Read.ITEM if type(items) in _QUICK else Read.SLOW_ITEM
+        self._bar: Any = None
+        if manner.is_single:
+            self._read = Read.LAST_ITEM
+            self.job = self._open(None, Spread.CALL, 1)
+        else:
+            self.job = self._open_map(function, items)
+
+    def _open_map(self, function: Any, items: Iterable[Any]) -> _core.PoolJob:
+        count = len(items) if isinstance(items, Sized) else None
+        chunk = self._chunk(count)
+        try:
+            job = self._open(function, self._manner.spread, chunk)
+        except PoolClosedError:
+            raise
+        except Exception as error:
+            # As in the standard library, this is reported with the results.
+            job, self.fatal, self._items = self._open(None, Spread.CALL, chunk), error, iter(())
+        else:
+            if self._pickler.sent_handle:
+                job.cancel()
+                job = self._open(None, Spread.CALL, chunk)
+                arguments = self._items if self._manner.spread is Spread.STAR else zip(self._items)
+                self._items = zip(itertools.repeat(function), arguments, itertools.repeat({}))
+        if self._crew.options.progress:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(total=count)
+        return job
+
+    def _chunk(self, count: int | None) -> int:
+        if self._manner.chunksize is not None:
+            if (chunk := operator.index(self._manner.chunksize)) < 1:
+                raise ValueError(f"Chunksize must be 1+, not {chunk}")
+            return min(chunk, 1 << 62)
+        if self._crew.options.tasks_per_worker is None:
+            return 0
+        if self._manner.is_stream or count is None:
+            return 1
+        return _core.stdlib_chunk(count, self._crew.workers)
+
+    def _open(self, function: Any, spread: Spread, chunk: int) -> _core.PoolJob:
+        manner, engine = self._manner, self._crew.engine
+        seeder = self._crew.seeder(is_single=manner.is_single)
+        job = engine and engine.open(
+            (function, int(spread), seeder, manner.reports_all),
+            self._pickler.dumps,
+            chunk,
+            manner.is_stream,
+            manner.read_ahead,
+        )
+        if job is None:
+            raise PoolClosedError
+        return job
+
+    def start(self) -> None:
+        """Never waits for the workers."""
+        try:
+            if self._manner.read_ahead is not None:
+                start_thread(self._feed_all)  # Its items may be slow to come, or never end.
+            elif self._crew.is_feeding() or self._feed() is not Feeding.DONE:
+                self._crew.feed_later(self._feed_all)
+        except BaseException:
+            self.job.cancel()
+            raise
+
+    def _feed(self) -> Feeding:
+        return self.job.feed(self._items, self._read, self._pickler.dumps, self._unsent)
+
+    def _feed_all(self) -> None:
+        try:
+            while (state := self._feed()) is not Feeding.DONE:
+                if state is Feeding.BLOCKED:
+                    self.job.wait_for_room()
+        except BaseException as error:
+            self.fatal = self.fatal or error
+            self.job.cancel()
+        self._items = iter(())
+
+    def collect(self) -> bool:
+        """Takes the results that have come. Returns whether those are all."""
+        with self._lock:
+            if not self.is_over:
+                is_over = self.job.collect(self.values, self._manner.is_ordered, self._fail)
+                if self._bar is not None:
+                    self._bar.update(self.job.collected - self._bar.n)
+                    if is_over:
+                        self._bar.close()
+                self.is_over = is_over
+            return self.is_over
+
+    def wait_until(self, is_enough: Callable[[], bool], timeout: float | None) -> bool:
+        """Collects until `is_enough` or the end. Returns False if the time ran out first."""
+        patience = math.inf if timeout is None else max(timeout, 0)
+        deadline = time.monotonic() + patience
+        while True:
+            self.job.wait(patience if self._bar is None else min(patience, _PROGRESS_INTERVAL))
+            if self.collect() or is_enough():
+                return True
+            if (patience := deadline - time.monotonic()) <= 0:
+                return False
+
+    def _fail(self, index: int | None, place: int, outcome: str, content: Any) -> None:
+        translator = self._crew.options.translator
+        if index is None:
+            self.fatal = self.fatal or translator.of_job(outcome, content)
+        elif index in self._unsent:
+            self.failures[place] = Failure(index, self._unsent.pop(index))
+        elif content is not None:
+            self.failures[place] = Failure(index, translator.of_item(index, outcome, content))
+
+    def outcome(self, *, return_exceptions: bool = False) -> tuple[bool, Any]:
+        """Of a call that is over: whether it succeeded, and its list or its error."""
+        if self.fatal is not None:
+            return False, self.fatal
+        if self.failures and not return_exceptions:
+            return False, self.failures[min(self.failures)].error
+        self.values += [None] * (self.job.collected - len(self.values))
+        for index, failure in self.failures.items():
+            self.values[index] = failure.error
+        return True, self.values

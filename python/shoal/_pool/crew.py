@@ -1,0 +1,150 @@
+"""A running pool, behind each of its faces."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import multiprocessing
+import numbers
+import operator
+import queue
+import threading
+import traceback
+from collections.abc import Callable, Iterable
+from multiprocessing import util
+from typing import Any
+
+from shoal import _core
+from shoal._pool import start, worker
+from shoal._pool.failures import Translator
+from shoal._pool.pickling import Pickler
+
+# That of multiprocessing's own pool, so that its queues and managers are still there.
+_EXIT_PRIORITY = 15
+
+
+@dataclasses.dataclass(kw_only=True)
+class Options:
+    processes: int | None
+    initializer: Callable[..., object] | None = None
+    initargs: Iterable[Any] = ()
+    tasks_per_worker: int | None = None
+    context: Any = None
+    threads: int | None = None
+    task_timeout: float | None = None
+    retries: int = 0
+    seed: int | None = None
+    progress: bool = False
+    shares_main: bool = True
+    pickler: type[Pickler] = Pickler
+    translator: Translator = dataclasses.field(default_factory=Translator)
+
+    def __post_init__(self) -> None:
+        if self.initializer is not None and not callable(self.initializer):
+            raise TypeError("initializer must be a callable")
+        if not isinstance(self.task_timeout, numbers.Real | None):
+            raise TypeError(f"task_timeout must be a number of seconds, not {self.task_timeout!r}.")
+        if self.seed is not None:
+            self.seed = operator.index(self.seed)
+        self.initargs = tuple(self.initargs)
+
+
+class Crew:
+    """The engine, a thread that feeds it the items of long calls, and one that runs callbacks."""
+
+    def __init__(self, options: Options, at_exit: Callable[[Crew], None]) -> None:
+        self.options = options
+        engine = _core.PoolEngine(
+            options.processes,
+            options.threads,
+            None if options.task_timeout is None else float(options.task_timeout),
+            options.retries,
+            options.tasks_per_worker or 0,
+        )
+        self.workers = engine.workers
+        self.definitions = start.start(
+            engine,
+            (options.context or multiprocessing.get_context()).get_start_method(),
+            (options.initializer, tuple(options.initargs)),
+            shares_main=options.shares_main,
+        )
+        self.engine: _core.PoolEngine | None = engine
+        """None once the pool has ended, which frees its descriptors."""
+        self._single_calls = itertools.count()
+        self._watched: dict[int, Callable[[], None]] = {}
+        self._unfed: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._feeds_waiting: set[object] = set()
+        self._at_exit = util.Finalize(None, at_exit, (self,), exitpriority=_EXIT_PRIORITY)
+        self._feeder = start_thread(self._feed_all)
+        self._courier = start_thread(functools.partial(self._deliver_all, engine))
+
+    def seeder(self, *, is_single: bool) -> Callable[[int], None] | None:
+        """Single calls count as the items of one long map."""
+        if self.options.seed is None:
+            return None
+        first_index = next(self._single_calls) if is_single else 0
+        return functools.partial(worker.seed_item, self.options.seed, first_index)
+
+    def is_feeding(self) -> bool:
+        return bool(self._feeds_waiting)
+
+    def feed_later(self, feed: Callable[[], None]) -> None:
+        """Calls are fed in their order."""
+        self._feeds_waiting.add(feed)
+        self._unfed.put(feed)
+
+    def when_over(self, job: _core.PoolJob, deliver: Callable[[], None]) -> None:
+        self._watched[job.id] = deliver
+        job.watch()
+        if self.engine is None:  # The courier may have gone.
+            self._deliver(job.id)
+
+    def is_in_callback(self) -> bool:
+        return threading.current_thread() is self._courier
+
+    def close(self) -> None:
+        if engine := self.engine:
+            engine.close()
+
+    def terminate(self) -> None:
+        if engine := self.engine:
+            engine.terminate()
+        self.join()
+
+    def join(self) -> None:
+        if engine := self.engine:
+            engine.join()
+        if not self.is_in_callback():
+            self._courier.join()
+
+    def _feed_all(self) -> None:
+        while feed := self._unfed.get():
+            feed()
+            self._feeds_waiting.discard(feed)
+            del feed
+
+    def _deliver_all(self, engine: _core.PoolEngine) -> None:
+        while ids := engine.finished_jobs():
+            for each in ids:
+                self._deliver(each)
+        self.engine = None
+        for each in list(self._watched):
+            self._deliver(each)
+        self._unfed.put(None)
+        # It may be in the middle of pickling, but has nothing more to wait for.
+        self._feeder.join(1)
+        self._at_exit.cancel()
+
+    def _deliver(self, job_id: int) -> None:
+        try:
+            if deliver := self._watched.pop(job_id, None):
+                deliver()
+        except BaseException:  # The other callbacks must still run.
+            traceback.print_exc()
+
+
+def start_thread(body: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=body, name="shoal-pool", daemon=True)
+    thread.start()
+    return thread

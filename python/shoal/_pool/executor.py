@@ -1,0 +1,191 @@
+"""concurrent.futures.ProcessPoolExecutor's interface."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import sys
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from multiprocessing import util
+from typing import Any, TypeVar
+
+from shoal._errors import TimeoutError
+from shoal._pool.calls import SINGLE, Call, Manner, PoolClosedError, Spread
+from shoal._pool.crew import Crew, Options
+from shoal._pool.failures import ExecutorTranslator
+from shoal._pool.results import IMapIterator
+
+T = TypeVar("T")
+
+
+class Future(concurrent.futures.Future[T]):
+    """A worker takes its call without asking the parent, so the core knows whether it runs."""
+
+    def __init__(self, crew: Crew, call: Call) -> None:
+        super().__init__()
+        self._call: Call | None = call
+        crew.when_over(call.job, self._deliver)
+
+    def cancel(self) -> bool:
+        with self._condition:
+            if (call := self._call) is None or not call.job.withdraw():
+                return self.cancelled()
+        return super().cancel()
+
+    def running(self) -> bool:
+        call = self._call
+        return call is not None and not self.done() and call.job.has_started()
+
+    def _deliver(self) -> None:
+        call = self._call
+        assert call is not None
+        call.wait_until(lambda: False, None)
+        succeeded, value = call.outcome()
+        if isinstance(call.fatal, concurrent.futures.CancelledError):
+            super().cancel()
+        if self.set_running_or_notify_cancel():
+            self.set_result(value[0]) if succeeded else self.set_exception(value)
+        self._call = None
+
+
+class ProcessPoolExecutor(concurrent.futures.Executor):
+    """Worker processes, with the methods of the standard library's class of this name.
+
+    A crash fails only its own call, with an error that is both a WorkerError and a
+    BrokenProcessPool. The last five arguments are those of `Pool`.
+    """
+
+    __module__ = "shoal"
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        mp_context: Any = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        *,
+        max_tasks_per_child: int | None = None,
+        threads: int | None = None,
+        task_timeout: float | None = None,
+        retries: int = 0,
+        seed: int | None = None,
+        progress: bool = False,
+    ) -> None:
+        if max_workers is not None and max_workers <= 0:
+            raise ValueError("max_workers must be greater than 0")
+        if not isinstance(max_tasks_per_child, int | None):
+            raise TypeError("max_tasks_per_child must be an integer")
+        if max_tasks_per_child is not None and max_tasks_per_child <= 0:
+            raise ValueError("max_tasks_per_child must be >= 1")
+        self._start(
+            Options(
+                processes=max_workers,
+                initializer=initializer,
+                initargs=initargs,
+                tasks_per_worker=max_tasks_per_child,
+                context=mp_context,
+                threads=threads,
+                task_timeout=task_timeout,
+                retries=retries,
+                seed=seed,
+                progress=progress,
+                translator=ExecutorTranslator(),
+            )
+        )
+
+    def _start(self, options: Options) -> None:
+        self._crew = Crew(options, at_exit=_finish_at_exit)
+        self._max_workers = self._crew.workers  # Libraries read this of the standard executor.
+        self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
+        self._maps: weakref.WeakSet[Call] = weakref.WeakSet()
+        util.Finalize(self, self._crew.close)
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future(self._crew, self._call(None, ((fn, args, kwargs),), SINGLE))
+        self._futures.add(future)
+        return future
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int | None = None,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """Without a `chunksize`, chunks are adaptive."""
+        if not isinstance(buffersize, int | None):
+            raise TypeError("buffersize must be an integer or None")
+        if buffersize is not None and buffersize < 1:
+            raise ValueError("buffersize must be None or > 0")
+        deadline = None if timeout is None else time.monotonic() + timeout
+        items: Iterable[Any] = zip(*iterables, strict=False)
+        manner = Manner(spread=Spread.STAR, chunksize=chunksize, is_stream=True)
+        if buffersize is None:
+            items = list(items)
+        else:
+            manner.read_ahead = buffersize * (chunksize or 1)
+        call = self._call(fn, items, manner)
+        self._maps.add(call)
+        return _results_of(self, call, deadline)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._crew.close()
+        if cancel_futures:
+            for call in list(self._maps):
+                call.job.cancel()
+            for future in list(self._futures):
+                future.cancel()
+        if wait:
+            self._crew.join()
+
+    def terminate_workers(self) -> None:
+        """Ends the workers now. Calls that have not started are cancelled, and the rest fail."""
+        self.shutdown(wait=False, cancel_futures=True)
+        self._crew.terminate()
+
+    kill_workers = terminate_workers
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:  # type: ignore[override]
+        if kind is KeyboardInterrupt:
+            self.terminate_workers()
+        _finish(self._crew)
+
+    def _call(self, function: Any, items: Iterable[Any], manner: Manner) -> Call:
+        try:
+            call = Call(self._crew, function, items, manner)
+        except PoolClosedError:
+            raise RuntimeError("cannot schedule new futures after shutdown") from None
+        call.start()
+        return call
+
+
+def _results_of(owner: object, call: Call, deadline: float | None) -> Iterator[Any]:
+    results: IMapIterator[Any] = IMapIterator(owner, call, return_exceptions=False)
+    try:
+        with contextlib.suppress(StopIteration):
+            while True:
+                yield results.next(None if deadline is None else deadline - time.monotonic())
+    except TimeoutError as error:
+        if type(error) is TimeoutError and deadline is not None and time.monotonic() >= deadline:
+            raise concurrent.futures.TimeoutError from None
+        raise
+    finally:
+        call.job.cancel()
+
+
+def _finish(crew: Crew) -> None:
+    """Workers do not get Ctrl-C, so they would go on with the calls that wait."""
+    crew.close()
+    try:
+        crew.join()
+    except KeyboardInterrupt:
+        crew.terminate()
+        raise
+
+
+def _finish_at_exit(crew: Crew) -> None:
+    was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    crew.terminate() if was_interrupted else _finish(crew)

@@ -1,0 +1,167 @@
+"""Errors on their way from a worker to the caller."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import multiprocessing.pool
+import pickle
+import reprlib
+import traceback
+from collections.abc import Callable
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any
+
+from shoal._errors import Error, TimeoutError, WorkerError
+
+Dumps = Callable[[object], tuple[bytes, list[memoryview]]]
+# The pickled exception, its last line, its traceback, and the result if that could not be sent.
+Packed = tuple[bytes, str, str, str | None]
+
+
+def pack(dumps: Dumps, error: BaseException, *unsent_result: object) -> Packed:
+    """Never raises."""
+    line = "".join(traceback.format_exception_only(error)).strip()
+    text = "".join(traceback.format_exception(error))
+    result = reprlib.repr(unsent_result[0]) if unsent_result else None
+    return _pickle(error, dumps), line, text, result
+
+
+def _pickle(error: BaseException, dumps: Dumps) -> bytes:
+    """Pickle calls an exception's class with its `args`, which few constructors expect."""
+    with contextlib.suppress(BaseException):
+        data = _in_band(error, dumps)
+        if _is_alike(_load(data), error):
+            return data
+    for arguments, attributes in (error.args, vars(error)), ((_str_of(error),), {}):
+        with contextlib.suppress(BaseException):
+            data = _in_band(_Rebuilt(type(error), arguments, attributes), dumps)
+            str(_load(data))
+            return data
+    return b""
+
+
+def _in_band(value: object, dumps: Dumps) -> bytes:
+    data, buffers = dumps(value)
+    return pickle.dumps((data, [bytearray(each) for each in buffers]))
+
+
+def _load(data: bytes) -> Any:
+    data, buffers = pickle.loads(data)
+    return pickle.loads(data, buffers=buffers)
+
+
+def _is_alike(copy: BaseException, error: BaseException) -> bool:
+    has_own_way = type(error).__reduce__ is not BaseException.__reduce__
+    return isinstance(copy, BaseException) and (has_own_way or str(copy) == str(error))
+
+
+def _str_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return type(error).__name__
+
+
+class _Rebuilt:
+    def __init__(self, *arguments: Any) -> None:
+        self._arguments = arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, self._arguments
+
+
+def _rebuild(kind: Any, arguments: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
+    base = next(each for each in kind.__mro__ if each.__module__ == "builtins")
+    error = base.__new__(kind, *arguments)
+    base.__init__(error, *arguments)
+    vars(error).update(attributes)
+    return error
+
+
+class TaskTimeoutError(WorkerError, TimeoutError):
+    pass
+
+
+class BrokenWorkerError(WorkerError, BrokenProcessPool):
+    pass
+
+
+class BrokenTimeoutError(TaskTimeoutError, BrokenProcessPool):
+    pass
+
+
+class BrokenPoolError(Error, BrokenProcessPool):
+    pass
+
+
+class Translator:
+    """Makes the exceptions that multiprocessing.Pool's callers expect from the core's results."""
+
+    crashed: type[WorkerError] = WorkerError
+    timed_out: type[WorkerError] = TaskTimeoutError
+    stopped: type[Error] = Error
+
+    def of_item(self, index: int, outcome: str, content: Any) -> BaseException:
+        if outcome == "unreadable":
+            return content  # type: ignore[no-any-return]
+        if outcome == "error":
+            return self._unpack(content, index)
+        kinds = {"crashed": self.crashed, "timed_out": self.timed_out, "unmoved": WorkerError}
+        return kinds[outcome](f"item {index} failed: {content}", index)
+
+    def of_job(self, outcome: str, content: Any) -> BaseException:
+        if outcome == "start_failure":
+            return self._of_initializer(self._unpack(content, None))
+        if outcome == "cancelled":
+            return concurrent.futures.CancelledError()
+        return self.stopped(content)
+
+    def _unpack(self, packed: Packed, index: int | None) -> BaseException:
+        data, line, text, unsent_result = packed
+        error: BaseException | None = None
+        with contextlib.suppress(Exception):
+            error = _load(data)
+        if error is not None and unsent_result is not None:
+            error = self._of_unsent(error, unsent_result)
+        if error is None or not self._may_raise(error):
+            error = (
+                Error(f"a worker could not start: {line}")
+                if index is None
+                else WorkerError(f"item {index} failed: {line}", index)
+            )
+        error.__cause__ = multiprocessing.pool.RemoteTraceback(f'\n"""\n{text}"""')  # type: ignore[attr-defined]
+        return error
+
+    def _may_raise(self, error: BaseException) -> bool:
+        """A task's SystemExit would end the caller without a word."""
+        return isinstance(error, Exception)
+
+    def _of_initializer(self, error: BaseException) -> BaseException:
+        return error
+
+    def _of_unsent(self, error: BaseException, result: str) -> BaseException:
+        return multiprocessing.pool.MaybeEncodingError(error, _Shown(result))  # type: ignore[attr-defined,no-any-return]
+
+
+class ExecutorTranslator(Translator):
+    """Makes those that ProcessPoolExecutor's callers expect."""
+
+    crashed = BrokenWorkerError
+    timed_out = BrokenTimeoutError
+    stopped = BrokenPoolError
+
+    def _may_raise(self, error: BaseException) -> bool:
+        return True
+
+    def _of_initializer(self, error: BaseException) -> BaseException:
+        broken = BrokenPoolError(f"a worker could not start: {error!r}")
+        broken.__cause__ = error
+        return broken
+
+    def _of_unsent(self, error: BaseException, result: str) -> BaseException:
+        return error
+
+
+class _Shown(str):
+    __repr__ = str.__str__

@@ -1,0 +1,223 @@
+"""Pickles for a pool: by reference what the other side has, by value the rest, and large buffers
+out of band."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import io
+import pickle
+import sys
+import types
+import uuid
+import weakref
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import cloudpickle
+
+from shoal import _core
+from shoal._pool.definitions import Definitions, main_namespace
+
+# multiprocessing's reducers are for connections, sockets and the like, apart from these.
+_HANDLE_REDUCERS: dict[type, Callable[[Any], Any]] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+_NOT_HANDLES = (
+    types.MethodType,
+    types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+    functools.partial,
+)
+
+# Classes that were sent by value go back to their sender by a token.
+_tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+_classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
+
+
+def loads(data: memoryview, buffers: list[Any]) -> Any:
+    return pickle.loads(data, buffers=buffers)
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """For one thread at a time. This one is for what a parent sends."""
+
+    def __init__(self, definitions: Definitions) -> None:
+        self._definitions = definitions
+        self._file = io.BytesIO()
+        self._namespaces: dict[str, _Namespace] = {}
+        self._out_of_band = _OutOfBand()
+        self._sent_classes: set[type] = set()  # Results may refer to them.
+        self.sent_handle = False
+        """Whether something was pickled that only one process may unpickle."""
+        super().__init__(self._file, 5, self._out_of_band.is_in_band)
+
+    def dumps(self, value: object) -> tuple[bytes, list[memoryview]]:
+        try:
+            self.dump(value)
+            return self._file.getvalue(), self._out_of_band.buffers
+        finally:
+            self._file.seek(0)
+            self._file.truncate()
+            self._out_of_band.reset()
+            self.clear_memo()
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is types.FunctionType:
+            return self._reduce_function(value)
+        if issubclass(kind, type):
+            return self._reduce_class(value)
+        if kind in _HANDLE_REDUCERS and kind not in _NOT_HANDLES:
+            return self._reduce_handle(value)
+        numpy = sys.modules.get("numpy")
+        if numpy and issubclass(kind, numpy.ndarray) and _pickles_as(kind, numpy.ndarray):
+            return self._reduce_array(value)
+        return NotImplemented
+
+    def _reduce_array(self, array: Any) -> Any:
+        if reduced := _arrays().reduce_shared(array):
+            self._out_of_band.shared.append(reduced[1][0])
+            return reduced
+        return _arrays().reduce_private(array)
+
+    def _reduce_handle(self, value: Any) -> Any:
+        kind = type(value)
+        # PyTorch's reducers would move every tensor into a shared file.
+        if kind.__module__.startswith("torch") and not _is_shared(value):
+            is_tensor = kind is sys.modules["torch"].Tensor
+            return _arrays().reduce_tensor(value) if is_tensor else NotImplemented
+        self.sent_handle = True
+        return _HANDLE_REDUCERS[kind](value)
+
+    def _reduce_function(self, function: types.FunctionType) -> Any:
+        is_in_main = function.__globals__ is self._definitions.namespace
+        if function.__module__ == "__main__" and self._definitions.has(function):
+            return NotImplemented
+        reduced = super().reducer_override(function)
+        if reduced is NotImplemented or not (is_in_main or _is_in_importable_module(function)):
+            return reduced
+        # A copy of the globals would miss what an initializer has set.
+        make, (code, _, *arguments), (attributes, slots), *rest = reduced
+        slots["__globals__"] = self._globals_to_send(slots["__globals__"]) if is_in_main else {}
+        namespace = self._namespace("__main__" if is_in_main else function.__globals__["__name__"])
+        return make, (code, namespace, *arguments), (attributes, slots), *rest
+
+    def _globals_to_send(self, used: dict[str, Any]) -> dict[str, Any]:
+        is_own = self._definitions.is_workers_own
+        return {name: value for name, value in used.items() if not is_own(name)}
+
+    def _namespace(self, module: str) -> _Namespace:
+        """Functions in one pickle share it. What is sent to the main module stays in a copy."""
+        return self._namespaces.setdefault(module, _Namespace(module, module == "__main__"))
+
+    def _reduce_class(self, kind: type) -> Any:
+        if kind.__module__ == "__main__" and self._definitions.has(kind):
+            return NotImplemented
+        reduced = super().reducer_override(kind)
+        is_by_value = reduced is not NotImplemented and len(reduced) > 2
+        return self._with_token(kind, reduced) if is_by_value else reduced
+
+    def _with_token(self, kind: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+        self._sent_classes.add(kind)
+        token = _tokens.get(kind) or uuid.uuid4().hex
+        _note_class(token, lambda: kind, ())
+        return _note_class, (token, *reduced[:2]), *reduced[2:]
+
+
+class InitializerPickler(Pickler):
+    """What an initializer is sent with goes into the workers' main module itself."""
+
+    def __init__(self, definitions: Definitions) -> None:
+        super().__init__(definitions)
+        self._namespaces["__main__"] = _Namespace("__main__", is_copy=False)
+        self.sent_names: set[str] = set()
+
+    def _globals_to_send(self, used: dict[str, Any]) -> dict[str, Any]:
+        sent = {name: value for name, value in used.items() if not self._definitions.is_same(name)}
+        self.sent_names |= sent.keys()
+        return sent
+
+
+class ResultPickler(Pickler):
+    """For what a worker sends."""
+
+    def __init__(self) -> None:
+        super().__init__(Definitions.after_fork())
+
+    def _reduce_array(self, array: Any) -> Any:
+        return _arrays().reduce_private(array)
+
+    def _reduce_class(self, kind: type) -> Any:
+        if kind in _tokens:
+            return _class_with, (_tokens[kind],)
+        return super()._reduce_class(kind)
+
+    def _with_token(self, kind: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+        return reduced  # The parent may have dropped this class by the next result.
+
+
+class _OutOfBand:
+    """Apart from the pickler, which would otherwise be in a cycle with its own callback."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.buffers: list[memoryview] = []
+        self.shared: list[pickle.PickleBuffer] = []
+
+    def is_in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        raw = buffer.raw()
+        if len(raw) < _core.large_bytes and not (self.shared and self.shared[-1] is buffer):
+            return True
+        self.buffers.append(raw)
+        return False
+
+
+class _Namespace:
+    def __init__(self, module: str, is_copy: bool) -> None:
+        self._arguments = (module, is_copy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _globals_of_module, self._arguments
+
+
+def _globals_of_module(name: str, is_copy: bool) -> dict[str, Any]:
+    names = main_namespace() if name == "__main__" else vars(importlib.import_module(name))
+    return dict(names) if is_copy else names
+
+
+def _is_in_importable_module(function: types.FunctionType) -> bool:
+    name = function.__globals__.get("__name__", "")
+    module = sys.modules.get(name)
+    if getattr(module, "__spec__", None) is None or vars(module) is not function.__globals__:
+        return False
+    by_value = cloudpickle.list_registry_pickle_by_value()
+    return not any(f"{name}.".startswith(f"{each}.") for each in by_value)
+
+
+def _note_class(token: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
+    kind = _classes[token] = make(*arguments)
+    _tokens[kind] = token
+    return kind
+
+
+def _class_with(token: str) -> type:
+    return _classes[token]
+
+
+def _pickles_as(kind: Any, base: Any) -> bool:
+    return bool(kind.__reduce__ is base.__reduce__ and kind.__reduce_ex__ is base.__reduce_ex__)
+
+
+def _is_shared(value: Any) -> bool:
+    try:
+        return bool(value.is_shared())
+    except (AttributeError, NotImplementedError, RuntimeError):  # It has no storage.
+        return False
+
+
+@functools.cache
+def _arrays() -> Any:
+    """A program without arrays does not import NumPy."""
+    return importlib.import_module("shoal._pool.arrays")

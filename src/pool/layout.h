@@ -1,0 +1,117 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "os/process.h"
+#include "os/wait.h"
+
+// A pool's shared memory. Zeros are its initial state.
+namespace shoal::pool {
+
+inline constexpr std::uint32_t layout_version = 1;
+inline constexpr int most_workers = 4096;
+inline constexpr std::size_t cell_count = std::size_t{1} << 15U;
+inline constexpr std::size_t arena_bytes = std::size_t{16} << 20U;
+inline constexpr std::size_t outbox_bytes = std::size_t{256} << 10U;
+
+/// From this size on, bytes travel in a Store.
+inline constexpr std::size_t large_bytes = std::size_t{64} << 10U;
+
+/// Bytes that the parent has left for the workers: in the arena, or else in its Store.
+struct Parcel {
+  std::uint64_t offset;
+  std::uint64_t size : 63;
+  std::uint64_t is_stored : 1;
+};
+
+/// One item, or under a fixed chunk size one chunk.
+struct Task {
+  static constexpr std::uint32_t in_place = 1U << 31U;  ///< The items are `inline_items`.
+  static constexpr std::uint32_t prompt = 1U << 30U;    ///< Somebody may wait for each result.
+  static constexpr std::uint32_t adaptive = 1U << 29U;
+  static constexpr std::uint32_t most_items = adaptive - 1;
+
+  [[nodiscard]] std::uint32_t count() const { return count_and_flags & most_items; }
+  [[nodiscard]] bool is(std::uint32_t flag) const { return (count_and_flags & flag) != 0; }
+
+  std::uint64_t first_index;
+  Parcel function;
+  std::uint32_t count_and_flags;
+  std::uint32_t done;  ///< Items that an earlier worker has dealt with.
+  union {
+    Parcel items;
+    std::array<char, sizeof(Parcel)> inline_items;
+  };
+};
+
+/// A place in the queue.
+struct alignas(64) Cell {
+  /// The ticket, and who has claimed it. Only that one may read the task.
+  std::atomic<std::uint64_t> claim;
+  std::atomic<std::uint64_t> job;
+  Task task;
+};
+static_assert(sizeof(Cell) == 64);
+
+struct Settings {
+  std::uint32_t version;
+  std::int32_t parent;
+  std::int32_t workers;
+  std::int32_t threads;  ///< For each worker. Zero leaves it to `share`.
+  std::int32_t share;    ///< Of the CPUs, for each worker.
+  std::uint32_t is_timed;
+  std::uint64_t tasks_per_worker;  ///< Zero for no limit.
+};
+
+struct Header {
+  Settings settings;
+  Parcel greeting;  ///< For workers that were not forked from the parent.
+  std::atomic<bool> stop;
+
+  alignas(64) std::atomic<std::uint64_t> head;  ///< The first ticket that no chunk holds.
+  alignas(64) std::atomic<std::uint64_t> tail;  ///< The first that is not published.
+
+  alignas(64) os::Bell work;
+  std::atomic<std::int32_t> lookout;  ///< One plus the idle worker that is still awake, or zero.
+
+  alignas(64) os::Bell news;
+  std::atomic<bool> has_results;
+  std::atomic<bool> needs_supervisor;
+  std::atomic<bool> is_pacing;  ///< Whether the supervisor will soon look without being asked.
+  std::atomic<std::uint32_t> pollers;  ///< Threads of the parent that will look without a ring.
+
+  /// Holds the id of a job that is over, at that id modulo its size, until a later one replaces it.
+  alignas(64) std::array<std::atomic<std::uint64_t>, 1024> ended_jobs;
+};
+static_assert(sizeof(Header) == 8512);
+
+enum class Phase : std::uint8_t { starting, serving, retired };
+
+/// A worker's place, which its replacement takes over.
+struct Slot {
+  /// The tickets of its chunk that it has not tried yet. Thieves lower `end`.
+  alignas(64) std::atomic<std::uint64_t> next;
+  std::atomic<std::uint64_t> end;
+
+  alignas(64) std::atomic<std::uint64_t> written;
+  /// When its item started, in ticks of os::Clock; zero between items; or `doomed`.
+  std::atomic<std::int64_t> started;
+
+  alignas(64) std::atomic<std::uint64_t> read;
+  os::Bell room;
+
+  alignas(64) std::atomic<Phase> phase;
+  std::atomic<bool> has_ended;  ///< The guardian sets it, after the two below.
+  os::Ending ending;
+  std::array<char, 240> start_error;  ///< Why there was no process at all.
+
+  alignas(64) std::array<char, outbox_bytes> outbox;
+};
+static_assert(sizeof(Slot) == 448 + outbox_bytes);
+
+inline constexpr std::int64_t doomed = -1;
+
+}  // namespace shoal::pool

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "pool/board.h"
+#include "pool/message.h"
+
+namespace shoal::pool {
+
+/// Leaves bytes where the workers can read them. One thread at a time may use it.
+class Parcels {
+ public:
+  Parcels(const Board& board, Store& store) : board_(board), store_(store) {}
+
+  Parcel put(std::string_view bytes);
+  void release(Parcel parcel);
+  void release(std::span<const Hold> holds);
+
+ private:
+  std::optional<std::uint64_t> find_room(std::size_t bytes);
+
+  const Board& board_;
+  Store& store_;
+  /// Offsets in the arena, by the logarithm of their size.
+  std::array<std::vector<std::uint32_t>, 17> free_;
+  std::uint64_t top_ = 0;
+  std::uint64_t pieces_ = 0;
+};
+
+}  // namespace shoal::pool

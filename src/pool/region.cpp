@@ -1,0 +1,80 @@
+#include "pool/region.h"
+
+#include <shoal/error.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "os/self.h"
+#include "os/sparse_file.h"
+
+namespace shoal::pool {
+namespace {
+
+struct Lists {
+  std::map<const void*, std::weak_ptr<Region>> by_end;
+  std::map<std::uint64_t, std::weak_ptr<Region>> by_inode;
+};
+
+// Under os::process_mutex(). Never destroyed: regions may outlive static objects.
+Lists& lists() {
+  static auto& all = *new Lists;
+  return all;
+}
+
+std::shared_ptr<Region> with_inode(std::uint64_t inode) {
+  const std::scoped_lock lock(os::process_mutex());
+  const auto found = lists().by_inode.find(inode);
+  return found != lists().by_inode.end() ? found->second.lock() : nullptr;
+}
+
+std::shared_ptr<Region> first_ending_after(const void* address) {
+  const std::scoped_lock lock(os::process_mutex());
+  const auto found = lists().by_end.upper_bound(address);
+  return found != lists().by_end.end() ? found->second.lock() : nullptr;
+}
+
+}  // namespace
+
+Region::Region(os::Fd file, std::size_t bytes)
+    : file_(std::move(file)),
+      mapping_(file_, bytes, os::Sharing::shared),
+      inode_(os::inode_of(file_)) {}
+
+Region::~Region() {
+  const std::scoped_lock lock(os::process_mutex());
+  lists().by_end.erase(data() + size());
+  lists().by_inode.erase(inode_);
+}
+
+std::shared_ptr<Region> Region::listed(os::Fd file, std::size_t bytes) {
+  auto region = std::make_shared<Region>(std::move(file), bytes);
+  const std::scoped_lock lock(os::process_mutex());
+  lists().by_end[region->data() + bytes] = region;
+  lists().by_inode[region->inode_] = region;
+  return region;
+}
+
+std::shared_ptr<Region> Region::create(std::size_t bytes) {
+  os::check_room(static_cast<double>(bytes));
+  bytes = std::max<std::size_t>(bytes, 1);
+  return listed(os::create_memory_file("shoal-shared-array", bytes), bytes);
+}
+
+std::shared_ptr<Region> Region::open(const Name& name) {
+  if (auto known = with_inode(name.inode)) return known;
+  os::Fd file = os::open_file_of(name.pid, name.fd);
+  if (!file) os::throw_errno("open a shared array through /proc");
+  if (os::inode_of(file) != name.inode) throw Error("a shared array is no longer there");
+  return listed(std::move(file), name.size);
+}
+
+std::shared_ptr<Region> Region::containing(const void* address) {
+  auto region = first_ending_after(address);
+  return region && std::less_equal<const void*>()(region->data(), address) ? region : nullptr;
+}
+
+Region::Name Region::name() const { return {inode_, size(), os::process_id(), file_.get()}; }
+
+}  // namespace shoal::pool

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "os/memory.h"
+#include "os/self.h"
+
+namespace shoal::pool {
+
+/// Bytes in a Store.
+struct Block {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
+/// Memory that a process has received.
+struct Buffer {
+  std::shared_ptr<void> memory;
+  std::size_t size = 0;
+};
+
+/// A memory file for large data. The parent writes to one, and each worker to one of its own, since
+/// the kernel lets a file have one writer at a time.
+///
+/// Filling new memory is several times slower than refilling, so the parent puts used blocks on a
+/// shelf, once no process has a view of them. Any thread may make any call.
+class Store : public std::enable_shared_from_this<Store> {
+ public:
+  Store();
+  explicit Store(os::Fd file);
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+  ~Store();
+
+  [[nodiscard]] const os::Fd& file() const { return file_; }
+
+  /// Copies `bytes` in. Throws MemoryError if there is no room.
+  Block put(std::span<const std::byte> bytes);
+  /// Frees a block that was never sent.
+  void discard(Block block) const;
+  /// A private, writable view of `block`, or a copy if that is cheaper or views have run out.
+  [[nodiscard]] Buffer open(Block block) const;
+
+  // The rest is for the parent.
+
+  /// Like open(), and gives the block back when the buffer goes.
+  Buffer adopt(Block block);
+  void give_back(Block block);
+  /// Frees the blocks that have lain on the shelf since the call before.
+  void age();
+  /// Frees all that no adopted buffer or other view needs. No worker may be using the file.
+  void sweep();
+  /// Sweeps, and shelves nothing from now on.
+  void close();
+
+ private:
+  struct Shelf {
+    std::atomic<std::uint64_t> top;
+    std::array<std::atomic<std::uint64_t>, 255> blocks;
+  };
+
+  [[nodiscard]] Shelf& shelf() const { return *reinterpret_cast<Shelf*>(mapping_.data()); }
+  std::uint64_t find_room(std::uint64_t bytes);
+  void recycle_unless_viewed(Block block);
+
+  os::Fd file_;
+  os::Mapping mapping_;
+  std::uint32_t generation_ = os::fork_generation();
+  std::mutex mutex_;
+  std::map<std::uint64_t, std::uint64_t> held_;  ///< Sizes by offset, of adopted and viewed blocks.
+  std::vector<Block> viewed_;                    ///< Given back, but some process has a view.
+  bool is_closed_ = false;
+};
+
+}  // namespace shoal::pool

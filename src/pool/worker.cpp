@@ -1,0 +1,223 @@
+#include "pool/worker.h"
+
+#include <shoal/error.h>
+
+#include <algorithm>
+#include <new>
+#include <utility>
+
+#include "os/child.h"
+
+namespace shoal::pool {
+namespace {
+
+constexpr std::size_t most_known_jobs = 32;
+constexpr std::size_t most_recent_regions = 8;
+// An idle worker wakes this often, to let go of what finished jobs have left.
+constexpr os::Seconds nap{1};
+// Loading a function may import libraries, which is not the item's doing.
+constexpr os::Seconds loading_allowance{60};
+
+}  // namespace
+
+Worker::Worker(Seat seat) : seat_(std::move(seat)) {}
+
+env::ThreadPlan Worker::limit_threads() {
+  const Settings& settings = board_.settings();
+  const auto argument = settings.threads > 0 ? std::optional(settings.threads) : std::nullopt;
+  env::ThreadPlan plan = env::plan_threads(os::environment(), argument, settings.share);
+  plan.changes.emplace(env::share_variable, std::to_string(argument.value_or(settings.share)));
+  env::apply(plan);
+  return plan;
+}
+
+void Worker::read_greeting(std::size_t position, os::FunctionRef<void(const Message&)> read) {
+  Buffer holder;
+  std::vector<Buffer> buffers;
+  std::string_view wire = bytes_of(board_.header().greeting, holder);
+  Envelope envelope(wire);
+  for (; position > 0; --position) envelope = Envelope(wire);
+  read(open(envelope, buffers));
+}
+
+void Worker::fail_to_start(os::FunctionRef<void(Draft&)> write) {
+  write(result_);
+  result_.finish_message();
+  send(0, Outcome::start_failure);
+  announce();
+}
+
+void Worker::serve(Runtime& runtime) {
+  slot_.phase.store(Phase::serving, std::memory_order_relaxed);
+  for (run_chunk(runtime); !is_done(); run_chunk(runtime)) {
+    if (find_chunk()) continue;
+    announce();
+    forget_ended_jobs();
+    runtime.idle([&] {
+      claimer_.wait(nap);
+      os::check_interrupts();
+    });
+  }
+  announce();
+  slot_.phase.store(Phase::retired, std::memory_order_relaxed);
+  jobs_.clear();
+}
+
+bool Worker::is_done() const {
+  const std::uint64_t limit = board_.settings().tasks_per_worker;
+  return board_.is_stopping() || (limit != 0 && tasks_done_ >= limit);
+}
+
+bool Worker::find_chunk() {
+  const auto size = [&](std::uint64_t job, std::uint64_t waiting) -> std::uint64_t {
+    const KnownJob* known = find(job);
+    if (known == nullptr || !known->is_adaptive) return 1;
+    return known->chunks.next(waiting, static_cast<std::uint64_t>(board_.workers()));
+  };
+  return claimer_.take_chunk(size) || claimer_.steal_chunk();
+}
+
+void Worker::run_chunk(Runtime& runtime) {
+  const auto start = os::Clock::now();
+  const std::uint64_t before = tasks_done_;
+  while (!is_done()) {
+    const auto ticket = claimer_.claim();
+    if (!ticket) break;
+    run_task(runtime, *ticket);
+    ++tasks_done_;
+  }
+  if (KnownJob* known = find(last_job_)) {
+    known->chunks.record(tasks_done_ - before, os::Seconds(os::Clock::now() - start).count());
+  }
+}
+
+inline void Worker::run_task(Runtime& runtime, std::uint64_t ticket) {
+  // A copy, since the parent may reuse the cell as soon as the last result is sent.
+  const Task task = board_.cell(ticket).task;
+  const std::uint64_t job = board_.cell(ticket).job.load(std::memory_order_relaxed);
+  if (std::exchange(last_job_, job) != job) {
+    announce();  // It may have finished the job before, and this item may take long.
+    forget_ended_jobs();
+  }
+  std::string_view wire = task.is(Task::in_place)
+                              ? std::string_view(task.inline_items.data(), task.inline_items.size())
+                              : bytes_of(task.items, task_bytes_);
+  unannounced_bytes_ += wire.size();
+  for (std::uint32_t position = 0; position < task.count() && !board_.is_stopping(); ++position) {
+    const Envelope item(wire);
+    if (position < task.done) continue;
+    const Outcome outcome = run_item(runtime, job, task, task.first_index + position, item);
+    const bool is_last = position + 1 == task.count() || outcome == Outcome::dropped;
+    if (is_last && task_bytes_.memory) task_bytes_ = {};
+    send(ticket, outcome);
+    // Waking the parent costs as much as a short item, so it is put off until the parent has memory
+    // to free or to fill.
+    if (item.has_attachments() || unannounced_bytes_ > outbox_bytes / 2) {
+      announce();
+    } else if (task.is(Task::prompt)) {
+      board_.announce_results_soon();
+    }
+    if (is_last) break;
+  }
+}
+
+// The item's buffers are closed before its result is sent, so that the parent can reuse them.
+inline Outcome Worker::run_item(Runtime& runtime, std::uint64_t job, const Task& task,
+                                std::uint64_t index, const Envelope& item) {
+  Outcome outcome = Outcome::dropped;
+  try {
+    if (!board_.has_ended(job)) {
+      if (function_ == nullptr) load(runtime, job, task);
+      start_clock(os::Seconds(0));
+      if (item.has_attachments()) open(item, buffers_);
+      outcome = function_->call(index, item.message(buffers_), result_);
+      if (generation_ != os::fork_generation()) os::exit_child(0);  // It forked, and returned.
+    }
+    result_.finish_message();
+  } catch (const Error& error) {
+    outcome = explain(error.what());
+  } catch (const std::bad_alloc&) {
+    outcome = explain("memory ran out");
+  }
+  buffers_.clear();
+  stop_clock();
+  return outcome;
+}
+
+Outcome Worker::explain(std::string_view why) {
+  result_.restart_message();
+  result_.body().append(why);
+  result_.finish_message();
+  return Outcome::unmoved;
+}
+
+void Worker::load(Runtime& runtime, std::uint64_t job, const Task& task) {
+  if (KnownJob* known = find(job)) {
+    std::rotate(known, known + 1, jobs_.data() + jobs_.size());
+    function_ = jobs_.back().function.get();
+    return;
+  }
+  start_clock(loading_allowance);
+  if (jobs_.size() == most_known_jobs) jobs_.erase(jobs_.begin());
+  Buffer holder;
+  std::vector<Buffer> buffers;
+  std::string_view wire = bytes_of(task.function, holder);
+  jobs_.push_back({.id = job,
+                   .function = runtime.load(open(Envelope(wire), buffers)),
+                   .is_adaptive = task.is(Task::adaptive)});
+  function_ = jobs_.back().function.get();
+  stop_clock();
+}
+
+Worker::KnownJob* Worker::find(std::uint64_t job) {
+  const auto found = std::ranges::find(jobs_, job, &KnownJob::id);
+  return found != jobs_.end() ? &*found : nullptr;
+}
+
+void Worker::forget_ended_jobs() {
+  function_ = nullptr;
+  std::erase_if(jobs_, [&](const KnownJob& job) { return board_.has_ended(job.id); });
+  if (jobs_.empty()) recent_regions_.clear();
+}
+
+std::string_view Worker::bytes_of(Parcel parcel, Buffer& holder) const {
+  if (parcel.is_stored == 0) return {board_.arena() + parcel.offset, parcel.size};
+  holder = seat_.inputs->open({parcel.offset, parcel.size});
+  return text_of(holder);
+}
+
+Message Worker::open(const Envelope& envelope, std::vector<Buffer>& buffers) {
+  envelope.open(buffers, [&](Block block) { return seat_.inputs->open(block); });
+  for (const Buffer& buffer : buffers) {
+    auto region = Region::containing(buffer.memory.get());
+    if (!region || std::ranges::count(recent_regions_, region) != 0) continue;
+    if (recent_regions_.size() == most_recent_regions)
+      recent_regions_.erase(recent_regions_.begin());
+    recent_regions_.push_back(std::move(region));
+  }
+  return envelope.message(buffers);
+}
+
+inline void Worker::start_clock(os::Seconds allowance) {
+  if (board_.settings().is_timed == 0) return;
+  const auto start = os::Clock::now() + std::chrono::duration_cast<os::Clock::duration>(allowance);
+  slot_.started.store(start.time_since_epoch().count(), std::memory_order_relaxed);
+}
+
+// A worker that is about to be killed must not take another item with it.
+inline void Worker::stop_clock() {
+  if (board_.settings().is_timed == 0) return;
+  if (slot_.started.exchange(0, std::memory_order_relaxed) == doomed) os::exit_child(1);
+}
+
+inline void Worker::send(std::uint64_t ticket, Outcome outcome) {
+  unannounced_bytes_ += outbox_.send({ticket, outcome, result_.wire(0, 1)});
+  if (result_.has_holds()) unannounced_bytes_ += result_.bytes();
+  result_.mark_sent();
+}
+
+void Worker::announce() {
+  if (std::exchange(unannounced_bytes_, 0) != 0) board_.announce_results();
+}
+
+}  // namespace shoal::pool

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+// How many items a worker takes at a time.
+namespace shoal::sched {
+
+/// The size that Python's multiprocessing.Pool chooses.
+std::uint64_t stdlib_chunk(std::uint64_t items, std::uint64_t workers);
+
+/// One worker's sizes for one job. They start at one item, grow until a chunk lasts its time
+/// budget, and shrink as the waiting items run out.
+class AdaptiveChunks {
+ public:
+  /// Between 1 and `waiting`, which must not be zero.
+  [[nodiscard]] std::uint64_t next(std::uint64_t waiting, std::uint64_t workers) const;
+
+  void record(std::uint64_t items, double seconds);
+
+ private:
+  std::uint64_t size_ = 1;
+};
+
+/// How many of a chunk's unstarted items an idle worker takes from its end. It rounds up, since the
+/// owner may be stuck in a long item.
+constexpr std::uint64_t stolen_share(std::uint64_t unstarted) { return (unstarted + 1) / 2; }
+
+}  // namespace shoal::sched
