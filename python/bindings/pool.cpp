@@ -22,14 +22,21 @@ struct PythonEngine {
   std::shared_ptr<pool::Engine> engine;
 };
 
-// Runs `body`, and returns the Python exception for whatever it throws.
+// Whether it may come from a signal handler that means to end the program.
+bool is_interruption(const nb::python_error& error) {
+  if (error.matches(PyExc_Exception)) return false;
+  const nb::object threading = nb::module_::import_("threading");
+  return threading.attr("current_thread")().is(threading.attr("main_thread")());
+}
+
+// Runs `body`, and returns the Python exception for whatever else it throws.
 template <class Body>
 nb::object exception_of(Body body) {
   try {
     body();
     return {};
   } catch (nb::python_error& error) {
-    if (error.matches(PyExc_KeyboardInterrupt)) throw;
+    if (is_interruption(error)) throw;
     return nb::borrow(error.value());
   } catch (const MemoryError& error) {
     return nb::module_::import_("shoal._errors").attr("MemoryError")(error.what());
@@ -51,7 +58,11 @@ class PythonJob {
   PythonJob& operator=(const PythonJob&) = delete;
   ~PythonJob() {
     // The fork may have caught the supervisor in the middle of a change.
-    if (engine_->is_inherited()) std::ignore = new auto(std::move(job_));
+    if (engine_->is_inherited()) {
+      std::ignore = new auto(std::move(job_));
+    } else if (!is_fed_) {
+      dispatcher().cancel(*job_);  // It would keep the pool from ending.
+    }
   }
 
   [[nodiscard]] pool::Dispatcher& dispatcher() const { return engine_->dispatcher(); }
@@ -60,7 +71,7 @@ class PythonJob {
 
   // An item that cannot be read or sent goes as an empty message, and its error into `unsent`.
   pool::Feeding feed(nb::handle iterator, Read each, nb::handle dumps, const nb::dict& unsent) {
-    return pool::feed(dispatcher(), *job_, items_, [&](pool::Draft& draft) {
+    const auto state = pool::feed(dispatcher(), *job_, items_, [&](pool::Draft& draft) {
       Read read = Read::last_item;  // Should the iterator raise.
       const nb::object error = exception_of([&] {
         const nb::object item = next_of(iterator);
@@ -78,6 +89,13 @@ class PythonJob {
       ++fed_;
       return read;
     });
+    is_fed_ = state == pool::Feeding::done;
+    return state;
+  }
+
+  void wait(double patience) const {
+    if (!results_.empty()) return;  // An interruption has left them.
+    without_gil([&] { dispatcher().wait(*job_, os::Seconds(patience)); });
   }
 
   // Puts each value into `values`, a list or a dict, at its index or in order of arrival. Other
@@ -133,6 +151,7 @@ class PythonJob {
   std::shared_ptr<pool::Job> job_;
   pool::Draft items_;
   std::uint64_t fed_ = 0;
+  bool is_fed_ = false;
   pool::Results results_;
   bool are_last_ = false;
   std::uint64_t collected_ = 0;
@@ -161,8 +180,10 @@ PythonJob* open_job(const PythonEngine& self, nb::handle function, nb::handle du
                     std::uint64_t chunk, bool is_prompt, std::optional<std::uint64_t> bound) {
   pool::Dispatcher& dispatcher = self.engine->dispatcher();
   pool::Draft draft = self.engine->draft();
-  encode(function, dumps, draft, Sender::parent);
-  draft.finish_message();
+  if (!function.is_none()) {
+    encode(function, dumps, draft, Sender::parent);
+    draft.finish_message();
+  }
   auto job = dispatcher.open({.chunk = chunk,
                               .is_prompt = is_prompt,
                               .is_bounded = bound.has_value(),
@@ -188,13 +209,12 @@ void bind_job(nb::module_& module) {
       .def("collect", &PythonJob::collect)
       .def("wait_for_room",
            [](Self self) { without_gil([&] { self.dispatcher().wait_for_room(self.job()); }); })
-      .def("wait",
-           [](Self self, double patience) {
-             without_gil([&] { self.dispatcher().wait(self.job(), os::Seconds(patience)); });
-           })
+      .def("wait", &PythonJob::wait)
       .def("mark_used",
            [](Self self, std::uint64_t items) { self.dispatcher().mark_used(self.job(), items); })
       .def("watch", [](Self self) { self.dispatcher().watch(self.job()); })
+      .def("abandon",
+           [](Self self, bool lift_bound) { self.dispatcher().abandon(self.job(), lift_bound); })
       .def("cancel", [](Self self) { self.dispatcher().cancel(self.job()); })
       .def("withdraw", [](Self self) { return self.dispatcher().withdraw(self.job()); })
       .def("has_started", [](Self self) { return self.dispatcher().has_started(self.job()); });
@@ -210,7 +230,7 @@ void bind_engine(nb::module_& module) {
       .def("greet", greet)
       .def("close_parents_end", [](Self self) { self.engine->close_parents_end(); })
       .def("supervise", [](Self self, int guardian) { self.engine->supervise(guardian); })
-      .def("open", open_job, nb::arg(), nb::arg(), nb::arg(), nb::arg(), any)
+      .def("open", open_job, any, nb::arg(), nb::arg(), nb::arg(), any)
       .def("finished_jobs",
            [](Self self) {
              std::vector<std::uint64_t> ids;

@@ -94,11 +94,6 @@ class Writer {
   std::size_t limit_;
 };
 
-nb::object checked(PyObject* made) {
-  if (made == nullptr) throw nb::python_error();
-  return nb::steal(made);
-}
-
 class Reader {
  public:
   explicit Reader(std::string_view bytes) : rest_(bytes) {}

@@ -10,6 +10,12 @@
 // Python objects as a pool's messages.
 namespace shoal::python {
 
+/// Takes what a call of Python's C API has made, or throws its error.
+inline nb::object checked(PyObject* made) {
+  if (made == nullptr) throw nb::python_error();
+  return nb::steal(made);
+}
+
 /// Calls a Python function from what may be a daemon thread.
 template <class... Handles>
 nb::object call_python(nb::handle function, Handles... arguments) {
@@ -18,8 +24,7 @@ nb::object call_python(nb::handle function, Handles... arguments) {
   parking_at_exit([&] {
     result = PyObject_Vectorcall(function.ptr(), pointers.data(), pointers.size(), nullptr);
   });
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
+  return checked(result);
 }
 
 /// Whether a shared array travels by reference. Only the parent can keep one alive for its reader.

@@ -24,6 +24,7 @@ enum class Spread : std::uint8_t { one, star, call };
 class PythonFunction : public pool::Function {
  public:
   PythonFunction(const pool::Message& message, const Helpers& helpers) : helpers_(helpers) {
+    if (message.body.empty()) return;
     try {
       const auto parts = nb::borrow<nb::tuple>(decode(message));
       function_ = parts[0];
@@ -60,9 +61,16 @@ class PythonFunction : public pool::Function {
   [[nodiscard]] nb::object run(std::uint64_t index, nb::handle item) const {
     if (!seed_.is_none()) seed_(index);
     if (spread_ == Spread::one) return call_python(function_, item);
-    if (spread_ == Spread::star) return function_(*nb::tuple(item));
+    if (spread_ == Spread::star) return apply(function_, item, {});
     const auto parts = nb::borrow<nb::tuple>(item);
-    return parts[0](*parts[1], **parts[2]);
+    const nb::dict keywords;
+    if (PyDict_Update(keywords.ptr(), nb::handle(parts[2]).ptr()) != 0) throw nb::python_error();
+    return apply(parts[0], parts[1], keywords);
+  }
+
+  // nanobind would unpack the arguments onto the stack.
+  static nb::object apply(nb::handle function, nb::handle arguments, nb::handle keywords) {
+    return checked(PyObject_Call(function.ptr(), nb::tuple(arguments).ptr(), keywords.ptr()));
   }
 
   Outcome send(nb::handle packed_error, pool::Draft& result) const {
@@ -72,8 +80,8 @@ class PythonFunction : public pool::Function {
 
   const Helpers& helpers_;
   nb::object function_;
-  Spread spread_ = Spread::one;
-  nb::object seed_;
+  Spread spread_ = Spread::call;
+  nb::object seed_ = nb::none();
   bool reports_all_ = true;
   nb::object load_error_;
   std::optional<std::uint64_t> first_reported_;

@@ -6,17 +6,14 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 
-def _register_backend() -> None:
-    import joblib
-
+def _make_backend(**settings: object) -> object:
     from shoal._pool.joblib_backend import Backend
 
-    joblib.register_parallel_backend("shoal", Backend)
+    return Backend(**settings)
 
 
 def _offer_backend(parallel: ModuleType) -> None:
-    """joblib calls these when it first sees their name."""
-    getattr(parallel, "EXTERNAL_BACKENDS", {})["shoal"] = _register_backend
+    parallel.register_parallel_backend("shoal", _make_backend)
 
 
 class _Finder:

@@ -54,7 +54,7 @@ Dispatcher::Dispatcher(const Board& board, std::span<const std::shared_ptr<Store
 
 void Dispatcher::greet(Draft& messages) {
   const std::scoped_lock lock(mutex_);
-  board_.header().greeting = parcels_.put(messages.wire(0, messages.count()));
+  board_.header().greeting = parcels_.store(messages.wire(0, messages.count()));
   greeting_holds_ = messages.holds(0, messages.count());
   messages.mark_sent();
 }
@@ -70,9 +70,11 @@ std::shared_ptr<Job> Dispatcher::open(const JobOptions& options, Draft& function
     end_early(*job, cause_);
     return job;
   }
-  job->function = parcels_.put(function.wire(0, 1));
-  job->holds = function.holds(0, 1);
-  function.mark_sent();
+  if (function.count() > 0) {
+    job->function = parcels_.put(function.wire(0, 1));
+    job->holds = function.holds(0, 1);
+    function.mark_sent();
+  }
   jobs_.emplace_hint(jobs_.end(), job->id, job);
   return job;
 }
@@ -237,14 +239,23 @@ void Dispatcher::receive() {
 }
 
 void Dispatcher::receive_all() {
-  for (int worker = 0; worker < board_.workers() && cause_.empty() && !is_finished_; ++worker) {
-    Store& store = *stores_[1 + static_cast<std::size_t>(worker)];
-    Outbox(board_, worker, store).receive([&](const Record& record) {
-      if (record.outcome != Outcome::start_failure) return accept(record, store);
-      Results cause;
-      push_opened(cause, whole_job, record, store);
-      stop_all(std::move(cause));
-    });
+  try {
+    for (int worker = 0; worker < board_.workers() && cause_.empty() && !is_finished_; ++worker) {
+      Store& store = *stores_[1 + static_cast<std::size_t>(worker)];
+      Outbox(board_, worker, store).receive([&](const Record& record) {
+        if (record.outcome != Outcome::start_failure) return accept(record, store);
+        Results cause;
+        push_opened(cause, whole_job, record, store);
+        stop_all(std::move(cause));
+      });
+    }
+  } catch (const std::exception& error) {
+    // Memory has run out, and it takes some to say so.
+    for (const auto& [id, job] : jobs_) {
+      if (!is_over(*job)) job->results = {};
+    }
+    stop_all(cause_of(Outcome::stopped,
+                      fmt::format("the pool cannot hold its results: {}", error.what())));
   }
   for (const auto& job : std::exchange(changed_, {})) settle(*job);
 }
@@ -254,7 +265,7 @@ inline void Dispatcher::accept(const Record& record, Store& store) {
   Job& job = *entry.job;
   const std::uint64_t index = entry.next_index++;
   std::uint64_t bytes = record.wire.size();
-  if (std::string_view wire = record.wire; is_over(job)) {
+  if (std::string_view wire = record.wire; is_over(job) || job.is_abandoned) {
     Results dropped;
     push_opened(dropped, index, record, store);
   } else if (Envelope(wire).has_attachments()) {
@@ -270,7 +281,7 @@ inline void Dispatcher::accept(const Record& record, Store& store) {
 }
 
 inline void Dispatcher::release(Entry& entry) {
-  if (entry.items.size != 0) parcels_.release(entry.items);
+  parcels_.release(entry.items);
   if (entry.holds) parcels_.release(*std::exchange(entry.holds, {}));
   --tasks_;
   bytes_ -= entry.bytes;
@@ -356,6 +367,14 @@ void Dispatcher::settle(Job& job) {
   parcels_.release(std::exchange(job.holds, {}));
   jobs_.erase(listed);
   if (is_closed_ && jobs_.empty()) board_.call_supervisor();
+}
+
+void Dispatcher::abandon(Job& job, bool lift_bound) {
+  const std::scoped_lock lock(mutex_);
+  job.is_abandoned = true;
+  job.results = {};
+  if (lift_bound) job.options.is_bounded = false;
+  job.bound_has_moved.notify_all();
 }
 
 void Dispatcher::cancel(Job& job) {

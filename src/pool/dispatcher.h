@@ -25,8 +25,8 @@ class Dispatcher {
   /// Sends all of `messages` to workers that start from now on.
   void greet(Draft& messages);
 
-  /// Sends the one message in `function`. Returns null if the pool is closed. If it has stopped,
-  /// the job is over and holds the cause.
+  /// Sends the message in `function`, if any. Returns null if the pool is closed. If it has
+  /// stopped, the job is over and holds the cause.
   std::shared_ptr<Job> open(const JobOptions& options, Draft& function);
   /// Sends all of `items`: each as a task, or under a fixed chunk size all as one.
   void submit(Job& job, Draft& items, bool are_last);
@@ -44,6 +44,8 @@ class Dispatcher {
   /// Waits for watched jobs that are over, and returns their ids. Returns none after finish().
   std::vector<std::uint64_t> finished_jobs();
 
+  /// Lets `job` run on, and drops its results.
+  void abandon(Job& job, bool lift_bound);
   /// Ends `job`. Items that have started run on, and their results are dropped.
   void cancel(Job& job);
   /// Ends a job of one task, unless that has started. Returns whether it did.

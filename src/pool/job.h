@@ -30,6 +30,7 @@ struct Job {
   std::uint64_t first_ticket = 0;
   std::uint64_t end_ticket = 0;
   bool is_sealed = false;  ///< No more items will come.
+  bool is_abandoned = false;
   bool is_watched = false;
   sched::ReadAhead read_ahead;
   std::condition_variable bound_has_moved;

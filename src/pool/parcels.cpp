@@ -14,25 +14,31 @@ std::size_t class_of(std::size_t bytes) {
 
 std::optional<std::uint64_t> Parcels::find_room(std::size_t bytes) {
   if (bytes >= large_bytes) return std::nullopt;
-  std::vector<std::uint32_t>& free = free_.at(class_of(bytes));
-  if (!free.empty()) {
-    const std::uint64_t offset = free.back();
-    free.pop_back();
-    return offset;
-  }
-  const std::uint64_t top = top_ + (std::uint64_t{1} << class_of(bytes));
-  return top <= arena_bytes ? std::optional(std::exchange(top_, top)) : std::nullopt;
+  const std::size_t wanted = class_of(bytes);
+  const std::uint64_t top = top_ + (std::uint64_t{1} << wanted);
+  if (free_.at(wanted).empty() && top <= arena_bytes) return std::exchange(top_, top);
+  std::size_t found = wanted;
+  while (found < free_.size() && free_[found].empty()) ++found;
+  if (found == free_.size()) return std::nullopt;
+  const std::uint32_t offset = free_[found].back();
+  free_[found].pop_back();
+  while (found-- > wanted) free_[found].push_back(offset + (1U << found));
+  return offset;
+}
+
+Parcel Parcels::store(std::string_view bytes) {
+  return {store_.put(std::as_bytes(std::span(bytes))).offset, bytes.size(), 1};
 }
 
 Parcel Parcels::put(std::string_view bytes) {
   const auto offset = find_room(bytes.size());
-  if (!offset) return {store_.put(std::as_bytes(std::span(bytes))).offset, bytes.size(), 1};
+  if (!offset) return store(bytes);
   ++pieces_;
   bytes.copy(board_.arena() + *offset, bytes.size());
   return {*offset, bytes.size(), 0};
 }
 
-void Parcels::release(Parcel parcel) {
+void Parcels::release_room(Parcel parcel) {
   if (parcel.is_stored != 0) return store_.give_back({parcel.offset, parcel.size});
   free_.at(class_of(parcel.size)).push_back(static_cast<std::uint32_t>(parcel.offset));
   if (--pieces_ > 0) return;

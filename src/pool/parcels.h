@@ -17,10 +17,15 @@ class Parcels {
   Parcels(const Board& board, Store& store) : board_(board), store_(store) {}
 
   Parcel put(std::string_view bytes);
-  void release(Parcel parcel);
+  /// For bytes that stay, and so would keep the arena from ever starting afresh.
+  Parcel store(std::string_view bytes);
+  void release(Parcel parcel) {
+    if (parcel.size != 0) release_room(parcel);
+  }
   void release(std::span<const Hold> holds);
 
  private:
+  void release_room(Parcel parcel);
   std::optional<std::uint64_t> find_room(std::size_t bytes);
 
   const Board& board_;

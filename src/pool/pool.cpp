@@ -70,10 +70,10 @@ class OneFunction : public pool::Runtime {
 class Map {
  public:
   Map(pool::Engine& engine, std::uint64_t chunk, const BytePool::Sink& sink)
-      : dispatcher_(engine.dispatcher()), draft_(engine.draft()), sink_(sink) {
-    draft_.finish_message();
-    job_ = dispatcher_.open({.chunk = chunk}, draft_);
-  }
+      : dispatcher_(engine.dispatcher()),
+        draft_(engine.draft()),
+        sink_(sink),
+        job_(dispatcher_.open({.chunk = chunk}, draft_)) {}
   Map(const Map&) = delete;
   Map& operator=(const Map&) = delete;
   ~Map() { dispatcher_.cancel(*job_); }

@@ -6,6 +6,7 @@
 #include <new>
 #include <utility>
 
+#include "env/launcher.h"
 #include "os/child.h"
 
 namespace shoal::pool {
@@ -25,7 +26,12 @@ Worker::Worker(Seat seat) : seat_(std::move(seat)) {}
 env::ThreadPlan Worker::limit_threads() {
   const Settings& settings = board_.settings();
   const auto argument = settings.threads > 0 ? std::optional(settings.threads) : std::nullopt;
-  env::ThreadPlan plan = env::plan_threads(os::environment(), argument, settings.share);
+  const os::Variables variables = os::environment();
+  env::ThreadPlan plan = env::plan_threads(variables, argument, settings.share);
+  // It is not the rank that a launcher's variables describe, even if its parent has not set up yet.
+  if (const std::string claims = env::claim_all(variables, settings.parent); !claims.empty()) {
+    plan.changes.emplace(env::claims_variable, claims);
+  }
   plan.changes.emplace(env::share_variable, std::to_string(argument.value_or(settings.share)));
   env::apply(plan);
   return plan;
@@ -162,9 +168,10 @@ void Worker::load(Runtime& runtime, std::uint64_t job, const Task& task) {
   Buffer holder;
   std::vector<Buffer> buffers;
   std::string_view wire = bytes_of(task.function, holder);
-  jobs_.push_back({.id = job,
-                   .function = runtime.load(open(Envelope(wire), buffers)),
-                   .is_adaptive = task.is(Task::adaptive)});
+  jobs_.push_back(
+      {.id = job,
+       .function = runtime.load(wire.empty() ? Message{} : open(Envelope(wire), buffers)),
+       .is_adaptive = task.is(Task::adaptive)});
   function_ = jobs_.back().function.get();
   stop_clock();
 }

@@ -12,6 +12,7 @@ add_executable(shoal_tests
   lines_test.cpp
   messages_test.cpp
   nodes_test.cpp
+  pool_test.cpp
   ranks.cpp
   scale_test.cpp
   serial.cpp

@@ -31,3 +31,11 @@ def in_slurm(tmp_path_factory):
 
     with slurm.cluster(tmp_path_factory.mktemp("slurm")) as inside:
         yield inside
+
+
+@pytest.fixture
+def leaves_nothing():
+    import pools
+
+    with pools.leaving_nothing():
+        yield

@@ -43,14 +43,16 @@ def reduce_shared(array: np.ndarray[Any, Any]) -> tuple[Any, tuple[Any, ...]] | 
 
 def reduce_private(array: np.ndarray[Any, Any]) -> Any:
     """Unlike NumPy's own way with protocol 5, it always gives a writable array."""
-    if array.nbytes < _core.large_bytes or array.dtype.hasobject:
+    # NumPy's older way changes the byte order.
+    is_small = array.nbytes < _core.large_bytes
+    if array.dtype.hasobject or (is_small and array.dtype.isnative):
         return array.__reduce__()
     plain = np.asarray(array)
     if not plain.flags.c_contiguous and not plain.flags.f_contiguous:
         plain = plain.copy("K")
     memory = plain.ravel("K").view(np.uint8)
     layout = (type(array), array.dtype, array.shape, 0, plain.strides, True)
-    return _view_of, (pickle.PickleBuffer(memory), *layout)
+    return _view_of, (bytearray(memory.data) if is_small else pickle.PickleBuffer(memory), *layout)
 
 
 def _view_of(
@@ -77,7 +79,7 @@ def reduce_tensor(tensor: Any) -> Any:
         return NotImplemented
     if tensor.numel() == 0:
         return NotImplemented
-    tensor = tensor.resolve_conj().resolve_neg()
+    tensor = (tensor.contiguous() if 0 in tensor.stride() else tensor).resolve_conj().resolve_neg()
     memory = tensor.unsqueeze(-1).view(torch.uint8).numpy()
     return _tensor_of, (memory, tensor.dtype)
 

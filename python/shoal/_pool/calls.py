@@ -83,6 +83,10 @@ class Call:
     def _open_map(self, function: Any, items: Iterable[Any]) -> _core.PoolJob:
         count = len(items) if isinstance(items, Sized) else None
         chunk = self._chunk(count)
+        if self._crew.options.progress:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(total=count)
         try:
             job = self._open(function, self._manner.spread, chunk)
         except PoolClosedError:
@@ -96,10 +100,6 @@ class Call:
                 job = self._open(None, Spread.CALL, chunk)
                 arguments = self._items if self._manner.spread is Spread.STAR else zip(self._items)
                 self._items = zip(itertools.repeat(function), arguments, itertools.repeat({}))
-        if self._crew.options.progress:
-            from tqdm.auto import tqdm
-
-            self._bar = tqdm(total=count)
         return job
 
     def _chunk(self, count: int | None) -> int:
@@ -116,8 +116,9 @@ class Call:
     def _open(self, function: Any, spread: Spread, chunk: int) -> _core.PoolJob:
         manner, engine = self._manner, self._crew.engine
         seeder = self._crew.seeder(is_single=manner.is_single)
+        is_default = spread is Spread.CALL and seeder is None
         job = engine and engine.open(
-            (function, int(spread), seeder, manner.reports_all),
+            None if is_default else (function, int(spread), seeder, manner.reports_all),
             self._pickler.dumps,
             chunk,
             manner.is_stream,

@@ -7,7 +7,6 @@ import functools
 import itertools
 import multiprocessing
 import numbers
-import operator
 import queue
 import threading
 import traceback
@@ -45,8 +44,8 @@ class Options:
             raise TypeError("initializer must be a callable")
         if not isinstance(self.task_timeout, numbers.Real | None):
             raise TypeError(f"task_timeout must be a number of seconds, not {self.task_timeout!r}.")
-        if self.seed is not None:
-            self.seed = operator.index(self.seed)
+        if not isinstance(self.seed, numbers.Integral | None):
+            raise TypeError(f"seed must be an integer, not {self.seed!r}.")
         self.initargs = tuple(self.initargs)
 
 
@@ -70,7 +69,8 @@ class Crew:
             shares_main=options.shares_main,
         )
         self.engine: _core.PoolEngine | None = engine
-        """None once the pool has ended, which frees its descriptors."""
+        """None once the pool is closed and has ended, which frees its descriptors."""
+        self.is_closed = self._has_ended = self._is_delivering = False
         self._single_calls = itertools.count()
         self._watched: dict[int, Callable[[], None]] = {}
         self._unfed: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
@@ -84,7 +84,7 @@ class Crew:
         if self.options.seed is None:
             return None
         first_index = next(self._single_calls) if is_single else 0
-        return functools.partial(worker.seed_item, self.options.seed, first_index)
+        return functools.partial(worker.seed_item, int(self.options.seed), first_index)
 
     def is_feeding(self) -> bool:
         return bool(self._feeds_waiting)
@@ -97,8 +97,11 @@ class Crew:
     def when_over(self, job: _core.PoolJob, deliver: Callable[[], None]) -> None:
         self._watched[job.id] = deliver
         job.watch()
-        if self.engine is None:  # The courier may have gone.
+        if self._has_ended:  # The courier may have gone.
             self._deliver(job.id)
+
+    def has_callbacks(self) -> bool:
+        return bool(self._watched) or self._is_delivering
 
     def is_in_callback(self) -> bool:
         return threading.current_thread() is self._courier
@@ -106,10 +109,13 @@ class Crew:
     def close(self) -> None:
         if engine := self.engine:
             engine.close()
+        self.is_closed = True
+        self._drop_engine_if_unneeded()
 
     def terminate(self) -> None:
         if engine := self.engine:
             engine.terminate()
+        self.close()
         self.join()
 
     def join(self) -> None:
@@ -117,6 +123,11 @@ class Crew:
             engine.join()
         if not self.is_in_callback():
             self._courier.join()
+
+    def _drop_engine_if_unneeded(self) -> None:
+        """One that has stopped by itself still tells each new call why."""
+        if self.is_closed and self._has_ended:
+            self.engine = None
 
     def _feed_all(self) -> None:
         while feed := self._unfed.get():
@@ -126,9 +137,12 @@ class Crew:
 
     def _deliver_all(self, engine: _core.PoolEngine) -> None:
         while ids := engine.finished_jobs():
+            self._is_delivering = True
             for each in ids:
                 self._deliver(each)
-        self.engine = None
+            self._is_delivering = False
+        self._has_ended = True
+        self._drop_engine_if_unneeded()
         for each in list(self._watched):
             self._deliver(each)
         self._unfed.put(None)

@@ -8,11 +8,8 @@ import functools
 import sys
 import tokenize
 import types
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
-
-_MISSING = object()
 
 
 def main_namespace() -> dict[str, Any]:
@@ -20,58 +17,56 @@ def main_namespace() -> dict[str, Any]:
     names = vars(sys.modules["__main__"])
     if names.get("__name__") == "__mp_main__":
         for value in names.values():
-            if type(value) is types.FunctionType and value.__module__ == "__mp_main__":
+            if (
+                type(value) is types.FunctionType
+                and value.__globals__.get("__name__") == "__mp_main__"
+            ):
                 return value.__globals__
     return names
+
+
+def names_after_import() -> set[str]:
+    """Those whose values workers get by importing the main module, which skips its main block."""
+    names = set(main_namespace())
+    try:
+        with tokenize.open(sys.modules["__main__"].__file__ or "") as file:
+            tree = ast.parse(file.read())
+    except (AttributeError, OSError, SyntaxError, ValueError):
+        return names
+    guarded = (each for guard in filter(_is_main_guard, tree.body) for each in guard.body)
+    rebound = (each.names for each in ast.walk(tree) if isinstance(each, ast.Global))
+    return names.difference(*map(_bound_by, guarded), *rebound)
 
 
 class Definitions:
     """The main module as the workers know it, from the moment that their pool was made."""
 
-    def __init__(self, same: set[str], present: set[str], initializer: object = None) -> None:
-        """Workers have the names in `present`, and for those in `same` today's values."""
+    def __init__(self, same: Iterable[str], initializer: object = None) -> None:
+        """Workers have today's values of the names in `same`."""
         self.namespace = main_namespace()
-        self._present = present
-        self._same: dict[str, Callable[[], object]] = {}
-        self.note_as_same(same & self.namespace.keys())
-        self._initialized = {
-            name
-            for function in self._reached_from(_function_in(initializer))
-            for name in _globals_of(function.__code__, "STORE_GLOBAL")
-        }
+        functions = list(self._reached_from(_function_in(initializer)))
+        self._set_at_start, self._read_at_start = (
+            set().union(*(_globals_of(each.__code__, operation) for each in functions))
+            for operation in ("STORE_GLOBAL", "LOAD_GLOBAL")
+        )
+        self._ids: dict[str, int] = {}
+        self._kept: list[object] = []
+        self.note_as_same(same)
 
-    @classmethod
-    def after_fork(cls, initializer: object = None) -> Definitions:
-        names = set(main_namespace())
-        return cls(names, names, initializer)
-
-    @classmethod
-    def after_import(cls, initializer: object) -> Definitions:
-        """For workers that import the main module, and so skip its `if __name__ == ...` block."""
-        try:
-            with tokenize.open(sys.modules["__main__"].__file__ or "") as file:
-                tree = ast.parse(file.read())
-        except (AttributeError, OSError, SyntaxError, ValueError):
-            return cls.after_fork(initializer)
-        guards = [each for each in tree.body if _is_main_guard(each)]
-        guarded = {name for guard in guards for each in guard.body for name in _bound_by(each)}
-        shown = {name for each in tree.body if each not in guards for name in _bound_by(each)}
-        rebound = {n for each in ast.walk(tree) if isinstance(each, ast.Global) for n in each.names}
-        present = (set(main_namespace()) - (guarded - shown)) | rebound
-        return cls(present - guarded - rebound, present, initializer)
-
-    def note_as_same(self, names: set[str]) -> None:
-        self._present |= names
-        for name in names:
-            self._same[name] = _reference_to(self.namespace.get(name))
+    def note_as_same(self, names: Iterable[str]) -> None:
+        for name in set(names) & self.namespace.keys():
+            value = self.namespace.get(name)
+            self._ids[name] = id(value)
+            # Their ids must not pass to others. The program must be able to free the rest.
+            if _is_definition(value) or name in self._read_at_start:
+                self._kept.append(value)
 
     def is_same(self, name: str) -> bool:
-        known = self._same.get(name)
-        return known is not None and known() is self.namespace.get(name, _MISSING)
+        return self._ids.get(name) == id(self.namespace.get(name))
 
-    def is_workers_own(self, name: str) -> bool:
-        """Whether a function that is sent by value should read the worker's variable."""
-        return name in self._initialized or self.is_same(name)
+    def is_initializers(self, name: str) -> bool:
+        """Whether the initializer may have set this variable, or changed it in place."""
+        return name in self._set_at_start or (name in self._read_at_start and self.is_same(name))
 
     def has(self, definition: Any) -> bool:
         """Whether workers find this function or class under its name, with all that it calls."""
@@ -79,21 +74,13 @@ class Definitions:
         found = self.namespace.get(first)
         for name in rest:
             found = getattr(found, name, None)
-        return (
-            found is definition
-            and self.is_same(first)
-            and all(
-                self._serves(name)
-                for function in self._reached_from(definition)
-                for name in _globals_of(function.__code__, "LOAD_GLOBAL")
-            )
-        )
-
-    def _serves(self, name: str) -> bool:
-        value = self.namespace.get(name, _MISSING)
-        if value is _MISSING or self.is_workers_own(name):
-            return True
-        return name in self._present and not isinstance(value, types.FunctionType | type)
+        if found is not definition or not self.is_same(first):
+            return False
+        for function in self._reached_from(definition):
+            for name in _globals_of(function.__code__, "LOAD_GLOBAL") - self._set_at_start:
+                if _is_definition(self.namespace.get(name)) and not self.is_same(name):
+                    return False
+        return True
 
     def _reached_from(self, start: object) -> Iterator[types.FunctionType]:
         """`start` and the main module's functions that it names, directly or not."""
@@ -109,12 +96,8 @@ class Definitions:
                 waiting += map(self.namespace.get, _globals_of(each.__code__, "LOAD_GLOBAL"))
 
 
-def _reference_to(value: object) -> Callable[[], object]:
-    try:
-        weak = weakref.ref(value)
-    except TypeError:
-        return lambda: value
-    return lambda: weak if (alive := weak()) is None else alive
+def _is_definition(value: Any) -> bool:
+    return issubclass(type(value), types.FunctionType | type) and value.__module__ == "__main__"
 
 
 def _function_in(value: Any) -> object:

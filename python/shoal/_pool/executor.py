@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import os
 import sys
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +20,7 @@ from shoal._pool.failures import ExecutorTranslator
 from shoal._pool.results import IMapIterator
 
 T = TypeVar("T")
+_AFTER_SHUTDOWN = "cannot schedule new futures after shutdown"
 
 
 class Future(concurrent.futures.Future[T]):
@@ -101,6 +104,7 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         self._maps: weakref.WeakSet[Call] = weakref.WeakSet()
         util.Finalize(self, self._crew.close)
+        _crews.add(self._crew)
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future(self._crew, self._call(None, ((fn, args, kwargs),), SINGLE))
@@ -126,6 +130,7 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
         if buffersize is None:
             items = list(items)
         else:
+            items = _until_shutdown(self._crew, items)
             manner.read_ahead = buffersize * (chunksize or 1)
         call = self._call(fn, items, manner)
         self._maps.add(call)
@@ -139,7 +144,7 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
             for future in list(self._futures):
                 future.cancel()
         if wait:
-            self._crew.join()
+            _finish(self._crew)
 
     def terminate_workers(self) -> None:
         """Ends the workers now. Calls that have not started are cancelled, and the rest fail."""
@@ -151,15 +156,22 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:  # type: ignore[override]
         if kind is KeyboardInterrupt:
             self.terminate_workers()
-        _finish(self._crew)
+        self.shutdown()
 
     def _call(self, function: Any, items: Iterable[Any], manner: Manner) -> Call:
         try:
             call = Call(self._crew, function, items, manner)
         except PoolClosedError:
-            raise RuntimeError("cannot schedule new futures after shutdown") from None
+            raise RuntimeError(_AFTER_SHUTDOWN) from None
         call.start()
         return call
+
+
+def _until_shutdown(crew: Crew, items: Iterable[Any]) -> Iterator[Any]:
+    for each in items:
+        if crew.is_closed:
+            raise RuntimeError(_AFTER_SHUTDOWN)
+        yield each
 
 
 def _results_of(owner: object, call: Call, deadline: float | None) -> Iterator[Any]:
@@ -189,3 +201,15 @@ def _finish(crew: Crew) -> None:
 def _finish_at_exit(crew: Crew) -> None:
     was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
     crew.terminate() if was_interrupted else _finish(crew)
+
+
+def _finish_all() -> None:
+    for crew in list(_crews):
+        _finish_at_exit(crew)
+
+
+_crews: weakref.WeakSet[Crew] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_crews.clear)
+# Like the standard executor's, this comes before `atexit` removes what the calls may still need.
+with contextlib.suppress(RuntimeError):  # Python is exiting already.
+    threading._register_atexit(_finish_all)  # type: ignore[attr-defined]

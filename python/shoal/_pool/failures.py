@@ -13,6 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 from shoal._errors import Error, TimeoutError, WorkerError
+from shoal._pool.pickling import Reduced
 
 Dumps = Callable[[object], tuple[bytes, list[memoryview]]]
 # The pickled exception, its last line, its traceback, and the result if that could not be sent.
@@ -33,12 +34,19 @@ def _pickle(error: BaseException, dumps: Dumps) -> bytes:
         data = _in_band(error, dumps)
         if _is_alike(_load(data), error):
             return data
-    for arguments, attributes in (error.args, vars(error)), ((_str_of(error),), {}):
-        with contextlib.suppress(BaseException):
-            data = _in_band(_Rebuilt(type(error), arguments, attributes), dumps)
-            str(_load(data))
-            return data
-    return b""
+    _, arguments, *_ = _builtin_base(type(error)).__reduce__(error)
+    if not _travels(arguments, dumps):
+        arguments = (_str_of(error),)
+    attributes = {name: value for name, value in vars(error).items() if _travels(value, dumps)}
+    rebuilt = Reduced(_rebuild, type(error), arguments, attributes)
+    return _in_band(rebuilt, dumps) if _travels(rebuilt, dumps) else b""
+
+
+def _travels(value: object, dumps: Dumps) -> bool:
+    with contextlib.suppress(BaseException):
+        _load(_in_band(value, dumps))
+        return True
+    return False
 
 
 def _in_band(value: object, dumps: Dumps) -> bytes:
@@ -63,16 +71,12 @@ def _str_of(error: BaseException) -> str:
         return type(error).__name__
 
 
-class _Rebuilt:
-    def __init__(self, *arguments: Any) -> None:
-        self._arguments = arguments
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, self._arguments
+def _builtin_base(kind: type) -> Any:
+    return next(each for each in kind.__mro__ if each.__module__ == "builtins")
 
 
 def _rebuild(kind: Any, arguments: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
-    base = next(each for each in kind.__mro__ if each.__module__ == "builtins")
+    base = _builtin_base(kind)
     error = base.__new__(kind, *arguments)
     base.__init__(error, *arguments)
     vars(error).update(attributes)

@@ -23,6 +23,9 @@ _POOL_OPTIONS = ("initializer", "initargs", "task_timeout", "retries")
 class _JoblibPickler(Pickler):
     """joblib's users have workers write their results into a memory-mapped file."""
 
+    def _has_module_of(self, function: object) -> bool:
+        return False  # Its globals go along, as under joblib's own backend.
+
     def _reduce_array(self, array: Any) -> Any:
         whole = array
         while isinstance(whole.base, np.ndarray):

@@ -3,9 +3,12 @@ out of band."""
 
 from __future__ import annotations
 
+import contextlib
+import copyreg
 import functools
 import importlib
 import io
+import marshal
 import pickle
 import sys
 import types
@@ -33,6 +36,9 @@ _NOT_HANDLES = (
 _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 _classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
+initialized_names: set[str] = set()
+"""In a worker, those of the main module that its initializer has bound."""
+
 
 def loads(data: memoryview, buffers: list[Any]) -> Any:
     return pickle.loads(data, buffers=buffers)
@@ -44,7 +50,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, definitions: Definitions) -> None:
         self._definitions = definitions
         self._file = io.BytesIO()
-        self._namespaces: dict[str, _Namespace] = {}
+        self._namespaces: dict[str, Reduced] = {}
+        self._inherited: dict[str, Any] = {}  # Globals being sent that the workers also have.
+        self._withheld: set[str] = set()
         self._out_of_band = _OutOfBand()
         self._sent_classes: set[type] = set()  # Results may refer to them.
         self.sent_handle = False
@@ -52,6 +60,19 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(self._file, 5, self._out_of_band.is_in_band)
 
     def dumps(self, value: object) -> tuple[bytes, list[memoryview]]:
+        self._inherited.clear()
+        try:
+            return self._dump_once(value)
+        except Exception:
+            # A lock or a connection, say, that the workers have of their own.
+            inherited, self._inherited = self._inherited, {}
+            refused = {name for name, held in inherited.items() if not self._can_dump(held)}
+            if not refused:
+                raise
+        self._withheld |= refused
+        return self.dumps(value)
+
+    def _dump_once(self, value: object) -> tuple[bytes, list[memoryview]]:
         try:
             self.dump(value)
             return self._file.getvalue(), self._out_of_band.buffers
@@ -61,10 +82,18 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._out_of_band.reset()
             self.clear_memo()
 
+    def _can_dump(self, value: object) -> bool:
+        with contextlib.suppress(Exception):
+            self._dump_once(value)
+            return True
+        return False
+
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is types.FunctionType:
             return self._reduce_function(value)
+        if kind is types.CodeType:  # cloudpickle would drop the file's name from tracebacks.
+            return marshal.loads, (marshal.dumps(value),)
         if issubclass(kind, type):
             return self._reduce_class(value)
         if kind in _HANDLE_REDUCERS and kind not in _NOT_HANDLES:
@@ -93,27 +122,51 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         is_in_main = function.__globals__ is self._definitions.namespace
         if function.__module__ == "__main__" and self._definitions.has(function):
             return NotImplemented
-        reduced = super().reducer_override(function)
-        if reduced is NotImplemented or not (is_in_main or _is_in_importable_module(function)):
+        reduced = self._reduce_definition(function)
+        if reduced is NotImplemented or not (is_in_main or self._has_module_of(function)):
             return reduced
         # A copy of the globals would miss what an initializer has set.
         make, (code, _, *arguments), (attributes, slots), *rest = reduced
-        slots["__globals__"] = self._globals_to_send(slots["__globals__"]) if is_in_main else {}
+        sent = self._globals_to_send(slots["__globals__"]) if is_in_main else {}
+        slots["__globals__"] = Reduced(_without_initialized, sent)
         namespace = self._namespace("__main__" if is_in_main else function.__globals__["__name__"])
         return make, (code, namespace, *arguments), (attributes, slots), *rest
 
-    def _globals_to_send(self, used: dict[str, Any]) -> dict[str, Any]:
-        is_own = self._definitions.is_workers_own
-        return {name: value for name, value in used.items() if not is_own(name)}
+    def _reduce_definition(self, definition: Any) -> Any:
+        # Unlike pickle, cloudpickle does not import a definition's module to look for it there.
+        if definition.__module__ not in sys.modules:
+            with contextlib.suppress(Exception):
+                importlib.import_module(definition.__module__)
+        return super().reducer_override(definition)
 
-    def _namespace(self, module: str) -> _Namespace:
+    def _has_module_of(self, function: types.FunctionType) -> bool:
+        name = function.__globals__.get("__name__", "")
+        module = sys.modules.get(name)
+        if getattr(module, "__spec__", None) is None or vars(module) is not function.__globals__:
+            return False
+        by_value = cloudpickle.list_registry_pickle_by_value()
+        return not any(f"{name}.".startswith(f"{each}.") for each in by_value)
+
+    def _globals_to_send(self, used: dict[str, Any]) -> dict[str, Any]:
+        known = self._definitions
+        sent = {
+            name: value
+            for name, value in used.items()
+            if not known.is_initializers(name) and name not in self._withheld
+        }
+        self._inherited |= {name: value for name, value in sent.items() if known.is_same(name)}
+        return sent
+
+    def _namespace(self, module: str) -> Reduced:
         """Functions in one pickle share it. What is sent to the main module stays in a copy."""
-        return self._namespaces.setdefault(module, _Namespace(module, module == "__main__"))
+        return self._namespaces.setdefault(
+            module, Reduced(_globals_of_module, module, module == "__main__")
+        )
 
     def _reduce_class(self, kind: type) -> Any:
         if kind.__module__ == "__main__" and self._definitions.has(kind):
             return NotImplemented
-        reduced = super().reducer_override(kind)
+        reduced = self._reduce_definition(kind)
         is_by_value = reduced is not NotImplemented and len(reduced) > 2
         return self._with_token(kind, reduced) if is_by_value else reduced
 
@@ -129,7 +182,7 @@ class InitializerPickler(Pickler):
 
     def __init__(self, definitions: Definitions) -> None:
         super().__init__(definitions)
-        self._namespaces["__main__"] = _Namespace("__main__", is_copy=False)
+        self._namespaces["__main__"] = Reduced(_globals_of_module, "__main__", False)
         self.sent_names: set[str] = set()
 
     def _globals_to_send(self, used: dict[str, Any]) -> dict[str, Any]:
@@ -142,7 +195,7 @@ class ResultPickler(Pickler):
     """For what a worker sends."""
 
     def __init__(self) -> None:
-        super().__init__(Definitions.after_fork())
+        super().__init__(Definitions(main_namespace()))
 
     def _reduce_array(self, array: Any) -> Any:
         return _arrays().reduce_private(array)
@@ -174,12 +227,14 @@ class _OutOfBand:
         return False
 
 
-class _Namespace:
-    def __init__(self, module: str, is_copy: bool) -> None:
-        self._arguments = (module, is_copy)
+class Reduced:
+    """Is unpickled as what `function` returns."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._reduced = (function, arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _globals_of_module, self._arguments
+        return self._reduced
 
 
 def _globals_of_module(name: str, is_copy: bool) -> dict[str, Any]:
@@ -187,13 +242,8 @@ def _globals_of_module(name: str, is_copy: bool) -> dict[str, Any]:
     return dict(names) if is_copy else names
 
 
-def _is_in_importable_module(function: types.FunctionType) -> bool:
-    name = function.__globals__.get("__name__", "")
-    module = sys.modules.get(name)
-    if getattr(module, "__spec__", None) is None or vars(module) is not function.__globals__:
-        return False
-    by_value = cloudpickle.list_registry_pickle_by_value()
-    return not any(f"{name}.".startswith(f"{each}.") for each in by_value)
+def _without_initialized(sent: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in sent.items() if name not in initialized_names}
 
 
 def _note_class(token: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
@@ -207,12 +257,13 @@ def _class_with(token: str) -> type:
 
 
 def _pickles_as(kind: Any, base: Any) -> bool:
-    return bool(kind.__reduce__ is base.__reduce__ and kind.__reduce_ex__ is base.__reduce_ex__)
+    is_alike = kind.__reduce__ is base.__reduce__ and kind.__reduce_ex__ is base.__reduce_ex__
+    return is_alike and kind not in copyreg.dispatch_table
 
 
 def _is_shared(value: Any) -> bool:
     try:
-        return bool(value.is_shared())
+        return bool(getattr(value, "_untyped_storage", value).is_shared())
     except (AttributeError, NotImplementedError, RuntimeError):  # It has no storage.
         return False
 

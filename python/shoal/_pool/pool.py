@@ -195,7 +195,8 @@ class Pool:
         self, call: Call, result: AsyncResult[T], callback: Callback, error_callback: Callback
     ) -> AsyncResult[T]:
         call.start()
-        if callback is not None or error_callback is not None:
+        # No result is ready before the callbacks of those that finished earlier have run.
+        if callback is not None or error_callback is not None or self._crew.has_callbacks():
             result._call_back(self._crew, callback, error_callback)
         return result
 
@@ -231,7 +232,10 @@ class Pool:
         call = self._open(func, items, manner)
         call.start()
         self._streams.add(call)
-        return IMapIterator(self, call, return_exceptions)
+        results: IMapIterator[Any] = IMapIterator(self, call, return_exceptions)
+        # If it is dropped, its items still run. Those that may never end wait for `close`.
+        util.Finalize(results, _abandon, (weakref.ref(call), isinstance(items, Sized)))
+        return results
 
 
 def _get(result: AsyncResult[T]) -> T:
@@ -242,6 +246,11 @@ def _get(result: AsyncResult[T]) -> T:
         if call := result._call:
             call.job.cancel()
         raise
+
+
+def _abandon(reference: Callable[[], Call | None], is_finite: bool) -> None:
+    if (call := reference()) is not None:
+        call.job.abandon(is_finite)
 
 
 def _wind_up(crew: Crew, streams: Iterable[Call]) -> None:

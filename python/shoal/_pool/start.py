@@ -12,7 +12,7 @@ from typing import Any
 
 from shoal import _core
 from shoal._pool import worker
-from shoal._pool.definitions import Definitions
+from shoal._pool.definitions import Definitions, main_namespace, names_after_import
 from shoal._pool.pickling import InitializerPickler
 
 
@@ -23,13 +23,13 @@ def start(
     process = worker.WorkerProcess(method, initializer)
     if method == "fork":
         _fork(engine, process)
-        return Definitions.after_fork(initializer[0]) if shares_main else Definitions(set(), set())
+        return Definitions(main_namespace() if shares_main else (), initializer[0])
     preparation = spawn.get_preparation_data(process.name)
     if shares_main and _is_main_importable(preparation):
-        definitions = Definitions.after_import(initializer[0])
+        definitions = Definitions(names_after_import(), initializer[0])
     else:
         preparation = {key: value for key, value in preparation.items() if "init_main" not in key}
-        definitions = Definitions(set(), set(), initializer[0])
+        definitions = Definitions((), initializer[0])
     pickler = InitializerPickler(definitions)
     with _spawning() as passed:
         engine.greet((preparation, process), pickler.dumps)

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from shoal import _core, _threads
 from shoal._pool import failures
 from shoal._pool.definitions import main_namespace
-from shoal._pool.pickling import ResultPickler
+from shoal._pool.pickling import ResultPickler, initialized_names
 
 Initializer = tuple[Callable[..., object] | None, Sequence[Any]]
 
@@ -41,10 +41,11 @@ class WorkerProcess(multiprocessing.process.BaseProcess):
 
     def run(self) -> None:
         _start_own_random_streams()
+        initialized_names.clear()
         function, arguments = self._initializer
         try:
             if function is not None:
-                function(*arguments)
+                _initialize(function, arguments)
         except BaseException as error:
             _fail_to_start(self._worker, error)
             return
@@ -91,6 +92,12 @@ def _receive_process(worker: _core.PoolWorker) -> WorkerProcess:
     process: WorkerProcess = worker.greeting(1)
     del vars(multiprocessing.current_process())["_inheriting"]
     return process
+
+
+def _initialize(function: Callable[..., object], arguments: Sequence[Any]) -> None:
+    before = dict(names := main_namespace())
+    function(*arguments)
+    initialized_names.update(name for name in list(names) if names[name] is not before.get(name))
 
 
 def _fail_to_start(worker: _core.PoolWorker, error: BaseException) -> None:

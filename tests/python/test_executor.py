@@ -1,0 +1,130 @@
+"""shoal.ProcessPoolExecutor beside the standard one, and the joblib backend on it."""
+
+import asyncio
+import concurrent.futures as futures
+import functools
+import itertools
+import multiprocessing
+import sys
+from concurrent.futures.process import BrokenProcessPool
+
+import pytest
+
+import pools
+import shoal
+from jobs import output_of, wait_for
+from pools import invert, pid_of, square, subtract, wait_for_file
+
+pytestmark = pytest.mark.usefixtures("leaves_nothing")
+
+
+@pytest.fixture(
+    params=[*itertools.product([futures, shoal], pools.START_METHODS)],
+    ids=lambda each: f"{each[0].__name__}-{each[1]}",
+)
+def make(request):
+    module, method = request.param
+    return functools.partial(
+        module.ProcessPoolExecutor, mp_context=multiprocessing.get_context(method)
+    )
+
+
+def test_futures_work_with_wait_as_completed_and_asyncio(make, tmp_path):
+    async def gather(executor):
+        loop = asyncio.get_running_loop()
+        return await asyncio.gather(*(loop.run_in_executor(executor, square, x) for x in range(9)))
+
+    gate = tmp_path / "gate"
+    with make(2) as executor:
+        slow, failed = executor.submit(wait_for_file, gate), executor.submit(invert, x=0)
+        assert futures.wait([slow, failed], return_when=futures.FIRST_EXCEPTION).done == {failed}
+        assert "return 1 / x" in str(failed.exception().__cause__)
+        assert isinstance(executor.submit(sys.exit, 3).exception(), SystemExit)
+        assert isinstance(executor.submit(pools.make_lock).exception(), TypeError)
+        assert asyncio.run(gather(executor)) == [x * x for x in range(9)]
+        assert list(executor.map(subtract, [5, 6, 7], [1, 3], chunksize=2)) == [4, 3]
+        with pytest.raises(ZeroDivisionError):
+            list(executor.map(invert, [1, 0]))
+        with pytest.raises(futures.TimeoutError):
+            list(executor.map(wait_for_file, [None, gate], timeout=0.05))
+        gate.touch()
+        assert set(futures.as_completed([slow, failed])) == {slow, failed}
+    with pytest.raises(RuntimeError, match="after shutdown"):
+        executor.submit(square, 1)
+
+
+def test_calls_that_have_not_started_can_be_cancelled(make, tmp_path):
+    gate = tmp_path / "gate"
+    executor = make(1)
+    running = executor.submit(wait_for_file, gate)
+    waiting = [executor.submit((tmp_path / f"ran {x}").touch) for x in range(10)]
+    wait_for((tmp_path / "gate.waiting").exists)
+    assert (running.running(), running.cancel()) == (True, False)
+    assert (waiting[8].running(), waiting[8].cancel(), waiting[8].cancelled()) == (
+        False,
+        True,
+        True,
+    )
+    executor.shutdown(wait=False, cancel_futures=True)
+    wait_for(waiting[9].cancelled)
+    gate.touch()
+    assert running.result() == gate
+    wait_for(lambda: all(each.done() for each in waiting))
+    assert [(tmp_path / f"ran {x}").exists() for x in range(10)] == [
+        not each.cancelled() for each in waiting
+    ]
+
+
+def test_a_crash_or_a_failed_initializer_is_a_broken_pool(make):
+    with make(1) as executor, pytest.raises(BrokenProcessPool):
+        executor.submit(pools.die).result()
+    with make(1, initializer=invert, initargs=(0,)) as executor, pytest.raises(BrokenProcessPool):
+        executor.submit(square, 1).result()
+
+
+def test_after_a_crash_the_other_calls_go_on():
+    with shoal.ProcessPoolExecutor(2) as executor:
+        calls = [executor.submit(lambda x=x: pools.die() if x == 7 else x) for x in range(20_000)]
+        assert isinstance(calls.pop(7).exception(), shoal.WorkerError)
+        assert [each.result() for each in calls] == [x for x in range(20_000) if x != 7]
+
+
+def test_a_map_with_a_buffer_reads_that_far_ahead():
+    read = itertools.count()
+    with shoal.ProcessPoolExecutor(1, max_tasks_per_child=1) as executor:
+        pids = executor.map(pid_of, read, buffersize=2)
+        assert len(set(itertools.islice(pids, 3))) == 3
+        pids.close()
+    assert next(read) <= 5
+
+
+def test_scikit_learn_and_joblib_run_on_the_backend(script, tmp_path):
+    program = script(f"""
+        import shoal, joblib, multiprocessing, numpy as np, pytest
+        from joblib import Parallel, delayed
+        from sklearn import datasets, linear_model, model_selection, pipeline, preprocessing
+        x, y = datasets.load_digits(return_X_y=True)
+        def best_scores():
+            model = pipeline.make_pipeline(preprocessing.StandardScaler(), linear_model.RidgeClassifier())
+            search = model_selection.GridSearchCV(model, dict(ridgeclassifier__alpha=[1, 1e4]))
+            return search.fit(x, y).cv_results_["mean_test_score"].tolist()
+        def fill(out, at):
+            out[at] = scale
+            return multiprocessing.current_process().name
+        serial = best_scores()
+        with joblib.parallel_config(backend="shoal", n_jobs=2), Parallel() as parallel:
+            assert best_scores() == serial
+            out = np.memmap("{tmp_path}/out", int, "w+", shape=(2, 5))
+            for scale in 0, 1:
+                names = parallel(delayed(fill)(out[scale], at) for at in range(5))
+                assert all(name.startswith("Shoal") for name in names)
+            assert out.tolist() == [[0] * 5, [1] * 5]
+            for kind, task in (ZeroDivisionError, lambda: 1 / 0), (shoal.WorkerError, os.abort):
+                with pytest.raises(kind):
+                    parallel([delayed(task)(), delayed(time.sleep)(3600)])
+            results = Parallel(return_as="generator")(delayed(abs)(-x) for x in range(5000))
+            assert list(results) == list(range(5000))
+    """)
+    output_of(sys.executable, program)
+    other_order = "import joblib, shoal; print(joblib.Parallel(2, 'shoal')([(abs, [-1], {})]))"
+    assert output_of(sys.executable, "-c", other_order) == "[1]\n"
