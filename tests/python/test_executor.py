@@ -124,6 +124,8 @@ def test_scikit_learn_and_joblib_run_on_the_backend(script, tmp_path):
                     parallel([delayed(task)(), delayed(time.sleep)(3600)])
             results = Parallel(return_as="generator")(delayed(abs)(-x) for x in range(5000))
             assert list(results) == list(range(5000))
+        with joblib.parallel_config("shoal", context=multiprocessing.get_context("spawn")):
+            assert Parallel(2)([(lambda: ("sklearn" in sys.modules, scale), (), {{}})]) == [(False, 1)]
     """)
     output_of(sys.executable, program)
     other_order = "import joblib, shoal; print(joblib.Parallel(2, 'shoal')([(abs, [-1], {})]))"

@@ -185,6 +185,23 @@ def test_an_interrupted_map_starts_no_more_items_and_the_pool_goes_on(script):
     assert output_of(sys.executable, program) == "2 1\n" * 2
 
 
+@pytest.mark.parametrize("method", START_METHODS)
+def test_workers_run_their_own_exit_handlers_and_not_their_parents(script, method):
+    program = script("""
+        import atexit, multiprocessing.util, shoal
+        def prepare():
+            atexit.register(print, "handler")
+            multiprocessing.util.Finalize(None, print, ["finalizer"], exitpriority=0)
+        if __name__ == "__main__":
+            atexit.register(print, "parent")
+            pool = shoal.Pool(1, prepare, context=multiprocessing.get_context(sys.argv[1]))
+            pool.close()
+            pool.join()
+    """)
+    out = output_of(sys.executable, program, method)
+    assert sorted(out.split()) == ["finalizer", "handler", "parent"]
+
+
 def test_a_program_may_end_with_its_pools_open(script):
     program = script("""
         import itertools, shoal, tempfile

@@ -70,7 +70,7 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
 
     def configure(self, n_jobs: int | None = 1, parallel: Any = None, **settings: Any) -> int:
         self.parallel = parallel
-        settings = self.backend_kwargs | settings
+        settings = settings | self.backend_kwargs
         self._options = Options(
             processes=self.effective_n_jobs(n_jobs),
             context=settings.get("context"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import importlib
@@ -12,7 +13,7 @@ import random
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from multiprocessing import resource_tracker, spawn
+from multiprocessing import resource_tracker, spawn, util
 from typing import Any, NoReturn
 
 from shoal import _core, _threads
@@ -37,7 +38,10 @@ class WorkerProcess(multiprocessing.process.BaseProcess):
         self._identity = (*self._identity[:-1], worker.number + 1)
         self.name = f"ShoalPoolWorker-{':'.join(map(str, self._identity))}"
         # A worker dies with its parent, so nothing need ever close this pipe.
-        return int(self._bootstrap(parent_sentinel=os.pipe()[0]))  # type: ignore[attr-defined]
+        status = int(self._bootstrap(parent_sentinel=os.pipe()[0]))  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        util._flush_std_streams()  # type: ignore[attr-defined]
+        return status
 
     def run(self) -> None:
         _start_own_random_streams()
@@ -61,6 +65,9 @@ def guard(inherited: list[int], process: WorkerProcess | None) -> NoReturn:
     """
     status = 1
     try:
+        if process is not None:  # The parent's exit handlers are not a worker's.
+            atexit._clear()
+            atexit.register(util._exit_function)  # type: ignore[attr-defined]
         worker = _core.guard_pool(inherited, os.fork)
         try:
             changes, exact = worker.limit_threads()
