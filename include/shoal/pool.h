@@ -82,6 +82,7 @@ class Pool {
   /// WorkerError for the first. The pool stays usable.
   template <std::ranges::input_range Items = std::vector<Item>>
     requires std::convertible_to<std::ranges::range_reference_t<Items>, Item>
+  // NOLINTNEXTLINE(modernize-use-nodiscard): the function may run for its effects.
   std::vector<Result> map(Items&& items, std::optional<std::size_t> chunksize = {}) const {
     std::vector<Result> results;
     if constexpr (std::ranges::sized_range<Items>) results.resize(std::ranges::size(items));

@@ -1,6 +1,5 @@
 #include <shoal/error.h>
 
-#include <cstring>
 #include <exception>
 
 #include "module.h"
@@ -11,9 +10,7 @@ namespace {
 template <class... Arguments>
 void set_error(const char* name, const Error& error, const Arguments&... arguments) {
   const nb::object type = nb::module_::import_("shoal._errors").attr(name);
-  const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
-  const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace"));
-  PyErr_SetObject(type.ptr(), type(message, arguments...).ptr());
+  PyErr_SetObject(type.ptr(), type(to_text(error.what()), arguments...).ptr());
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -33,6 +30,11 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 }
 
 }  // namespace
+
+nb::object to_text(std::string_view message) {
+  return nb::steal(
+      PyUnicode_DecodeUTF8(message.data(), static_cast<Py_ssize_t>(message.size()), "replace"));
+}
 
 void bind_errors() { nb::register_exception_translator(translate); }
 

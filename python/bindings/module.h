@@ -3,10 +3,15 @@
 #include <nanobind/nanobind.h>
 #include <shoal/group.h>
 
+#include <string_view>
+
 // shoal._core, which the package wraps. Its types are in _core.pyi.
 namespace shoal::python {
 
 namespace nb = nanobind;
+
+/// An error's message, which may not be valid UTF-8.
+nb::object to_text(std::string_view message);
 
 void bind_errors();
 void bind_work(nb::module_& module);

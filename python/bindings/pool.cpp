@@ -2,6 +2,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <array>
+#include <new>
 #include <utility>
 
 #include "arguments.h"
@@ -59,7 +60,7 @@ class PythonJob {
   ~PythonJob() {
     // The fork may have caught the supervisor in the middle of a change.
     if (engine_->is_inherited()) {
-      std::ignore = new auto(std::move(job_));
+      std::ignore = new (std::nothrow) auto(std::move(job_));
     } else if (!is_fed_) {
       dispatcher().cancel(*job_);  // It would keep the pool from ending.
     }
@@ -134,7 +135,7 @@ class PythonJob {
     nb::object content = nb::none();
     nb::object error;
     if (result.outcome >= Outcome::unmoved) {
-      content = nb::steal(PyUnicode_DecodeUTF8(body.data(), std::ssize(body), "replace"));
+      content = to_text(body);
     } else if (!body.empty()) {
       error = exception_of([&] { content = decode(result.message); });
     }

@@ -133,8 +133,8 @@ class Reader {
   }
 
   nb::object read_string(PyObject* (*make)(const char*, Py_ssize_t)) {
-    const auto size = take<std::uint32_t>();
-    return checked(make(pool::take(rest_, size).data(), size));
+    const std::string_view text = pool::take(rest_, take<std::uint32_t>());
+    return checked(make(text.data(), static_cast<Py_ssize_t>(text.size())));
   }
 
   // The items come first, since a collection must not find the container half filled.

@@ -18,7 +18,7 @@ inline nb::object checked(PyObject* made) {
 
 /// Calls a Python function from what may be a daemon thread.
 template <class... Handles>
-nb::object call_python(nb::handle function, Handles... arguments) {
+nb::object call_python(nb::handle function, const Handles&... arguments) {
   const std::array<PyObject*, sizeof...(Handles)> pointers{arguments.ptr()...};
   PyObject* result = nullptr;
   parking_at_exit([&] {

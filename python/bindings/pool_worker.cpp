@@ -106,10 +106,9 @@ void bind_pool_worker(nb::module_& module) {
   using pool::Worker;
   nb::class_<Worker>(module, "PoolWorker")
       .def_prop_ro("number", &Worker::number)
-      .def("limit_threads",
-           [](Worker& worker) {
-             const env::ThreadPlan plan = worker.limit_threads();
-             return nb::make_tuple(plan.changes, plan.exact);
+      .def("thread_plan",
+           [](const Worker& worker) {
+             return nb::make_tuple(worker.plan().changes, worker.plan().exact);
            })
       .def("greeting",
            [](Worker& worker, std::size_t position) {

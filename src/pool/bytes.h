@@ -74,7 +74,8 @@ inline std::string_view take(std::string_view& bytes, std::size_t count) {
 template <class T>
 T take(std::string_view& bytes) {
   T value;
-  std::memcpy(static_cast<void*>(&value), take(bytes, sizeof(T)).data(), sizeof(T));
+  std::memcpy(static_cast<void*>(&value), bytes.data(), sizeof(T));
+  bytes.remove_prefix(sizeof(T));
   return value;
 }
 

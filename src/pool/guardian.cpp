@@ -5,12 +5,29 @@
 #include <cstring>
 #include <optional>
 
+#include "env/launcher.h"
 #include "os/child.h"
 #include "os/guardian.h"
 #include "os/signals.h"
 
 namespace shoal::pool {
 namespace {
+
+// Once, for all workers. Telling OpenBLAS its limit starts threads that spin for 0.1 s, unless a
+// fork ends them.
+env::ThreadPlan prepare_environment(const Settings& settings) {
+  const auto argument = settings.threads > 0 ? std::optional(settings.threads) : std::nullopt;
+  const os::Variables variables = os::environment();
+  env::ThreadPlan plan = env::plan_threads(variables, argument, settings.share);
+  // A worker is not the rank that a launcher's variables describe, even if its parent has not set
+  // up yet.
+  if (const std::string claims = env::claim_all(variables, settings.parent); !claims.empty()) {
+    plan.changes.emplace(env::claims_variable, claims);
+  }
+  plan.changes.emplace(env::share_variable, std::to_string(argument.value_or(settings.share)));
+  env::apply(plan);
+  return plan;
+}
 
 class Guardian {
  public:
@@ -60,7 +77,7 @@ class Guardian {
   Seat seat(int worker) {
     os::Fd& own = stores_[1 + static_cast<std::size_t>(worker)];
     return {worker, std::move(board_), std::make_shared<Store>(std::move(stores_[0])),
-            std::make_shared<Store>(std::move(own))};
+            std::make_shared<Store>(std::move(own)), plan_};
   }
 
   void signal(Order order) {
@@ -110,6 +127,7 @@ class Guardian {
   std::vector<os::Fd> stores_;
   std::vector<int> pids_;
   std::vector<Order> orders_;
+  env::ThreadPlan plan_ = prepare_environment(board_->settings());
   os::SignalQueue children_{SIGCHLD};
   std::shared_ptr<const os::Process> parent_ =
       std::make_shared<os::Process>(board_->settings().parent);

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "env/threads.h"
 #include "os/function_ref.h"
 #include "pool/board.h"
 #include "pool/store.h"
@@ -29,6 +30,7 @@ struct Seat {
   std::unique_ptr<Board> board;
   std::shared_ptr<Store> inputs;
   std::shared_ptr<Store> results;
+  env::ThreadPlan plan;  ///< Already applied. Its changes are all the variables that were set.
 };
 
 /// Makes this process, which has one thread, the pool's guardian. It starts each worker and each

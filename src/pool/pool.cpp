@@ -55,7 +55,6 @@ class OneFunction : public pool::Runtime {
   try {
     engine.close_parents_end();
     pool::Worker worker(pool::guard(engine.inherited(), [] { return os::fork_process(); }));
-    worker.limit_threads();
     OneFunction runtime(function);
     worker.serve(runtime);
   } catch (const std::exception& error) {

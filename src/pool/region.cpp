@@ -72,7 +72,7 @@ std::shared_ptr<Region> Region::open(const Name& name) {
 
 std::shared_ptr<Region> Region::containing(const void* address) {
   auto region = first_ending_after(address);
-  return region && std::less_equal<const void*>()(region->data(), address) ? region : nullptr;
+  return region && std::less_equal<>()(region->data(), address) ? region : nullptr;
 }
 
 Region::Name Region::name() const { return {inode_, size(), os::process_id(), file_.get()}; }

@@ -6,7 +6,6 @@
 #include <new>
 #include <utility>
 
-#include "env/launcher.h"
 #include "os/child.h"
 
 namespace shoal::pool {
@@ -22,20 +21,6 @@ constexpr os::Seconds loading_allowance{60};
 }  // namespace
 
 Worker::Worker(Seat seat) : seat_(std::move(seat)) {}
-
-env::ThreadPlan Worker::limit_threads() {
-  const Settings& settings = board_.settings();
-  const auto argument = settings.threads > 0 ? std::optional(settings.threads) : std::nullopt;
-  const os::Variables variables = os::environment();
-  env::ThreadPlan plan = env::plan_threads(variables, argument, settings.share);
-  // It is not the rank that a launcher's variables describe, even if its parent has not set up yet.
-  if (const std::string claims = env::claim_all(variables, settings.parent); !claims.empty()) {
-    plan.changes.emplace(env::claims_variable, claims);
-  }
-  plan.changes.emplace(env::share_variable, std::to_string(argument.value_or(settings.share)));
-  env::apply(plan);
-  return plan;
-}
 
 void Worker::read_greeting(std::size_t position, os::FunctionRef<void(const Message&)> read) {
   Buffer holder;

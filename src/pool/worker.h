@@ -4,7 +4,6 @@
 #include <memory>
 #include <vector>
 
-#include "env/threads.h"
 #include "pool/guardian.h"
 #include "pool/message.h"
 #include "pool/outbox.h"
@@ -39,9 +38,8 @@ class Worker {
   explicit Worker(Seat seat);
 
   [[nodiscard]] int number() const { return seat_.worker; }
+  [[nodiscard]] const env::ThreadPlan& plan() const { return seat_.plan; }
 
-  /// Gives this process its share of the threads, and returns what that changed.
-  env::ThreadPlan limit_threads();
   /// Reads one of the messages of Engine::greet().
   void read_greeting(std::size_t position, os::FunctionRef<void(const Message&)> read);
   /// Breaks the pool with the error that `write` writes.

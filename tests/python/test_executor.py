@@ -105,7 +105,8 @@ def test_scikit_learn_and_joblib_run_on_the_backend(script, tmp_path):
         from sklearn import datasets, linear_model, model_selection, pipeline, preprocessing
         x, y = datasets.load_digits(return_X_y=True)
         def best_scores():
-            model = pipeline.make_pipeline(preprocessing.StandardScaler(), linear_model.RidgeClassifier())
+            steps = preprocessing.StandardScaler(), linear_model.RidgeClassifier()
+            model = pipeline.make_pipeline(*steps)
             search = model_selection.GridSearchCV(model, dict(ridgeclassifier__alpha=[1, 1e4]))
             return search.fit(x, y).cv_results_["mean_test_score"].tolist()
         def fill(out, at):
@@ -125,7 +126,8 @@ def test_scikit_learn_and_joblib_run_on_the_backend(script, tmp_path):
             results = Parallel(return_as="generator")(delayed(abs)(-x) for x in range(5000))
             assert list(results) == list(range(5000))
         with joblib.parallel_config("shoal", context=multiprocessing.get_context("spawn")):
-            assert Parallel(2)([(lambda: ("sklearn" in sys.modules, scale), (), {{}})]) == [(False, 1)]
+            task = delayed(lambda: ("sklearn" in sys.modules, scale))()
+            assert Parallel(2)([task]) == [(False, 1)]
     """)
     output_of(sys.executable, program)
     other_order = "import joblib, shoal; print(joblib.Parallel(2, 'shoal')([(abs, [-1], {})]))"

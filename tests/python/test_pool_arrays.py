@@ -176,8 +176,8 @@ def test_tensors_are_private_unless_they_are_shared(script):
                 return x.add_(1).clone()
         large = torch.rand(500, 500)
         with shoal.Pool(2) as pool:
-            tensors = [large.T, large.bfloat16(), torch.tensor(3), large[:0], torch.nn.Parameter(large)]
-            tensors.append(large[0].expand(500, 500))
+            tensors = [large.T, large.bfloat16(), torch.tensor(3), large[:0]]
+            tensors += [torch.nn.Parameter(large), large[0].expand(500, 500)]
             for sent, back in zip(tensors, pool.map(add_one, tensors)):
                 assert torch.equal(back, sent + 1)
             shared = torch.zeros(1).share_memory_()

@@ -108,6 +108,15 @@ def test_workers_get_their_share_of_threads_even_after_the_parent_used_openmp(sc
     assert output_of(sys.executable, program) == "{1}\n{2}\n"
 
 
+def test_limiting_blas_starts_no_threads_in_workers(script):
+    program = script("""
+        import numpy, shoal
+        with shoal.Pool() as pool:
+            say(len(pool.apply(os.listdir, ("/proc/self/task",))))
+    """)
+    assert output_of(sys.executable, program) == "1\n"
+
+
 @pytest.mark.parametrize("sets_up", [False, True])
 def test_a_rank_gets_workers_for_its_share_of_the_cpus(script, sets_up):
     program = script(f"""

@@ -18,7 +18,7 @@ def shared_array(shape: int | tuple[int, ...], dtype: Any = float) -> np.ndarray
 
     Every process sees what the others write. The memory lasts until the last view of it is gone.
     """
-    sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))  # type: ignore[arg-type]
+    sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
     dtype = np.dtype(dtype)
     if dtype.hasobject:
         raise TypeError("shared_array: Python objects cannot be shared between processes.")
@@ -50,7 +50,7 @@ def reduce_private(array: np.ndarray[Any, Any]) -> Any:
     plain = np.asarray(array)
     if not plain.flags.c_contiguous and not plain.flags.f_contiguous:
         plain = plain.copy("K")
-    memory = plain.ravel("K").view(np.uint8)
+    memory: Any = plain.ravel("K").view(np.uint8)
     layout = (type(array), array.dtype, array.shape, 0, plain.strides, True)
     return _view_of, (bytearray(memory.data) if is_small else pickle.PickleBuffer(memory), *layout)
 

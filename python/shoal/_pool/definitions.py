@@ -9,7 +9,7 @@ import sys
 import tokenize
 import types
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 
 def main_namespace() -> dict[str, Any]:
@@ -113,7 +113,7 @@ def _globals_of(code: types.CodeType, operation: str) -> frozenset[str]:
     return frozenset(own).union(*(_globals_of(each, operation) for each in inner))
 
 
-def _is_main_guard(node: ast.AST) -> Any:
+def _is_main_guard(node: ast.AST) -> TypeGuard[ast.If]:
     return isinstance(node, ast.If) and "__name__ == '__main__'" in ast.unparse(node.test)
 
 

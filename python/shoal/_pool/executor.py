@@ -153,7 +153,7 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
 
     kill_workers = terminate_workers
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:  # type: ignore[override]
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is KeyboardInterrupt:
             self.terminate_workers()
         self.shutdown()

@@ -108,10 +108,15 @@ class Translator:
 
     def of_item(self, index: int, outcome: str, content: Any) -> BaseException:
         if outcome == "unreadable":
-            return content  # type: ignore[no-any-return]
+            assert isinstance(content, BaseException)
+            return content
         if outcome == "error":
             return self._unpack(content, index)
-        kinds = {"crashed": self.crashed, "timed_out": self.timed_out, "unmoved": WorkerError}
+        kinds: dict[str, type[WorkerError]] = {
+            "crashed": self.crashed,
+            "timed_out": self.timed_out,
+            "unmoved": WorkerError,
+        }
         return kinds[outcome](f"item {index} failed: {content}", index)
 
     def of_job(self, outcome: str, content: Any) -> BaseException:

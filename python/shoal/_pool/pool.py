@@ -209,7 +209,7 @@ class Pool:
         return_exceptions: bool,
         callback: Callback = None,
         error_callback: Callback = None,
-    ) -> AsyncResult[Any]:
+    ) -> AsyncResult[list[Any]]:
         self._check_running()
         if not isinstance(items, Sized):
             items = list(items)

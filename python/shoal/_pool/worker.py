@@ -70,7 +70,7 @@ def guard(inherited: list[int], process: WorkerProcess | None) -> NoReturn:
             atexit.register(util._exit_function)  # type: ignore[attr-defined]
         worker = _core.guard_pool(inherited, os.fork)
         try:
-            changes, exact = worker.limit_threads()
+            changes, exact = worker.thread_plan()
             os.environ.update(changes)
             _threads.limit_loaded_modules(changes, exactly=exact)
             process = process or _receive_process(worker)
