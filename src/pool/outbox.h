@@ -4,6 +4,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "os/hints.h"
 #include "pool/board.h"
 #include "pool/bytes.h"
 #include "pool/store.h"
@@ -42,6 +43,8 @@ class Outbox {
     const std::uint64_t start = slot_.written.load(std::memory_order_relaxed);
     const std::size_t length = length_of(record.wire.size());
     if (start + length > direct_until_) return send_slowly(record);
+    // The next claim would wait for these stores, and the parent has read their lines last.
+    os::prefetch_to_write(place_of(start + bytes_ahead));
     write_prefix(start, record, false);
     std::memcpy(place_of(start) + sizeof(Prefix), record.wire.data(), record.wire.size());
     // Release: pairs with the acquire in receive().
@@ -77,6 +80,8 @@ class Outbox {
     bool is_stored;  ///< Whether what follows is only a Block.
   };
   static_assert(sizeof(Prefix) == 16);
+
+  static constexpr std::size_t bytes_ahead = 256;
 
   // A multiple of the prefix, so that none wraps round the end.
   static std::size_t length_of(std::size_t size) {
