@@ -139,6 +139,7 @@ BUSY = """
         say("started")
         subprocess.run(["sleep", "3600"])
     if __name__ == "__main__":
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         multiprocessing.set_start_method(sys.argv[1])
         {call}
 """
@@ -176,6 +177,7 @@ def test_a_killed_parent_leaves_no_worker(script, method):
 def test_an_interrupted_map_starts_no_more_items_and_the_pool_goes_on(script):
     program = script("""
         import shoal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         ran, parent = shoal.shared_array(2, int), os.getpid()
         def work(x):
             ran[0] += 1

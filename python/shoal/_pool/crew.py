@@ -46,7 +46,6 @@ class Options:
             raise TypeError(f"task_timeout must be a number of seconds, not {self.task_timeout!r}.")
         if not isinstance(self.seed, numbers.Integral | None):
             raise TypeError(f"seed must be an integer, not {self.seed!r}.")
-        self.initargs = tuple(self.initargs)
 
 
 class Crew:
