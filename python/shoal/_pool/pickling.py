@@ -154,7 +154,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             for name, value in used.items()
             if not known.is_initializers(name) and name not in self._withheld
         }
-        self._inherited |= {name: value for name, value in sent.items() if known.is_same(name)}
+        for name, value in sent.items():
+            if known.is_same(name) and type(value) is not types.FunctionType:
+                self._inherited[name] = value
         return sent
 
     def _namespace(self, module: str) -> Reduced:
