@@ -133,10 +133,11 @@ def speed(options: argparse.Namespace) -> None:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of a process's threads and all its descendants."""
+    """Of a process and all its descendants, but for the thread that does the counting."""
     total = 0.0
     for task in Path(f"/proc/{pid}/task").iterdir():
-        total += int((task / "schedstat").read_text().split()[0]) * 1e-9
+        if int(task.name) != os.getpid():
+            total += int((task / "schedstat").read_text().split()[0]) * 1e-9
     for status in Path("/proc").glob("[0-9]*/status"):
         with contextlib.suppress(OSError):
             if f"PPid:\t{pid}\n" in status.read_text():
@@ -149,10 +150,9 @@ def idle(_: argparse.Namespace) -> None:
         with shoal.Pool(workers) as pool:
             pool.map(work.spin, [1e-3] * 4 * workers)
             time.sleep(2)
-            # Less this thread, which does the counting.
-            before = cpu_seconds(os.getpid()) - time.thread_time()
+            before = cpu_seconds(os.getpid())
             time.sleep(10)
-            share = (cpu_seconds(os.getpid()) - time.thread_time() - before) / 10
+            share = (cpu_seconds(os.getpid()) - before) / 10
         return [str(workers), f"{share:.2%}", verdict("under 1%", share < 0.01)]
 
     print_table(["Idle workers", "Of one core", "Target"], map(row, (2, 128)))
