@@ -66,7 +66,7 @@ class Bytes {
 
 /// These take something off the front of `bytes`, which must hold it.
 inline std::string_view take(std::string_view& bytes, std::size_t count) {
-  const std::string_view front(bytes.data(), count);
+  const std::string_view front(bytes.begin(), bytes.begin() + count);
   bytes.remove_prefix(count);
   return front;
 }
