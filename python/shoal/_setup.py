@@ -93,8 +93,7 @@ def setup(
     )
     if state is None:
         state = _state = _State(Environment(*fields), Group(group), os.getpid())
-        os.environ.update(changes)
-        _threads.limit_loaded_modules(changes, exactly=exact)
+        _threads.follow_core(changes, exactly=exact)
     if start_method is not None:
         _set_start_method(start_method)
     _env_cfg.apply(config, state.environment, state.world)

@@ -15,8 +15,12 @@ _MODULES = {
 }
 
 
-def limit_loaded_modules(changes: Mapping[str, str], *, exactly: bool) -> None:
-    """Unless `exactly`, a module that runs fewer threads is left so."""
+def follow_core(changes: Mapping[str, str], *, exactly: bool) -> None:
+    """Takes over the variables that the core has set.
+
+    Unless `exactly`, a module that runs fewer threads is left so.
+    """
+    os.environ.update(changes)
     for name, (variable, getter, setter) in _MODULES.items():
         module = sys.modules.get(name)
         if module is not None and variable in changes:

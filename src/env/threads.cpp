@@ -71,6 +71,11 @@ constexpr std::array<Library, 9> libraries{{
     {"OPENCV_FOR_THREADS_NUM", "opencv_core", "_ZN2cv13getNumThreadsEv", "_ZN2cv13setNumThreadsEi"},
 }};
 
+// The program itself has no path, and may have the library linked in.
+bool may_hold(std::string_view path, std::string_view library) {
+  return path.empty() || path.find(library, path.rfind('/') + 1) != std::string_view::npos;
+}
+
 void tell(const Library& library, const os::Library& loaded, int threads, bool exactly) {
   // BLIS takes 64 bits. The others read the lower 32 of the same register.
   auto* get = loaded.function<int()>(library.getter);
@@ -135,10 +140,8 @@ void apply(const ThreadPlan& plan) {
   for (const Library& library : libraries) {
     if (!plan.changes.contains(library.variable)) continue;
     for (const std::string& path : files) {
-      // The program itself has no path, and may have the library linked in.
-      if (!path.empty() && path.find(library.file, path.rfind('/') + 1) == std::string::npos)
-        continue;
-      tell(library, os::Library::loaded(path), *plan.threads, plan.exact);
+      if (may_hold(path, library.file))
+        tell(library, os::Library::loaded(path), *plan.threads, plan.exact);
     }
   }
 }
@@ -146,7 +149,7 @@ void apply(const ThreadPlan& plan) {
 void prepare_to_fork() {
   constexpr int omp_pause_soft = 1;
   for (const std::string& path : os::loaded_libraries()) {
-    if (!path.empty() && path.find("gomp", path.rfind('/') + 1) == std::string::npos) continue;
+    if (!may_hold(path, "gomp")) continue;
     if (auto* pause = os::Library::loaded(path).function<int(int)>("omp_pause_resource_all")) {
       pause(omp_pause_soft);
     }

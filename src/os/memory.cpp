@@ -39,11 +39,16 @@ void check_room(double bytes) {
                                 format_bytes(bytes), format_bytes(available)));
 }
 
-Fd create_memory_file(const char* label, std::size_t bytes) {
+Fd create_sparse_file(const char* label, std::size_t bytes) {
   check_file_size(bytes);
   Fd file = checked_fd(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING), "make shared memory");
-  if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
-      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
+  if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) throw_errno("size shared memory");
+  return file;
+}
+
+Fd create_memory_file(const char* label, std::size_t bytes) {
+  Fd file = create_sparse_file(label, bytes);
+  if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
     throw_errno("size shared memory");
   }
   return file;

@@ -21,7 +21,10 @@ void check_file_size(std::uint64_t bytes);
 /// Throws MemoryError if this is more than available_memory().
 void check_room(double bytes);
 
-/// A nameless, zero-filled file in memory, whose size is sealed. `label` shows in /proc/PID/maps.
+/// A nameless, zero-filled file in memory, which can grow. `label` shows in /proc/PID/maps.
+Fd create_sparse_file(const char* label, std::size_t bytes);
+
+/// Like that, with its size sealed.
 Fd create_memory_file(const char* label, std::size_t bytes);
 
 /// Throws MemoryError if there is no memory to back the bytes.

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <shoal/error.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -34,13 +33,6 @@ std::optional<Mapping> map_with_lock(const Fd& file, std::uint64_t offset, std::
 }
 
 }  // namespace
-
-Fd create_sparse_file(const char* label, std::size_t bytes) {
-  check_file_size(bytes);
-  Fd file = checked_fd(memfd_create(label, MFD_CLOEXEC), "make shared memory");
-  if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) throw_errno("size shared memory");
-  return file;
-}
 
 void read_from_memory_file(const Fd& file, std::uint64_t offset, std::span<std::byte> bytes) {
   for (std::size_t done = 0; done < bytes.size();) {

@@ -11,8 +11,6 @@
 // Memory files that grow as they are written, and give memory back in ranges.
 namespace shoal::os {
 
-Fd create_sparse_file(const char* label, std::size_t bytes);
-
 void read_from_memory_file(const Fd& file, std::uint64_t offset, std::span<std::byte> bytes);
 
 /// Frees the memory of a page-aligned range, which then reads as zeros.

@@ -11,6 +11,7 @@ namespace {
 
 // Half of the cells stay free, for threads that find room at the same time.
 constexpr std::uint64_t most_tasks = cell_count / 2;
+constexpr std::uint64_t tasks_to_resume_at = most_tasks / 4 * 3;
 constexpr std::uint64_t most_bytes = arena_bytes / 2;
 constexpr std::uint64_t largest_batch = 512;
 constexpr std::uint64_t unbounded = std::numeric_limits<std::uint64_t>::max();
@@ -181,7 +182,7 @@ std::optional<std::uint64_t> Dispatcher::room_for(Job& job) {
 void Dispatcher::wait_for_room(Job& job) {
   std::unique_lock lock(mutex_);
   job.bound_has_moved.wait(lock, [&] { return is_over(job) || is_well_within_bound(job); });
-  room_has_grown_.wait(lock, [&] { return is_over(job) || has_room(most_tasks / 4 * 3); });
+  room_has_grown_.wait(lock, [&] { return is_over(job) || has_room(tasks_to_resume_at); });
 }
 
 bool Dispatcher::is_well_within_bound(const Job& job) const {
@@ -354,7 +355,7 @@ void Dispatcher::report_if_watched(const Job& job) {
 void Dispatcher::settle(Job& job) {
   job.is_long.store(job.tasks > 2 * static_cast<std::uint64_t>(board_.workers()),
                     std::memory_order_relaxed);
-  if (has_room(most_tasks / 4 * 3)) room_has_grown_.notify_all();
+  if (has_room(tasks_to_resume_at)) room_has_grown_.notify_all();
   if (job.options.is_bounded && is_well_within_bound(job)) job.bound_has_moved.notify_all();
   if (!is_over(job) && job.is_sealed && job.tasks == 0) mark_over(job);
   if (!is_over(job) && !job.results.empty() && (job.options.is_prompt || job.results.is_large())) {

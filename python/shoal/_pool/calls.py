@@ -164,7 +164,7 @@ class Call:
                 self.is_over = is_over
             return self.is_over
 
-    def wait_until(self, is_enough: Callable[[], bool], timeout: float | None) -> bool:
+    def wait(self, timeout: float | None, is_enough: Callable[[], bool] = lambda: False) -> bool:
         """Collects until `is_enough` or the end. Returns False if the time ran out first."""
         patience = math.inf if timeout is None else max(timeout, 0)
         deadline = time.monotonic() + patience

@@ -44,7 +44,7 @@ class Future(concurrent.futures.Future[T]):
     def _deliver(self) -> None:
         call = self._call
         assert call is not None
-        call.wait_until(lambda: False, None)
+        call.wait(None)
         succeeded, value = call.outcome()
         if isinstance(call.fatal, concurrent.futures.CancelledError):
             super().cancel()

@@ -15,10 +15,6 @@ T = TypeVar("T")
 Callback = Callable[[Any], object] | None
 
 
-def _never() -> bool:
-    return False
-
-
 class AsyncResult(Generic[T]):
     """As in multiprocessing.pool."""
 
@@ -47,7 +43,7 @@ class AsyncResult(Generic[T]):
 
     def _wait_for_outcome(self, timeout: float | None) -> bool:
         if (call := self._call) is not None:
-            if not call.wait_until(_never, timeout):
+            if not call.wait(timeout):
                 return False
             succeeded, value = call.outcome(return_exceptions=self._return_exceptions)
             self._outcome = (succeeded, value[0] if succeeded and self._is_single else value)
@@ -129,7 +125,7 @@ class IMapIterator(Generic[T]):
         def has_come() -> bool:
             return place in call.values or place in call.failures
 
-        if not has_come() and not call.wait_until(has_come, timeout):
+        if not has_come() and not call.wait(timeout, has_come):
             raise TimeoutError(f"no result came within {timeout} s.")
         if not has_come():
             self._call = self._owner = None

@@ -71,8 +71,7 @@ def guard(inherited: list[int], process: WorkerProcess | None) -> NoReturn:
         worker = _core.guard_pool(inherited, os.fork)
         try:
             changes, exact = worker.thread_plan()
-            os.environ.update(changes)
-            _threads.limit_loaded_modules(changes, exactly=exact)
+            _threads.follow_core(changes, exactly=exact)
             process = process or _receive_process(worker)
         except BaseException as error:
             _fail_to_start(worker, error)
