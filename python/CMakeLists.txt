@@ -13,13 +13,15 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/grad_sync.cpp
   bindings/group.cpp
   bindings/module.cpp
+  bindings/plan.cpp
   bindings/pool.cpp
   bindings/pool_codec.cpp
   bindings/pool_worker.cpp
   bindings/setup.cpp
+  bindings/trace.cpp
   bindings/work.cpp
 )
-target_link_libraries(_core PRIVATE shoal_core Python::NumPy)
+target_link_libraries(_core PRIVATE shoal_plan Python::NumPy)
 
 if(SKBUILD)
   set_target_properties(_core shoal_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

@@ -48,6 +48,7 @@ add_library(shoal_objects OBJECT
   os/cpus.cpp
   os/environment.cpp
   os/fd.cpp
+  os/file.cpp
   os/guardian.cpp
   os/libraries.cpp
   os/limits.cpp
@@ -63,6 +64,7 @@ add_library(shoal_objects OBJECT
   pool/dispatcher.cpp
   pool/engine.cpp
   pool/guardian.cpp
+  pool/ledger.cpp
   pool/message.cpp
   pool/outbox.cpp
   pool/parcels.cpp
@@ -70,17 +72,26 @@ add_library(shoal_objects OBJECT
   pool/queue.cpp
   pool/region.cpp
   pool/results.cpp
+  pool/stopwatch.cpp
   pool/store.cpp
   pool/supervisor.cpp
+  pool/timesheet.cpp
   pool/worker.cpp
   sched/chunks.cpp
+  sched/costs.cpp
+  sched/lane.cpp
   sched/read_ahead.cpp
+  sched/run_log.cpp
+  trace/buffer.cpp
+  trace/perfetto.cpp
+  trace/recorder.cpp
+  trace/session.cpp
   from_mpi.cpp
   setup.cpp
 )
 target_include_directories(shoal_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(shoal_objects PUBLIC hwy::hwy fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
-                      shoal_warnings)
+                      shoal_warnings PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(shoal_objects PUBLIC SHOAL_VERSION="${PROJECT_VERSION}")
 # Fused multiply-adds would make results depend on the vector target.
 set_source_files_properties(kernels/reduce.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
@@ -114,6 +125,26 @@ if(SHOAL_MPI)
 endif()
 set(shoal_plugins ${shoal_plugins} PARENT_SCOPE)
 
+# The schedule model and the pictures, for the command and for Python.
+add_library(shoal_plan STATIC
+  plot/axis.cpp
+  plot/chart.cpp
+  plot/curves.cpp
+  plot/report.cpp
+  plot/strips.cpp
+  plot/svg.cpp
+  plot/timeline.cpp
+  plot/words.cpp
+  sched/cost_file.cpp
+  sched/numeral.cpp
+  sched/overhead.cpp
+  sched/schedule.cpp
+  sched/simulation.cpp
+  sched/sketch.cpp
+  sched/table.cpp
+)
+target_link_libraries(shoal_plan PUBLIC shoal_core)
+
 # What only the command needs.
 add_library(shoal_launch STATIC
   launch/binding.cpp
@@ -127,8 +158,9 @@ add_library(shoal_launch STATIC
 )
 target_link_libraries(shoal_launch PUBLIC shoal_core PRIVATE PkgConfig::hwloc)
 
-add_executable(shoal_command cli/info.cpp cli/main.cpp cli/run.cpp)
-target_link_libraries(shoal_command PRIVATE shoal_launch CLI11::CLI11 nlohmann_json::nlohmann_json)
+add_executable(shoal_command cli/info.cpp cli/main.cpp cli/plan.cpp cli/run.cpp)
+target_link_libraries(shoal_command PRIVATE shoal_launch shoal_plan CLI11::CLI11
+                      nlohmann_json::nlohmann_json)
 set(plugins_from_command ..)
 if(NOT SKBUILD)
   file(RELATIVE_PATH plugins_from_command ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

@@ -1,8 +1,10 @@
 #include <shoal/error.h>
 
+#include <cerrno>
 #include <exception>
 
 #include "module.h"
+#include "os/file.h"
 
 namespace shoal::python {
 namespace {
@@ -24,6 +26,9 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     set_error("TimeoutError", error);
   } catch (const MemoryError& error) {
     set_error("MemoryError", error);
+  } catch (const os::FileError& error) {
+    errno = error.code();
+    PyErr_SetFromErrnoWithFilename(PyExc_OSError, error.path().c_str());
   } catch (const Error& error) {
     set_error("Error", error);
   }

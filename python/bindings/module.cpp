@@ -26,5 +26,7 @@ NB_MODULE(_core, module) {
   bind_grad_sync(module);
   bind_setup(module);
   bind_pool_worker(module);
+  bind_plan(module);
   bind_pool(module);
+  bind_trace(module);
 }

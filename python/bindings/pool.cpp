@@ -1,4 +1,6 @@
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <array>
@@ -45,8 +47,8 @@ nb::object exception_of(Body body) {
 }
 
 const char* name_of(Outcome outcome) {
-  constexpr std::array names{"value",   "error",     "dropped",   "start_failure", "unmoved",
-                             "crashed", "timed_out", "cancelled", "stopped"};
+  constexpr std::array names{"value",   "error",   "dropped",   "start_failure", "timing",
+                             "unmoved", "crashed", "timed_out", "cancelled",     "stopped"};
   return names.at(static_cast<std::size_t>(outcome));
 }
 
@@ -178,7 +180,8 @@ void greet(const PythonEngine& self, const nb::tuple& values, nb::handle dumps) 
 }
 
 PythonJob* open_job(const PythonEngine& self, nb::handle function, nb::handle dumps,
-                    std::uint64_t chunk, bool is_prompt, std::optional<std::uint64_t> bound) {
+                    std::string name, bool is_map, std::uint64_t chunk, bool is_prompt,
+                    std::optional<std::uint64_t> bound) {
   pool::Dispatcher& dispatcher = self.engine->dispatcher();
   pool::Draft draft = self.engine->draft();
   if (!function.is_none()) {
@@ -186,10 +189,11 @@ PythonJob* open_job(const PythonEngine& self, nb::handle function, nb::handle du
     draft.finish_message();
   }
   auto job = dispatcher.open({.chunk = chunk,
+                              .is_map = is_map,
                               .is_prompt = is_prompt,
                               .is_bounded = bound.has_value(),
                               .bound = bound.value_or(0)},
-                             draft);
+                             std::move(name), draft);
   return job ? new PythonJob(self.engine, std::move(job)) : nullptr;
 }
 
@@ -231,7 +235,8 @@ void bind_engine(nb::module_& module) {
       .def("greet", greet)
       .def("close_parents_end", [](Self self) { self.engine->close_parents_end(); })
       .def("supervise", [](Self self, int guardian) { self.engine->supervise(guardian); })
-      .def("open", open_job, any, nb::arg(), nb::arg(), nb::arg(), any)
+      .def("open", open_job, any, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), any)
+      .def("last_map", [](Self self) { return self.engine->dispatcher().last_map(); })
       .def("finished_jobs",
            [](Self self) {
              std::vector<std::uint64_t> ids;

@@ -36,13 +36,16 @@ class PythonFunction : public pool::Function {
     }
   }
 
-  Outcome call(std::uint64_t index, const pool::Message& item, pool::Draft& result) override {
+  Outcome call(std::uint64_t index, const pool::Message& item, pool::Draft& result,
+               pool::Stopwatch& watch) override {
     if (load_error_.is_valid()) return send(load_error_, result);
     // The parent could not send this item, and knows why.
     if (item.body.empty()) return Outcome::error;
     nb::object value;
     try {
-      value = run(index, decode(item));
+      const nb::object argument = decode(item);
+      if (!seed_.is_none()) seed_(index);
+      value = watch.time([&] { return run(argument); });
       encode(value, helpers_.dumps, result, Sender::worker);
       return Outcome::value;
     } catch (const nb::python_error& error) {
@@ -58,8 +61,7 @@ class PythonFunction : public pool::Function {
   }
 
  private:
-  [[nodiscard]] nb::object run(std::uint64_t index, nb::handle item) const {
-    if (!seed_.is_none()) seed_(index);
+  [[nodiscard]] nb::object run(nb::handle item) const {
     if (spread_ == Spread::one) return call_python(function_, item);
     if (spread_ == Spread::star) return apply(function_, item, {});
     const auto parts = nb::borrow<nb::tuple>(item);

@@ -21,10 +21,14 @@ _NAMES_BY_MODULE = {
     "_group": ["Group"],
     "_mpi": ["from_mpi"],
     "_named_groups": ["create_group", "get_group"],
+    "_overhead": ["Overhead"],
+    "_picture": ["Picture"],
     "_pool.arrays": ["shared_array"],
     "_pool.executor": ["ProcessPoolExecutor"],
     "_pool.pool": ["Pool"],
+    "_schedule": ["Schedule", "plan"],
     "_setup": ["Environment", "cpu_count", "setup", "world"],
+    "_trace": ["trace"],
     "_work": ["Work"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

@@ -4,10 +4,14 @@ from shoal._grad_sync import GradStats, GradSync
 from shoal._group import Group
 from shoal._mpi import from_mpi
 from shoal._named_groups import create_group, get_group
+from shoal._overhead import Overhead
+from shoal._picture import Picture
 from shoal._pool.arrays import shared_array
 from shoal._pool.executor import ProcessPoolExecutor
 from shoal._pool.pool import Pool
+from shoal._schedule import Schedule, plan
 from shoal._setup import Environment, cpu_count, setup, world
+from shoal._trace import trace
 from shoal._work import Work
 
 __version__: str
@@ -20,9 +24,12 @@ __all__ = [
     "Group",
     "MemoryError",
     "MismatchError",
+    "Overhead",
     "PeerError",
+    "Picture",
     "Pool",
     "ProcessPoolExecutor",
+    "Schedule",
     "TimeoutError",
     "Work",
     "WorkerError",
@@ -30,7 +37,9 @@ __all__ = [
     "create_group",
     "from_mpi",
     "get_group",
+    "plan",
     "setup",
     "shared_array",
+    "trace",
     "world",
 ]

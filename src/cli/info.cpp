@@ -2,9 +2,8 @@
 #include <fmt/ranges.h>
 #include <shoal/error.h>
 
-#include <nlohmann/json.hpp>
-
 #include "cli/commands.h"
+#include "cli/json.h"
 #include "cli/parse.h"
 #include "env/launcher.h"
 #include "env/threads.h"
@@ -20,13 +19,6 @@
 
 namespace shoal::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-template <class T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
 
 // A bad environment is what a bug report most needs to show.
 Json launcher_report(const os::Variables& variables) {
@@ -146,7 +138,7 @@ int info(const Invocation& invocation) {
   report["limits"] = limits_report();
   report["mpi"] = mpi_report();
   if (as_json) {
-    fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+    print_json(report);
   } else {
     print_text(report, "");
   }

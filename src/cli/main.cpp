@@ -21,6 +21,7 @@ struct Subcommand {
 constexpr std::array subcommands{
     Subcommand{"run", "Start the ranks of a job on this machine", run},
     Subcommand{"info", "Print what shoal sees of this machine and its launcher", info},
+    Subcommand{"plan", "Compare ways to divide a job into chunks", plan},
 };
 
 void print_help() {

@@ -42,6 +42,10 @@ void add_options(CLI::App& app, launch::Job& job) {
          "--log-dir", [&job](const std::string& path) { job.log_directory = path; },
          "Also append each rank's output to DIR/rank-N.log")
       ->type_name("DIR");
+  app.add_option_function<std::string>(
+         "--trace", [&job](const std::string& path) { job.trace_file = path; },
+         "Write a timeline of all ranks, for Perfetto")
+      ->type_name("FILE");
   add_seconds(app, "--timeout", job.timeout, "Stop the job after this long, with status 124");
   add_seconds(app, "--grace", job.grace,
               "Kill ranks this long after asking them to stop (default: 5)");

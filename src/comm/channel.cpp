@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "os/hints.h"
+#include "trace/call.h"
 
 namespace shoal::comm {
 
@@ -15,6 +16,17 @@ Channel::Channel(const Segment& segment, Health& health)
       pointers_(2 * index(segment.size())) {}
 
 void Channel::run(const Signature& signature, os::FunctionRef<void()> body) {
+  if (!trace::is_on()) [[likely]] {
+    return run_untraced(signature, body);
+  }
+  const trace::TimedCall timed({.kind = trace::Kind::collective,
+                                .numbers = {calls_, bytes_of(signature)},
+                                .name = name_of(signature.operation),
+                                .group = std::string_view(health_.name())});
+  run_untraced(signature, body);
+}
+
+void Channel::run_untraced(const Signature& signature, os::FunctionRef<void()> body) {
   // Peers hold this line from two exchanges ago. Winning it back overlaps with staging.
   os::prefetch_to_write(&segment_.header(rank(), 1 - turn_));
   if (health_.broken()) health_.raise();

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "comm/nodes/many_nodes.h"
+#include "trace/call.h"
 
 namespace shoal::comm {
 
@@ -100,7 +101,16 @@ void Communicator::check(const Message& message) const {
 
 int Communicator::run(Message message) {
   check(message);
-  return mailbox_.run(std::move(message));
+  if (!trace::is_on()) return mailbox_.run(std::move(message));
+  trace::TimedCall timed(
+      {.kind = trace::Kind::message,
+       .numbers = {static_cast<std::uint64_t>(message.peer), message.data.bytes(),
+                   static_cast<std::uint64_t>(message.tag)},
+       .name = std::string_view(message.side == Message::Side::send ? "send" : "recv"),
+       .group = std::string_view(name())});
+  const int peer = mailbox_.run(std::move(message));
+  timed.event().numbers[0] = static_cast<std::uint64_t>(peer);
+  return peer;
 }
 
 std::unique_ptr<Pending> Communicator::submit(Message message) {

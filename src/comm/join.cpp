@@ -14,6 +14,7 @@
 #include "os/self.h"
 #include "os/socket.h"
 #include "os/text.h"
+#include "trace/session.h"
 
 namespace shoal::comm {
 namespace {
@@ -160,6 +161,7 @@ void wait_for_members(const JoinRequest& request, const Segment& segment, const 
 }  // namespace
 
 std::shared_ptr<Communicator> join(const JoinRequest& request) {
+  trace::follow_launcher();
   const Membership members = membership_of(request);
   const Roster& roster = members.roster;
   const Resources mine = own_resources();
@@ -177,6 +179,7 @@ std::shared_ptr<Communicator> join(const JoinRequest& request) {
     channel.health().watch_members();
     all.barrier();
   });
+  if (roster.size() > 1) trace::introduce({group->id(), roster.rank(), roster.node()});
   if (claim) os::hold_for_life(std::move(claim));
   return group;
 }

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <numeric>
+
 #include "kernels/dtype.h"
 
 namespace shoal::comm {
@@ -36,6 +38,14 @@ std::string describe_form(const Fingerprint& call, const std::string& extents) {
 }
 
 }  // namespace
+
+std::uint64_t bytes_of(const Signature& signature) {
+  const auto& counts = signature.extents;
+  const std::uint64_t count = signature.form == Form::counted
+                                  ? std::accumulate(counts.begin(), counts.end(), std::uint64_t{0})
+                                  : signature.count;
+  return count * kernels::size_of(signature.dtype);
+}
 
 std::string describe_array(DType dtype, std::uint64_t count) {
   return fmt::format("{}[{}]", kernels::name_of(dtype), count);

@@ -120,6 +120,9 @@ inline Fingerprint fingerprint_of(const Signature& call) {
   return {call.operation, call.form, call.dtype, call.op, call.root, call.count, hash};
 }
 
+/// Of the array that it describes, or zero.
+std::uint64_t bytes_of(const Signature& signature);
+
 /// Such as `all_reduce(float32[8], op=sum)`.
 std::string describe(const Description& description);
 

@@ -8,6 +8,7 @@
 
 #include "comm/objects.h"
 #include "comm/subgroups.h"
+#include "trace/recorder.h"
 
 namespace shoal::grad {
 namespace {
@@ -22,6 +23,8 @@ constexpr os::Seconds retry_time{1e-3};
 // A caller that is silent for this long may be blocked on a peer, which in turn may need a gradient
 // that this rank has marked. The background thread then takes turns, whatever the plan.
 constexpr os::Seconds silence{0.1};
+
+std::atomic<std::int32_t> engines_made{0};
 
 template <class Undo>
 class AtExit {
@@ -74,6 +77,7 @@ Engine::Engine(std::shared_ptr<comm::Communicator> group, Layout layout, const G
       memory_(
           comm::empty_array(*group_, DType::uint8, std::array<std::uint64_t, 1>{layout_.bytes})),
       order_(options.order),
+      number_(engines_made.fetch_add(1, std::memory_order_relaxed)),
       tuner_(layout_.bytes, options.bucket_bytes),
       plan_(tuner_.next()),
       agenda_(layout_, plan_.bucket_bytes, order_) {
@@ -142,6 +146,7 @@ void Engine::wait(std::size_t index) {
 void Engine::end_step() {
   Lock lock = enter();
   for (std::size_t index = 0; index < size(); ++index) check_marked(index);
+  if (agenda_.done_count() == size()) trace_caller(trace::Kind::compute);
   block(lock, std::nullopt);
 
   // The first step pays for page faults and cold code, which says nothing about its plan.
@@ -179,8 +184,10 @@ void Engine::block(Lock& lock, std::optional<std::size_t> index) {
     return index ? agenda_.done(*index) : agenda_.done_count() == size();
   };
   if (is_done()) return;
+  trace_caller(trace::Kind::compute);
   wait_ = Wait{index};
   const AtExit end_wait([&] {
+    trace_caller(trace::Kind::blocked);
     current_.waiting = time_waited();
     wait_.reset();
     ++calls_;
@@ -252,9 +259,28 @@ void Engine::reduce(Lock& lock, const Slice& slice) {
   const os::Seconds taken = os::Clock::now() - start;
   current_.communication += taken;
   if (!wait_ || wait_->since > start) current_.hidden += taken - exposed;
+  if (trace::is_on()) {
+    const os::Seconds since = start.time_since_epoch();
+    trace::record({.kind = trace::Kind::bucket,
+                   .owner = number_,
+                   .start = since.count(),
+                   .end = (since + taken).count(),
+                   .numbers = {last_.steps, slice.bucket, slice.place.bytes}});
+  }
   current_.order.push_back(slice.bucket);
   agenda_.finish(slice);
   announce();
+}
+
+// Says what the caller has done since the last time.
+void Engine::trace_caller(trace::Kind kind) {
+  const double since = std::exchange(traced_until_, os::now());
+  if (!trace::is_on()) return;
+  trace::record({.kind = kind,
+                 .owner = number_,
+                 .start = since,
+                 .end = traced_until_,
+                 .numbers = {last_.steps}});
 }
 
 os::Seconds Engine::time_waited() const {

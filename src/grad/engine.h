@@ -16,6 +16,7 @@
 #include "grad/agenda.h"
 #include "grad/parameters.h"
 #include "grad/tuner.h"
+#include "trace/event.h"
 
 namespace shoal::grad {
 
@@ -67,12 +68,14 @@ class Engine {
   void announce();
   void work();
   [[nodiscard]] os::Seconds time_waited() const;
+  void trace_caller(trace::Kind kind);
   void describe_plan(GradStats& stats) const;
 
   std::shared_ptr<comm::Communicator> group_;
   Layout layout_;
   std::shared_ptr<void> memory_;
   GradOrder order_;
+  std::int32_t number_;  ///< Among those of this process, for traces.
 
   std::atomic<std::uint64_t> changes_{0};  ///< Rises when a waiting caller should look again.
   os::Bell changed_;
@@ -84,7 +87,8 @@ class Engine {
   std::optional<Wait> wait_;
   std::optional<std::pair<Plan, Timing>> unshared_timing_;
   os::Clock::time_point step_start_;
-  std::uint64_t calls_ = 0;  ///< Of ready() and the waits.
+  double traced_until_ = os::now();  ///< When the caller last began or ended a wait or a step.
+  std::uint64_t calls_ = 0;          ///< Of ready() and the waits.
   GradStats current_;
   GradStats last_;
   bool driving_ = false;

@@ -11,6 +11,7 @@
 #include "os/self.h"
 #include "os/signals.h"
 #include "os/streams.h"
+#include "trace/session.h"
 
 namespace shoal::launch {
 namespace {
@@ -21,7 +22,12 @@ void forward(int signal, const os::Guardian& guardian) {
   if (signal == SIGTSTP) os::signal_process(os::process_id(), SIGSTOP);
 }
 
-os::Ending forward_signals(const os::SignalQueue& signals, const os::Guardian& guardian) {
+struct Outcome {
+  os::Ending ending;  ///< Of the guardian.
+  bool saw_ctrl_c;
+};
+
+Outcome forward_signals(const os::SignalQueue& signals, const os::Guardian& guardian) {
   bool saw_ctrl_c = false;
   for (;;) {
     os::readable(std::array{signals.fd()}, os::forever);
@@ -29,9 +35,7 @@ os::Ending forward_signals(const os::SignalQueue& signals, const os::Guardian& g
       if (signal->number == SIGCHLD) {
         const auto ended = os::collect_child(guardian.pid);
         if (!ended) continue;
-        // A shell script stops at Ctrl-C only if the running command dies of it.
-        if (saw_ctrl_c && ended->ending.code == 128 + SIGINT) os::die_of(SIGINT);
-        return ended->ending;
+        return {ended->ending, saw_ctrl_c};
       }
       if (signal->number == SIGINT && signal->sender == 0) saw_ctrl_c = true;
       forward(signal->number, guardian);
@@ -39,10 +43,25 @@ os::Ending forward_signals(const os::SignalQueue& signals, const os::Guardian& g
   }
 }
 
+bool save(const trace::JobTrace& timeline) {
+  try {
+    timeline.write();
+    return true;
+  } catch (const Error& error) {
+    os::warn(error.what());
+    return false;
+  }
+}
+
 }  // namespace
 
 int run(const Job& job) {
   os::fill_standard_streams();
+  std::optional<trace::JobTrace> timeline;
+  if (!job.trace_file.empty()) {
+    timeline.emplace(job.trace_file, job.ranks);
+    os::set_variables({{std::string(trace::address_variable), timeline->address()}});
+  }
   // Rank 0 is outside the terminal's job control, and would take the shell's input.
   os::drop_input_if_in_background();
   const os::SignalQueue signals(
@@ -50,12 +69,15 @@ int run(const Job& job) {
   os::adopt_orphans();
   const os::Guardian guardian =
       os::start_guardian([&](const os::Fd& lifeline) { return supervise(job, lifeline); });
-  const os::Ending ending = forward_signals(signals, guardian);
+  const auto [ending, saw_ctrl_c] = forward_signals(signals, guardian);
   if (ending.signal != 0) {
     os::end_descendants();
     os::warn("the process that supervises the ranks " + ending.describe());
   }
-  return ending.shell_status();
+  const bool is_saved = !timeline || save(*timeline);
+  // A shell script stops at Ctrl-C only if the running command dies of it.
+  if (saw_ctrl_c && ending.code == 128 + SIGINT) os::die_of(SIGINT);
+  return ending.clean() && !is_saved ? 1 : ending.shell_status();
 }
 
 }  // namespace shoal::launch

@@ -14,6 +14,7 @@ struct Job {
   bool bind = false;
   bool tag = false;                     ///< Whether each line of output starts with its rank.
   std::filesystem::path log_directory;  ///< If not empty, gets a copy of each rank's output.
+  std::filesystem::path trace_file;     ///< If not empty, gets a timeline of all ranks.
   os::Seconds timeout = os::forever;
   os::Seconds grace{5};  ///< From asking ranks to stop until killing them.
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 #include <ctime>
 #include <limits>
 
@@ -13,6 +14,22 @@ using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
 inline constexpr Seconds forever{std::numeric_limits<double>::infinity()};
+
+/// The seconds of Clock, which all processes of a machine share.
+inline double now() { return Seconds(Clock::now().time_since_epoch()).count(); }
+
+// ticks() is a counter that is quicker to read than Clock. Its rate is only known roughly, and it
+// may jump when a thread moves to another CPU.
+#ifdef __x86_64__
+inline std::uint64_t ticks() { return __builtin_ia32_rdtsc(); }
+inline std::uint64_t ticks_per_microsecond() { return 3000; }
+#else
+inline std::uint64_t ticks() {
+  return static_cast<std::uint64_t>(
+      std::chrono::nanoseconds(Clock::now().time_since_epoch()).count());
+}
+inline std::uint64_t ticks_per_microsecond() { return 1000; }
+#endif
 
 inline std::tm local_time() {
   const std::time_t now = std::time(nullptr);

@@ -42,6 +42,12 @@ std::uint64_t inode_of(const char* path) {
 
 int process_id() { return getpid(); }
 
+int thread_id() {
+  thread_local std::pair<std::uint32_t, int> known{0, 0};
+  if (known.second == 0 || known.first != fork_generation()) known = {fork_generation(), gettid()};
+  return known.second;
+}
+
 std::string process_name() {
   std::array<char, 16> name{};
   prctl(PR_GET_NAME, name.data());

@@ -11,6 +11,8 @@
 namespace shoal::os {
 
 int process_id();
+/// Costs a system call only the first time in a thread.
+int thread_id();
 
 /// As `ps` shows it. For a process with one thread.
 std::string process_name();

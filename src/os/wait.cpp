@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "os/hints.h"
 #include "os/self.h"
@@ -22,6 +23,27 @@ constexpr int spins_per_clock_read = 32;
 std::atomic<bool> is_crowded{false};
 std::atomic<void (*)()> interrupt_check{nullptr};
 std::atomic<Seconds (*)()> standing{nullptr};
+
+thread_local Seconds* meter = nullptr;
+
+// A wait within a wait is not counted twice.
+class Metered {
+ public:
+  Metered() : total_(std::exchange(meter, nullptr)) {
+    if (total_ != nullptr) start_ = Clock::now();
+  }
+  Metered(const Metered&) = delete;
+  Metered& operator=(const Metered&) = delete;
+  ~Metered() {
+    if (total_ == nullptr) return;
+    *total_ += Clock::now() - start_;
+    meter = total_;
+  }
+
+ private:
+  Seconds* total_;
+  Clock::time_point start_;
+};
 
 bool spin_a_little(FunctionRef<bool()> ready) {
   for (int spin = 0; spin < spins_per_clock_read; ++spin) {
@@ -83,7 +105,12 @@ bool Bell::sleep_unless(FunctionRef<bool()> ready, Seconds patience) {
   return is_ready;
 }
 
+WaitMeter::WaitMeter() : outer_(std::exchange(meter, &total_)) {}
+
+WaitMeter::~WaitMeter() { meter = outer_; }
+
 void wait_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)> check) {
+  const Metered metered;
   if (crowded() ? ready() : spin_until(ready)) return;
   if (standing.load(std::memory_order_relaxed) != nullptr) {
     return poll_until(bell, ready, check, [] { return forever; });
@@ -98,6 +125,7 @@ void wait_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)
 void poll_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)> check,
                 Poll poll) {
   if (ready()) return;
+  const Metered metered;
   Seconds nap = forever;
   const auto poll_and_look = [&] {
     nap = std::min(poll(), standing_poll());

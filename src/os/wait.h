@@ -66,6 +66,21 @@ void check_interrupts();
 /// time waited so far. `check` ends the wait by throwing or by making `ready` true.
 void wait_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)> check);
 
+/// Adds up the time that this thread spends in wait_until() and poll_until() while it lives.
+class WaitMeter {
+ public:
+  WaitMeter();
+  WaitMeter(const WaitMeter&) = delete;
+  WaitMeter& operator=(const WaitMeter&) = delete;
+  ~WaitMeter();
+
+  [[nodiscard]] Seconds total() const { return total_; }
+
+ private:
+  Seconds total_{0};
+  Seconds* outer_;
+};
+
 /// Moves a network that has no threads of its own. Returns how soon to call it again.
 using Poll = FunctionRef<Seconds()>;
 

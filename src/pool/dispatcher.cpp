@@ -9,6 +9,8 @@
 namespace shoal::pool {
 namespace {
 
+using Entry = Ledger::Entry;
+
 // Half of the cells stay free, for threads that find room at the same time.
 constexpr std::uint64_t most_tasks = cell_count / 2;
 constexpr std::uint64_t tasks_to_resume_at = most_tasks / 4 * 3;
@@ -49,9 +51,7 @@ bool is_over(const Job& job) { return job.is_over.load(std::memory_order_acquire
 
 Dispatcher::Dispatcher(const Board& board, std::span<const std::shared_ptr<Store>> stores,
                        int retries)
-    : board_(board), stores_(stores), retries_(retries) {
-  entries_.reserve(cell_count);
-}
+    : board_(board), stores_(stores), retries_(retries) {}
 
 void Dispatcher::greet(Draft& messages) {
   const std::scoped_lock lock(mutex_);
@@ -60,10 +60,12 @@ void Dispatcher::greet(Draft& messages) {
   messages.mark_sent();
 }
 
-std::shared_ptr<Job> Dispatcher::open(const JobOptions& options, Draft& function) {
+std::shared_ptr<Job> Dispatcher::open(const JobOptions& options, std::string name,
+                                      Draft& function) {
   auto job = std::make_shared<Job>();
   job->options = options;
   job->options.chunk = std::min<std::uint64_t>(options.chunk, Task::most_items);
+  job->timesheet.open(std::move(name), options.is_map, board_.workers(), job->options.chunk);
   const std::scoped_lock lock(mutex_);
   if (is_closed_) return nullptr;
   job->id = ++last_job_;
@@ -83,83 +85,24 @@ std::shared_ptr<Job> Dispatcher::open(const JobOptions& options, Draft& function
 void Dispatcher::submit(Job& job, Draft& items, bool are_last) {
   std::unique_lock lock(mutex_);
   room_has_grown_.wait(lock, [&] {
-    return is_over(job) || tasks_ + std::min(items.count(), largest_batch) < cell_count;
+    return is_over(job) || ledger_.tasks() + std::min(items.count(), largest_batch) < cell_count;
   });
   if (is_over(job)) return;
   try {
-    enqueue_items(job, items);
+    ledger_.add(job, items);
     job.is_sealed = are_last;
   } catch (const std::exception& error) {
     end_early(job, cause_of(Outcome::unmoved, error.what()));
   }
   items.mark_sent();
-  publisher_.publish();
+  ledger_.publish();
   settle(job);
-}
-
-void Dispatcher::enqueue_items(Job& job, const Draft& items) {
-  const auto step = static_cast<std::uint32_t>(job.options.chunk == 0 ? 1 : items.count());
-  const std::uint32_t flags =
-      (job.options.is_prompt ? Task::prompt : 0U) | (job.options.chunk == 0 ? Task::adaptive : 0U);
-  if (job.tasks == 0) job.first_ticket = publisher_.next_ticket();
-  for (std::size_t at = 0; at < items.count(); at += step) {
-    const std::string_view wire = items.wire(at, at + step);
-    const bool is_inline = wire.size() <= sizeof(Task::inline_items);
-    Entry& entry = free_entry();
-    entry.items = is_inline ? Parcel{} : parcels_.put(wire);
-    entry.next_index = job.submitted;
-    entry.left = step;
-    entry.attempts = 0;
-    entry.bytes = wire.size();
-    if (items.has_holds()) {
-      entry.holds = std::make_unique<std::vector<Hold>>(items.holds(at, at + step));
-      for (const Hold& hold : *entry.holds) entry.bytes += hold.block.size;
-    }
-    Task& task = publisher_.next_task();
-    task.first_index = job.submitted;
-    task.function = job.function;
-    task.count_and_flags = step | flags | (is_inline ? Task::in_place : 0U);
-    task.done = 0;
-    task.items = entry.items;
-    if (is_inline) wire.copy(task.inline_items.data(), wire.size());
-    job.submitted += step;
-    ++job.tasks;
-    ++tasks_;
-    bytes_ += entry.bytes;
-    enqueue(job, entry);
-  }
-}
-
-// That of the next ticket.
-inline Dispatcher::Entry& Dispatcher::free_entry() {
-  for (;; publisher_.skip()) {
-    const std::uint64_t ticket = publisher_.next_ticket();
-    if (ticket < cell_count && ticket == entries_.size()) entries_.emplace_back();
-    if (Entry& entry = entries_[ticket % cell_count]; entry.job == nullptr) return entry;
-  }
-}
-
-inline void Dispatcher::enqueue(Job& job, Entry& entry) {
-  entry.job = &job;
-  entry.ticket = publisher_.next_ticket();
-  job.end_ticket = entry.ticket + 1;
-  publisher_.put(job.id);
-}
-
-void Dispatcher::enqueue_again(Entry& entry) {
-  Task task = board_.cell(entry.ticket).task;
-  task.done = task.count() - entry.left;
-  Entry again = std::exchange(entry, {});
-  Job& job = *again.job;
-  Entry& moved = free_entry() = std::move(again);
-  publisher_.next_task() = task;
-  enqueue(job, moved);
-  publisher_.publish();
 }
 
 bool Dispatcher::has_room(std::uint64_t task_limit) const {
   const auto workers = static_cast<std::uint64_t>(board_.workers());
-  return tasks_ < task_limit && (bytes_ < most_bytes || tasks_ <= workers + (workers / 2));
+  return ledger_.tasks() < task_limit &&
+         (ledger_.bytes() < most_bytes || ledger_.tasks() <= workers + (workers / 2));
 }
 
 std::uint64_t Dispatcher::bound_of(const Job& job) const {
@@ -244,6 +187,7 @@ void Dispatcher::receive_all() {
     for (int worker = 0; worker < board_.workers() && cause_.empty() && !is_finished_; ++worker) {
       Store& store = *stores_[1 + static_cast<std::size_t>(worker)];
       Outbox(board_, worker, store).receive([&](const Record& record) {
+        if (record.outcome == Outcome::timing) return accept_timing(record, worker);
         if (record.outcome != Outcome::start_failure) return accept(record, store);
         Results cause;
         push_opened(cause, whole_job, record, store);
@@ -262,7 +206,7 @@ void Dispatcher::receive_all() {
 }
 
 inline void Dispatcher::accept(const Record& record, Store& store) {
-  Entry& entry = entries_[record.ticket % cell_count];
+  Entry& entry = ledger_.at(record.ticket);
   Job& job = *entry.job;
   const std::uint64_t index = entry.next_index++;
   std::uint64_t bytes = record.wire.size();
@@ -278,24 +222,21 @@ inline void Dispatcher::accept(const Record& record, Store& store) {
     job.read_ahead.record(bytes + (entry.bytes / std::max<std::uint64_t>(job.options.chunk, 1)));
   if (changed_.empty() || changed_.back().get() != &job) changed_.push_back(jobs_.at(job.id));
   entry.attempts = 0;
-  if (--entry.left == 0 || record.outcome == Outcome::dropped) release(entry);
+  if (--entry.left == 0 || record.outcome == Outcome::dropped) ledger_.release(entry);
 }
 
-inline void Dispatcher::release(Entry& entry) {
-  parcels_.release(entry.items);
-  if (entry.holds) parcels_.release(*std::exchange(entry.holds, {}));
-  --tasks_;
-  bytes_ -= entry.bytes;
-  --std::exchange(entry.job, nullptr)->tasks;
+// The item's result is still to come, so its task is listed.
+void Dispatcher::accept_timing(const Record& record, int worker) {
+  std::string_view wire = record.wire;
+  Job& job = *ledger_.at(record.ticket).job;
+  if (!is_over(job)) job.timesheet.add(worker, pool::take<Timing>(wire));
 }
 
 void Dispatcher::lose_worker(int worker, Outcome outcome, std::string_view how) {
   const std::scoped_lock lock(mutex_);
   receive_all();
-  const auto held = std::ranges::find_if(entries_, [&](const Entry& entry) {
-    return entry.job != nullptr && publisher_.claimant(entry.ticket) == worker;
-  });
-  if (held == entries_.end()) return;
+  Entry* held = ledger_.held_by(worker);
+  if (held == nullptr) return;
   Job& job = *held->job;
   if (!is_over(job) && held->attempts++ == retries_) {
     --held->left;
@@ -305,32 +246,23 @@ void Dispatcher::lose_worker(int worker, Outcome outcome, std::string_view how) 
     held->attempts = 0;
   }
   if (is_over(job) || held->left == 0) {
-    release(*held);
+    ledger_.release(*held);
   } else {
-    enqueue_again(*held);
+    ledger_.add_again(*held);
   }
   settle(job);
-}
-
-void Dispatcher::for_each_entry(const Job& job, os::FunctionRef<void(Entry&)> visit) {
-  if (job.tasks == 0) return;
-  const std::uint64_t end = std::min(job.end_ticket, job.first_ticket + cell_count);
-  for (std::uint64_t ticket = job.first_ticket; ticket < end; ++ticket) {
-    if (Entry& entry = entries_[ticket % cell_count]; entry.job == &job) visit(entry);
-  }
 }
 
 void Dispatcher::end_early(Job& job, const Results& cause) {
   if (is_over(job)) return;
   job.results.push_all(cause);
-  for_each_entry(job, [&](Entry& entry) {
-    if (publisher_.withdraw(entry.ticket)) release(entry);
-  });
+  ledger_.for_each_of(job, [&](Entry& entry) { ledger_.withdraw(entry); });
   mark_over(job);
 }
 
 void Dispatcher::mark_over(Job& job) {
   board_.mark_ended(job.id);
+  if (auto log = job.timesheet.close(job.submitted)) last_map_ = std::move(log);
   // Release: pairs with the acquire in is_over(), for a thread without the mutex.
   job.is_over.store(true, std::memory_order_release);
   job.bell.ring();
@@ -387,8 +319,8 @@ void Dispatcher::cancel(Job& job) {
 bool Dispatcher::withdraw(Job& job) {
   const std::scoped_lock lock(mutex_);
   if (is_over(job)) return false;
-  for_each_entry(job, [&](Entry& entry) {
-    if (entry.attempts == 0 && publisher_.withdraw(entry.ticket)) release(entry);
+  ledger_.for_each_of(job, [&](Entry& entry) {
+    if (entry.attempts == 0) ledger_.withdraw(entry);
   });
   if (job.tasks > 0) return false;
   end_early(job, cause_of(Outcome::cancelled, ""));
@@ -399,10 +331,15 @@ bool Dispatcher::withdraw(Job& job) {
 bool Dispatcher::has_started(Job& job) {
   const std::scoped_lock lock(mutex_);
   bool started = false;
-  for_each_entry(job, [&](const Entry& entry) {
-    started = started || entry.attempts > 0 || publisher_.claimant(entry.ticket);
+  ledger_.for_each_of(job, [&](const Entry& entry) {
+    started = started || entry.attempts > 0 || ledger_.claimant(entry);
   });
   return started;
+}
+
+std::shared_ptr<const sched::RunLog> Dispatcher::last_map() {
+  const std::scoped_lock lock(mutex_);
+  return last_map_;
 }
 
 void Dispatcher::close() {
@@ -438,12 +375,7 @@ bool Dispatcher::has_stopped() {
 
 std::vector<bool> Dispatcher::busy_workers() {
   const std::scoped_lock lock(mutex_);
-  std::vector<bool> busy(static_cast<std::size_t>(board_.workers()));
-  for (const Entry& entry : entries_) {
-    const auto worker = entry.job != nullptr ? publisher_.claimant(entry.ticket) : std::nullopt;
-    if (worker) busy[static_cast<std::size_t>(*worker)] = true;
-  }
-  return busy;
+  return ledger_.busy_workers();
 }
 
 void Dispatcher::finish() {
@@ -454,7 +386,7 @@ void Dispatcher::finish() {
   }
   jobs_.clear();
   greeting_holds_.clear();
-  entries_ = std::vector<Entry>();
+  ledger_.clear();
   is_finished_ = true;
   job_has_finished_.notify_all();
 }

@@ -9,13 +9,11 @@
 #include <string_view>
 #include <vector>
 
-#include "pool/job.h"
-#include "pool/parcels.h"
-#include "pool/queue.h"
+#include "pool/ledger.h"
 
 namespace shoal::pool {
 
-/// The parent's accounts of jobs and tasks: it queues items, and sorts results to their jobs. Any
+/// The parent's accounts of jobs: it queues items, and sorts results to their jobs. Any
 /// thread may make any call.
 class Dispatcher {
  public:
@@ -26,8 +24,8 @@ class Dispatcher {
   void greet(Draft& messages);
 
   /// Sends the message in `function`, if any. Returns null if the pool is closed. If it has
-  /// stopped, the job is over and holds the cause.
-  std::shared_ptr<Job> open(const JobOptions& options, Draft& function);
+  /// stopped, the job is over and holds the cause. `name` is for pictures and traces.
+  std::shared_ptr<Job> open(const JobOptions& options, std::string name, Draft& function);
   /// Sends all of `items`: each as a task, or under a fixed chunk size all as one.
   void submit(Job& job, Draft& items, bool are_last);
   /// How many items `job` may read now. Nothing if it is over.
@@ -51,6 +49,8 @@ class Dispatcher {
   /// Ends a job of one task, unless that has started. Returns whether it did.
   bool withdraw(Job& job);
   bool has_started(Job& job);
+  /// Of the map that ended last. Null before the first.
+  std::shared_ptr<const sched::RunLog> last_map();
 
   /// Refuses new jobs, and lifts all bounds on reading ahead.
   void close();
@@ -71,27 +71,10 @@ class Dispatcher {
   void finish();
 
  private:
-  /// What the parent knows of the task in a cell.
-  struct Entry {
-    Job* job = nullptr;  ///< Null if the cell is free.
-    std::uint64_t ticket = 0;
-    std::uint64_t next_index = 0;
-    std::uint32_t left = 0;  ///< Items without a result.
-    int attempts = 0;        ///< Failed ones, of the next item.
-    Parcel items{};          ///< Empty if they are in the cell.
-    std::uint64_t bytes = 0;
-    std::unique_ptr<std::vector<Hold>> holds;
-  };
-
   // These need the mutex.
-  void enqueue_items(Job& job, const Draft& items);
-  Entry& free_entry();
-  void enqueue(Job& job, Entry& entry);
-  void enqueue_again(Entry& entry);
   void receive_all();
   void accept(const Record& record, Store& store);
-  void release(Entry& entry);
-  void for_each_entry(const Job& job, os::FunctionRef<void(Entry&)> visit);
+  void accept_timing(const Record& record, int worker);
   void end_early(Job& job, const Results& cause);
   void mark_over(Job& job);
   void report_if_watched(const Job& job);
@@ -106,15 +89,13 @@ class Dispatcher {
   int retries_;
 
   std::mutex mutex_;
-  Publisher publisher_{board_};
   Parcels parcels_{board_, *stores_[0]};
-  std::vector<Entry> entries_;                          ///< By cell.
+  Ledger ledger_{board_, parcels_};
   std::map<std::uint64_t, std::shared_ptr<Job>> jobs_;  ///< Until their last task is released.
   std::vector<std::shared_ptr<Job>> changed_;
   std::vector<Hold> greeting_holds_;
   std::uint64_t last_job_ = 0;
-  std::uint64_t tasks_ = 0;
-  std::uint64_t bytes_ = 0;  ///< Of all tasks' items.
+  std::shared_ptr<const sched::RunLog> last_map_;
   std::condition_variable room_has_grown_;
   std::vector<std::uint64_t> finished_jobs_;
   std::condition_variable job_has_finished_;

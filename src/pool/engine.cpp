@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "env/threads.h"
+#include "trace/recorder.h"
 
 namespace shoal::pool {
 namespace {
@@ -37,6 +38,7 @@ int default_workers() {
 
 std::shared_ptr<Engine> Engine::create(const PoolOptions& options, std::uint64_t tasks_per_worker) {
   check(options);
+  trace::follow_launcher();
   const int cpus = default_workers();
   const int workers = options.processes.value_or(std::min(cpus, most_workers));
   const Settings settings{.version = layout_version,

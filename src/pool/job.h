@@ -6,12 +6,14 @@
 #include <vector>
 
 #include "pool/results.h"
+#include "pool/timesheet.h"
 #include "sched/read_ahead.h"
 
 namespace shoal::pool {
 
 struct JobOptions {
   std::uint64_t chunk = 0;  ///< Zero for adaptive.
+  bool is_map = true;       ///< Rather than a single call.
   bool is_prompt = false;   ///< Whether each result is wanted as soon as it exists.
   bool is_bounded = false;  ///< Whether items wait for earlier results to be used.
   std::uint64_t bound = 0;  ///< How many may be ahead. Zero leaves that to sched::ReadAhead.
@@ -35,6 +37,7 @@ struct Job {
   sched::ReadAhead read_ahead;
   std::condition_variable bound_has_moved;
 
+  Timesheet timesheet;
   Results results;
   std::atomic<bool> is_over{false};  ///< No more results will come.
   std::atomic<bool> has_news{false};

@@ -11,7 +11,7 @@
 // A pool's shared memory. Zeros are its initial state.
 namespace shoal::pool {
 
-inline constexpr std::uint32_t layout_version = 1;
+inline constexpr std::uint32_t layout_version = 2;
 inline constexpr int most_workers = 4096;
 inline constexpr std::size_t cell_count = std::size_t{1} << 15U;
 inline constexpr std::size_t arena_bytes = std::size_t{16} << 20U;

@@ -19,6 +19,7 @@ enum class Outcome : std::uint8_t {
   error,
   dropped,        ///< Its job had ended, so the worker passed over the rest of the task.
   start_failure,  ///< Of the worker itself.
+  timing,         ///< No result, but a Timing for the one that follows.
   unmoved,        ///< Its data could not be moved. From here on, the body is a text.
   crashed,
   timed_out,
@@ -38,11 +39,16 @@ class Outbox {
   Outbox(const Board& board, int worker, Store& store)
       : board_(board), slot_(board.slot(worker)), store_(store) {}
 
-  /// Waits for room, unless the pool stops. Returns the room that the record took.
-  std::size_t send(const Record& record) {
+  /// Waits for room, unless the pool stops. Returns the room that the record took. It calls
+  /// `may_wait` first, unless it is sure to be quick.
+  template <class MayWait>
+  std::size_t send(const Record& record, MayWait may_wait) {
     const std::uint64_t start = slot_.written.load(std::memory_order_relaxed);
     const std::size_t length = length_of(record.wire.size());
-    if (start + length > direct_until_) return send_slowly(record);
+    if (start + length > direct_until_) {
+      may_wait();
+      return send_slowly(record);
+    }
     // The next claim would wait for these stores, and the parent has read their lines last.
     os::prefetch_to_write(place_of(start + bytes_ahead));
     write_prefix(start, record, false);

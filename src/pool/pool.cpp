@@ -19,10 +19,11 @@ class BoundFunction : public pool::Function {
  public:
   explicit BoundFunction(const BytePool::Function& function) : function_(function) {}
 
-  Outcome call(std::uint64_t /*index*/, const pool::Message& item, pool::Draft& result) override {
+  Outcome call(std::uint64_t /*index*/, const pool::Message& item, pool::Draft& result,
+               pool::Stopwatch& watch) override {
     bytes_.clear();
     try {
-      function_(item.body, bytes_);
+      watch.time([&] { function_(item.body, bytes_); });
       result.body().append(bytes_);
       return Outcome::value;
     } catch (const std::exception& error) {
@@ -72,7 +73,7 @@ class Map {
       : dispatcher_(engine.dispatcher()),
         draft_(engine.draft()),
         sink_(sink),
-        job_(dispatcher_.open({.chunk = chunk}, draft_)) {}
+        job_(dispatcher_.open({.chunk = chunk}, "map", draft_)) {}
   Map(const Map&) = delete;
   Map& operator=(const Map&) = delete;
   ~Map() { dispatcher_.cancel(*job_); }

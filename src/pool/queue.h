@@ -66,6 +66,10 @@ class Claimer {
   /// Claims the next ticket of this worker's chunk that nobody else has.
   std::optional<std::uint64_t> claim();
 
+  [[nodiscard]] bool has_more() const {
+    return slot_.next.load(std::memory_order_relaxed) < slot_.end.load(std::memory_order_relaxed);
+  }
+
   /// Takes a new chunk from the queue. `size` gets the first task's job and the tickets that wait.
   bool take_chunk(os::FunctionRef<std::uint64_t(std::uint64_t, std::uint64_t)> size);
   /// Takes the later half of the chunk that has most left.

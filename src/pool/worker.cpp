@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "os/child.h"
+#include "pool/timesheet.h"
 
 namespace shoal::pool {
 namespace {
@@ -69,7 +70,8 @@ bool Worker::find_chunk() {
 }
 
 void Worker::run_chunk(Runtime& runtime) {
-  const auto start = os::Clock::now();
+  const double start = os::now();
+  watch_.open_chunk(start);
   const std::uint64_t before = tasks_done_;
   while (!is_done()) {
     const auto ticket = claimer_.claim();
@@ -78,7 +80,7 @@ void Worker::run_chunk(Runtime& runtime) {
     ++tasks_done_;
   }
   if (KnownJob* known = find(last_job_)) {
-    known->chunks.record(tasks_done_ - before, os::Seconds(os::Clock::now() - start).count());
+    known->chunks.record(tasks_done_ - before, os::now() - start);
   }
 }
 
@@ -89,6 +91,7 @@ inline void Worker::run_task(Runtime& runtime, std::uint64_t ticket) {
   if (std::exchange(last_job_, job) != job) {
     announce();  // It may have finished the job before, and this item may take long.
     forget_ended_jobs();
+    watch_.open_chunk(os::now());
   }
   std::string_view wire = task.is(Task::in_place)
                               ? std::string_view(task.inline_items.data(), task.inline_items.size())
@@ -97,7 +100,11 @@ inline void Worker::run_task(Runtime& runtime, std::uint64_t ticket) {
   for (std::uint32_t position = 0; position < task.count() && !board_.is_stopping(); ++position) {
     const Envelope item(wire);
     if (position < task.done) continue;
-    const Outcome outcome = run_item(runtime, job, task, task.first_index + position, item);
+    const std::uint64_t index = task.first_index + position;
+    const auto closes_chunk = [&] { return position + 1 == task.count() && !claimer_.has_more(); };
+    if (item.has_attachments() || closes_chunk()) watch_.stop_skimming();
+    const Outcome outcome = run_item(runtime, job, task, index, item);
+    if (watch_.ends_lap()) send_timing(ticket, index, closes_chunk());
     const bool is_last = position + 1 == task.count() || outcome == Outcome::dropped;
     if (is_last && task_bytes_.memory) task_bytes_ = {};
     send(ticket, outcome);
@@ -121,7 +128,7 @@ inline Outcome Worker::run_item(Runtime& runtime, std::uint64_t job, const Task&
       if (function_ == nullptr) load(runtime, job, task);
       start_clock(os::Seconds(0));
       if (item.has_attachments()) open(item, buffers_);
-      outcome = function_->call(index, item.message(buffers_), result_);
+      outcome = function_->call(index, item.message(buffers_), result_, watch_);
       if (generation_ != os::fork_generation()) os::exit_child(0);  // It forked, and returned.
     }
     result_.finish_message();
@@ -203,12 +210,22 @@ inline void Worker::stop_clock() {
 }
 
 inline void Worker::send(std::uint64_t ticket, Outcome outcome) {
-  unannounced_bytes_ += outbox_.send({ticket, outcome, result_.wire(0, 1)});
+  // A skimming watch would blame a wait on the next item.
+  unannounced_bytes_ +=
+      outbox_.send({ticket, outcome, result_.wire(0, 1)}, [&] { watch_.stop_skimming(); });
   if (result_.has_holds()) unannounced_bytes_ += result_.bytes();
   result_.mark_sent();
 }
 
+void Worker::send_timing(std::uint64_t ticket, std::uint64_t index, bool closes_chunk) {
+  const Timing timing{watch_.take_lap(index, closes_chunk), pid_};
+  const std::string_view wire(reinterpret_cast<const char*>(&timing), sizeof(timing));
+  unannounced_bytes_ +=
+      outbox_.send({ticket, Outcome::timing, wire}, [&] { watch_.stop_skimming(); });
+}
+
 void Worker::announce() {
+  watch_.stop_skimming();
   if (std::exchange(unannounced_bytes_, 0) != 0) board_.announce_results();
 }
 

@@ -8,6 +8,7 @@
 #include "pool/message.h"
 #include "pool/outbox.h"
 #include "pool/queue.h"
+#include "pool/stopwatch.h"
 #include "sched/chunks.h"
 
 namespace shoal::pool {
@@ -18,8 +19,9 @@ class Function {
   virtual ~Function() = default;
 
   /// Writes the body and the attachments of a value or an error, and says which. If it throws, the
-  /// worker ends.
-  virtual Outcome call(std::uint64_t index, const Message& item, Draft& result) = 0;
+  /// worker ends. It runs the user's code under `watch`.
+  virtual Outcome call(std::uint64_t index, const Message& item, Draft& result,
+                       Stopwatch& watch) = 0;
 };
 
 /// What a language brings to a worker.
@@ -70,6 +72,7 @@ class Worker {
   void start_clock(os::Seconds allowance);
   void stop_clock();
   void send(std::uint64_t ticket, Outcome outcome);
+  void send_timing(std::uint64_t ticket, std::uint64_t index, bool closes_chunk);
   void announce();
   [[nodiscard]] bool is_done() const;
 
@@ -79,6 +82,8 @@ class Worker {
   Claimer claimer_{board_, seat_.worker};
   Outbox outbox_{board_, seat_.worker, *seat_.results};
   Draft result_{seat_.results};
+  Stopwatch watch_;
+  int pid_ = os::process_id();
   std::uint32_t generation_ = os::fork_generation();
   std::vector<KnownJob> jobs_;    ///< The one that ran last is last.
   Function* function_ = nullptr;  ///< Of `last_job_`, once it has been looked up.

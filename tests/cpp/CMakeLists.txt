@@ -15,11 +15,12 @@ add_executable(shoal_tests
   pool_test.cpp
   ranks.cpp
   scale_test.cpp
+  schedule_test.cpp
   serial.cpp
   socket_network.cpp
   threads_test.cpp
 )
-target_link_libraries(shoal_tests PRIVATE shoal_launch GTest::gtest_main GTest::gmock)
+target_link_libraries(shoal_tests PRIVATE shoal_launch shoal_plan GTest::gtest_main GTest::gmock)
 # The tests compile in half the time, and the library under test keeps its own flags.
 target_compile_options(shoal_tests PRIVATE -O1 -ffp-contract=off)
 

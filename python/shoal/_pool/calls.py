@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 import itertools
 import math
 import operator
@@ -59,6 +60,15 @@ class Manner:
 SINGLE = Manner(spread=Spread.CALL, is_single=True)
 
 
+def _name_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__name__", None)
+    if not isinstance(name, str):
+        name = "map" if function is None else type(function).__name__
+    return name if name.isprintable() else ascii(name)
+
+
 class Call:
     def __init__(self, crew: Crew, function: Any, items: Iterable[Any], manner: Manner) -> None:
         self.values: Any = {} if manner.is_stream else []
@@ -76,8 +86,10 @@ class Call:
         self._bar: Any = None
         if manner.is_single:
             self._read = Read.LAST_ITEM
+            self._name = _name_of(next(iter(items))[0]) if _core.is_tracing() else "call"
             self.job = self._open(None, Spread.CALL, 1)
         else:
+            self._name = _name_of(function)
             self.job = self._open_map(function, items)
 
     def _open_map(self, function: Any, items: Iterable[Any]) -> _core.PoolJob:
@@ -120,6 +132,8 @@ class Call:
         job = engine and engine.open(
             None if is_default else (function, int(spread), seeder, manner.reports_all),
             self._pickler.dumps,
+            self._name,
+            not manner.is_single,
             chunk,
             manner.is_stream,
             manner.read_ahead,

@@ -15,9 +15,11 @@ from multiprocessing import util
 from typing import Any
 
 from shoal import _core
+from shoal._errors import Error
 from shoal._pool import start, worker
 from shoal._pool.failures import Translator
 from shoal._pool.pickling import Pickler
+from shoal._schedule import Schedule
 
 # That of multiprocessing's own pool, so that its queues and managers are still there.
 _EXIT_PRIORITY = 15
@@ -70,6 +72,7 @@ class Crew:
         self.engine: _core.PoolEngine | None = engine
         """None once the pool is closed and has ended, which frees its descriptors."""
         self.is_closed = self._has_ended = self._is_delivering = False
+        self._last_map: _core.RunLog | None = None
         self._single_calls = itertools.count()
         self._watched: dict[int, Callable[[], None]] = {}
         self._unfed: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
@@ -105,6 +108,12 @@ class Crew:
     def is_in_callback(self) -> bool:
         return threading.current_thread() is self._courier
 
+    def schedule(self) -> Schedule:
+        log = engine.last_map() if (engine := self.engine) else self._last_map
+        if log is None:
+            raise Error("schedule: no map of this pool has ended yet.")
+        return Schedule._of(log.schedule())
+
     def close(self) -> None:
         if engine := self.engine:
             engine.close()
@@ -125,7 +134,8 @@ class Crew:
 
     def _drop_engine_if_unneeded(self) -> None:
         """One that has stopped by itself still tells each new call why."""
-        if self.is_closed and self._has_ended:
+        if self.is_closed and self._has_ended and (engine := self.engine):
+            self._last_map = engine.last_map()
             self.engine = None
 
     def _feed_all(self) -> None:

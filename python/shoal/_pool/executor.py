@@ -18,6 +18,7 @@ from shoal._pool.calls import SINGLE, Call, Manner, PoolClosedError, Spread
 from shoal._pool.crew import Crew, Options
 from shoal._pool.failures import ExecutorTranslator
 from shoal._pool.results import IMapIterator
+from shoal._schedule import Schedule
 
 T = TypeVar("T")
 _AFTER_SHUTDOWN = "cannot schedule new futures after shutdown"
@@ -135,6 +136,10 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
         call = self._call(fn, items, manner)
         self._maps.add(call)
         return _results_of(self, call, deadline)
+
+    def schedule(self) -> Schedule:
+        """What the map that ended last really did. Raises Error if none has."""
+        return self._crew.schedule()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._crew.close()

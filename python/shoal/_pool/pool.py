@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar
 from shoal._pool.calls import SINGLE, Call, Manner, PoolClosedError, Spread
 from shoal._pool.crew import Crew, Options
 from shoal._pool.results import AsyncResult, Callback, IMapIterator
+from shoal._schedule import Schedule
 
 T = TypeVar("T")
 
@@ -150,6 +151,10 @@ class Pool:
         return_exceptions: bool = False,
     ) -> IMapIterator[T]:
         return self._imap(func, iterable, chunksize, return_exceptions, is_ordered=False)
+
+    def schedule(self) -> Schedule:
+        """What the map that ended last really did. Raises Error if none has."""
+        return self._crew.schedule()
 
     def close(self) -> None:
         """Takes no more calls. The workers exit when those that were made are done."""

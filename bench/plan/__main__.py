@@ -1,0 +1,114 @@
+"""The calibrated schedule model beside the live pool, and what tracing costs."""
+
+import argparse
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import shoal
+from bench.common import SHOAL, format_seconds, output_of, print_machine, print_table, verdict
+from bench.pool import work
+
+ALLOWED = 0.1
+# The costs, and the bytes of each item.
+JOBS = {
+    **{label: (costs, 0) for label, (costs, _) in work.SCHEDULES.items() if min(costs) >= 100e-6},
+    "37 of 20 ms": ([20e-3] * 37, 0),
+    "5,000 of 100 µs, with 8 KiB each": ([100e-6] * 5000, 8 << 10),
+    "200 of 5 ms, with 1 MiB each": ([5e-3] * 200, 1 << 20),
+}
+
+
+def spin_with(seconds: float, _payload: bytes) -> float:
+    return work.spin(seconds)
+
+
+def predictions(options: argparse.Namespace) -> None:
+    overhead = shoal.Overhead.measure()
+    print(f"{overhead}\n")
+    errors = []
+
+    def row(pool: shoal.Pool, label: str) -> list[str]:
+        costs, size = JOBS[label]
+        items = [(cost, b"x" * size) for cost in costs]
+        model = {"costs": costs, "overhead": overhead, "item_bytes": size}
+        plans = [shoal.plan(options.workers, policy=each, **model) for each in (None, "stdlib")]
+        plans.append(shoal.plan(options.workers, chunksize=1, **model))
+        times: list[list[float]] = [[] for _ in plans]
+        for _ in range(options.rounds):
+            for plan, taken in zip(plans, times, strict=True):
+                start = time.perf_counter()
+                results = pool.starmap(spin_with, items, plan.chunksize)
+                taken.append(time.perf_counter() - start)
+                if results != costs:
+                    sys.exit(f"{label} gave wrong results")
+        cells = [label]
+        for plan, taken in zip(plans, map(statistics.median, times), strict=True):
+            errors.append(plan.makespan / taken - 1)
+            cells.append(f"{format_seconds(taken)}, {errors[-1]:+.1%}")
+        return cells
+
+    with shoal.Pool(options.workers) as pool:
+        rows = (row(pool, label) for label in JOBS)
+        print_table(["Items", "Adaptive", "stdlib's size", "Chunk size 1"], rows)
+    worst = max(map(abs, errors))
+    print(f"The largest error is {worst:.1%}. {verdict(f'{ALLOWED:.0%}', worst <= ALLOWED)}\n")
+
+
+def answers(options: argparse.Namespace) -> None:
+    def rows() -> Iterator[list[str]]:
+        uneven = work.heavy_tail() * 500
+        for label, job in (
+            ("15 million equal items", {"items": 15_000_000, "costs": 100e-6}),
+            ("A million uneven items", {"costs": uneven}),
+        ):
+            times = []
+            for _ in range(options.rounds):
+                start = time.perf_counter()
+                schedule = shoal.plan(24, **job)
+                planned = time.perf_counter()
+                str(schedule)
+                times.append((planned - start, time.perf_counter() - planned))
+            yield [label, *(format_seconds(statistics.median(t)) for t in zip(*times, strict=True))]
+
+    print_table(["On 24 workers", "`plan`", "Printing it"], rows())
+
+
+def tracing(options: argparse.Namespace) -> None:
+    command = [SHOAL, "run", "-n", 2, "-m", "bench.plan.tracing", options.rounds]
+    off, on = map(float, output_of(command).split())
+    row = ["8 B `all_reduce` from Python", format_seconds(off), format_seconds(on)]
+    print_table(["Call", "Not traced", "Traced"], [row])
+
+
+def draw(workers: int, path: Path) -> None:
+    standard = shoal.plan(workers, len(work.SLOW_END), "stdlib").chunksize
+    schedules = []
+    with shoal.Pool(workers) as pool:
+        pool.map(work.spin, [1e-2] * 4 * workers)
+        for chunksize in (standard, None):
+            pool.map(work.spin, work.SLOW_END, chunksize)
+            schedules.append(pool.schedule())
+    schedules[0].picture(schedules[1]).save(path)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (predictions, answers, tracing)}
+    parser = argparse.ArgumentParser(prog="scripts/bench plan", description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--picture", type=Path, help="Only draw the README's picture, to this file")
+    options = parser.parse_args()
+    if options.picture:
+        return draw(options.workers, options.picture)
+    print_machine()
+    for name in options.only or parts:
+        parts[name](options)
+    return None
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""Timelines for Perfetto."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import os
+from collections.abc import Iterator
+
+from shoal import _core
+
+_MOST_EVENTS = 10_000_000
+
+
+@contextlib.contextmanager
+def trace(path: str | os.PathLike[str], *, max_events: int = 100_000) -> Iterator[None]:
+    """Records chunks, collectives, messages and gradient buckets, and writes them as JSON.
+
+    The file is written when the block ends, also by an exception. Ranks that give the same path
+    share one file, and none waits for another's calls. A process keeps its last `max_events`.
+    """
+    if not 1 <= operator.index(max_events) <= _MOST_EVENTS:
+        raise ValueError(f"trace: max_events must be from 1 to {_MOST_EVENTS}, not {max_events}.")
+    if b"\0" in (name := os.fsencode(path)):
+        raise ValueError("trace: the path holds a null byte.")
+    session = _core.Trace(name, operator.index(max_events))
+    try:
+        yield
+    finally:
+        session.finish()

@@ -1,0 +1,116 @@
+#include "sched/run_log.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <utility>
+
+namespace shoal::sched {
+namespace {
+
+constexpr std::size_t most_slowest = 256;
+constexpr std::uint64_t most_bins = std::uint64_t{1} << 15U;
+
+Span span_of(double start, double end, double busy, std::uint64_t items, bool opens_chunk) {
+  busy = std::min(busy, end - start);
+  return {start, end, busy, end - start - busy, items, opens_chunk ? 1U : 0U};
+}
+
+}  // namespace
+
+RunLog::RunLog(std::string name, std::size_t workers, std::optional<std::uint64_t> chunksize,
+               double start)
+    : name_(std::move(name)),
+      chunksize_(chunksize),
+      start_(start),
+      lanes_(workers, Lane(workers)) {}
+
+void RunLog::add(std::size_t worker, const Lap& lap) {
+  double since = std::max(lap.since - start_, 0.0);
+  if (lap.skipped > 0) {
+    const double until = std::max(lap.start - start_, since);
+    lanes_[worker].add(span_of(since, until, lap.skipped_busy(), lap.skipped, false));
+    since = until;
+    add_to_bins(lap.index - std::min<std::uint64_t>(lap.index, lap.skipped), lap.index,
+                lap.skipped_cost);
+  }
+  lanes_[worker].add(span_of(since, lap.done - start_, lap.busy, 1, lap.opens_chunk));
+  add_cost({lap.index, lap.busy});
+  sum_ += lap.busy + lap.skipped_busy();
+  sum_of_squares_ += (lap.busy * lap.busy) + (lap.skipped_busy() * lap.skipped_cost);
+  if (!lap.opens_chunk) return;
+  ++totals_.chunk_count;
+  last_opening_ = std::max(last_opening_, lap.index);
+}
+
+void RunLog::add_cost(ItemCost item) {
+  if (slowest_.size() < most_slowest) {
+    slowest_.push_back(item);
+    std::ranges::push_heap(slowest_, std::greater(), &ItemCost::cost);
+    return;
+  }
+  if (item.cost > slowest_.front().cost) {
+    std::ranges::pop_heap(slowest_, std::greater(), &ItemCost::cost);
+    std::swap(item, slowest_.back());
+    std::ranges::push_heap(slowest_, std::greater(), &ItemCost::cost);
+  }
+  add_to_bins(item.index, item.index + 1, item.cost);
+}
+
+void RunLog::add_to_bins(std::uint64_t begin, std::uint64_t end, double each) {
+  widen_bins_for(end);
+  for (std::uint64_t bin = begin / bin_width_; begin < end; ++bin) {
+    const std::uint64_t stop = std::min(end, (bin + 1) * bin_width_);
+    bins_[bin] += static_cast<double>(stop - begin) * each;
+    begin = stop;
+  }
+}
+
+void RunLog::widen_bins_for(std::uint64_t items) {
+  if (items <= bins_.size() * bin_width_) return;
+  for (; items > most_bins * bin_width_; bin_width_ *= 2) {
+    for (std::size_t bin = 1; bin < bins_.size(); ++bin) {
+      bins_[bin / 2] += std::exchange(bins_[bin], 0);
+    }
+  }
+  bins_.resize(std::max<std::size_t>(bins_.size(), (items + bin_width_ - 1) / bin_width_));
+}
+
+void RunLog::finish(std::uint64_t items, double now) {
+  items_ = items;
+  widen_bins_for(items);
+  if (items > 0) totals_.makespan = now - start_;
+  if (totals_.chunk_count > 0) {
+    totals_.last_chunk = std::min(items - last_opening_, chunksize_.value_or(items));
+  }
+}
+
+Costs RunLog::costs() const {
+  std::vector<ItemCost> slow = slowest_;
+  std::ranges::sort(slow, {}, &ItemCost::index);
+  // An item has two laps if its worker died between the first and the result.
+  slow.erase(std::ranges::unique(slow, {}, &ItemCost::index).begin(), slow.end());
+  Costs costs;
+  auto next = slow.begin();
+  for (std::uint64_t bin = 0; costs.count() < items_; ++bin) {
+    const std::uint64_t end = std::min(items_, costs.count() + bin_width_);
+    const auto beyond = std::ranges::lower_bound(slow, end, {}, &ItemCost::index);
+    const double others =
+        static_cast<double>(end - costs.count()) - static_cast<double>(beyond - next);
+    const double mean = others > 0 ? bins_[bin] / others : 0;
+    for (; next != beyond; ++next) {
+      costs.append(next->index - costs.count(), mean);
+      costs.append(1, next->cost);
+    }
+    costs.append(end - costs.count(), mean);
+  }
+  return costs;
+}
+
+double RunLog::variation() const {
+  if (sum_ == 0) return 0;
+  const double ratio = sum_of_squares_ * static_cast<double>(items_) / (sum_ * sum_);
+  return std::sqrt(std::max(ratio - 1, 0.0));
+}
+
+}  // namespace shoal::sched

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sched/costs.h"
+#include "sched/lane.h"
+#include "sched/simulation.h"
+
+namespace shoal::sched {
+
+/// A worker's times for one item, in seconds of a clock that all workers share.
+struct Lap {
+  std::uint64_t index = 0;
+  double since = 0;  ///< When the chunk began, or its last lap was done.
+  double start = 0;  ///< Of the function.
+  double busy = 0;   ///< In the function.
+  double done = 0;   ///< When the result was packed.
+  /// Items just before this one that were too short to time, and an estimate for each.
+  std::uint32_t skipped = 0;
+  float skipped_cost = 0;
+  bool opens_chunk = false;
+  bool closes_chunk = false;  ///< A chunk whose rest is stolen may never say so.
+
+  [[nodiscard]] double skipped_busy() const { return skipped * static_cast<double>(skipped_cost); }
+};
+
+/// What a real map did, in bounded memory.
+class RunLog {
+ public:
+  RunLog(std::string name, std::size_t workers, std::optional<std::uint64_t> chunksize,
+         double start);
+
+  void add(std::size_t worker, const Lap& lap);
+  void finish(std::uint64_t items, double now);
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] std::optional<std::uint64_t> chunksize() const { return chunksize_; }
+  [[nodiscard]] const std::vector<Lane>& lanes() const { return lanes_; }
+  [[nodiscard]] const Totals& totals() const { return totals_; }
+
+  /// In a long map, all but the slowest items get the mean of their neighbourhood. An item without
+  /// a lap costs nothing.
+  [[nodiscard]] Costs costs() const;
+  /// That of the items' own times, which the means would hide.
+  [[nodiscard]] double variation() const;
+
+ private:
+  void add_cost(ItemCost item);
+  void add_to_bins(std::uint64_t begin, std::uint64_t end, double each);
+  void widen_bins_for(std::uint64_t items);
+
+  std::string name_;
+  std::optional<std::uint64_t> chunksize_;
+  double start_;
+  std::vector<Lane> lanes_;
+  Totals totals_;
+  std::uint64_t items_ = 0;
+  std::uint64_t last_opening_ = 0;  ///< The highest index with which a chunk began.
+
+  std::vector<ItemCost> slowest_;  ///< A heap, with the quickest of them on top.
+  std::vector<double> bins_;       ///< The sums of all other items.
+  std::uint64_t bin_width_ = 1;
+  double sum_ = 0;
+  double sum_of_squares_ = 0;
+};
+
+}  // namespace shoal::sched

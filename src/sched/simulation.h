@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "sched/costs.h"
+
+// The distribution model: items go out in order, in chunks, each to the first free worker.
+namespace shoal::sched {
+
+/// The seconds that a worker spends beside the items' costs.
+struct Toll {
+  double per_chunk = 0;
+  double per_item = 0;
+
+  [[nodiscard]] double of_chunk(std::uint64_t items) const {
+    return per_chunk + (per_item * static_cast<double>(items));
+  }
+};
+
+/// A chunk, or several in a row of one worker that are alike in size and in their items' costs.
+struct Stint {
+  std::uint64_t worker = 0;
+  std::uint64_t first = 0;  ///< Of the first chunk's items.
+  std::uint64_t items = 0;  ///< Of each chunk.
+  double start = 0;
+  std::uint64_t repeats = 1;
+};
+
+struct Totals {
+  std::uint64_t chunk_count = 0;
+  std::uint64_t last_chunk = 0;  ///< The size of the one with the last item.
+  double makespan = 0;
+};
+
+/// Without a `size`, the workers choose and steal chunks as the pool's do. `visit`, if given, gets
+/// each worker's stints in their order. Stretches of equal costs are passed over in a few steps.
+Totals simulate(const Costs& costs, std::uint64_t workers, std::optional<std::uint64_t> size,
+                Toll toll = {}, const std::function<void(const Stint&)>& visit = {});
+
+/// What simulate() gives for items that cost 1 each and no toll, in constant time.
+Totals even_totals(std::uint64_t items, std::uint64_t workers, std::uint64_t size);
+
+}  // namespace shoal::sched

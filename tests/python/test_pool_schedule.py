@@ -1,0 +1,99 @@
+"""What a pool says about its last map."""
+
+import functools
+import time
+from xml.etree import ElementTree
+
+import pytest
+
+import pools
+import shoal
+
+pytestmark = pytest.mark.usefixtures("leaves_nothing")
+
+
+def nap_at(places, seconds, index):
+    if index in places:
+        time.sleep(seconds)
+
+
+def test_fixed_chunks_and_their_idle_worker_are_reported():
+    with shoal.Pool(2) as pool:
+        start = time.monotonic()
+        pool.map(time.sleep, [0.2, 0.3, 0, 0, 0], chunksize=2)
+        elapsed = time.monotonic() - start
+        pool.apply(abs, (1,))
+    schedule = pool.schedule()
+    assert type(schedule) is type(shoal.plan(2, 5))
+    assert (schedule.is_measured, schedule.workers, schedule.items) == (True, 2, 5)
+    assert (schedule.chunksize, schedule.chunk_count, schedule.last_chunk) == (2, 3, 1)
+    (first, longest), (second, next_longest) = schedule.slowest(2)
+    assert {first, second} == {0, 1}
+    assert 0.5 <= longest + next_longest <= schedule.makespan <= elapsed
+    assert max(schedule.busy) >= 0.5 / schedule.makespan
+    assert sum(schedule.busy) / 2 == pytest.approx(schedule.pe)
+    assert schedule.pe <= schedule.ade < 0.7
+    assert schedule.ade < schedule.rde < 1
+    assert schedule.compare()["adaptive"].makespan < longest + next_longest
+    assert "fixed, measured" in str(schedule)
+
+
+@pytest.mark.parametrize("chunksize", [None, 1000])
+def test_slow_items_are_found_among_very_many_tiny_ones(chunksize):
+    places = {77, 123_457, 199_999}
+    with shoal.Pool(2) as pool:
+        pool.map(functools.partial(nap_at, places, 0.25), range(200_000), chunksize)
+        schedule = pool.schedule()
+    assert (schedule.items, schedule.chunksize, schedule.spread) == (200_000, chunksize, "wide")
+    found = dict(schedule.slowest(20))
+    assert all(found[place] > 0.24 for place in places)
+    assert 200 <= schedule.chunk_count < 100_000
+    assert "nap_at: 200,000 items" in schedule._repr_svg_()
+
+
+class SlowToSend:
+    def __reduce__(self):
+        time.sleep(0.2)
+        return int, ()
+
+
+def test_packing_a_result_is_overhead():
+    with shoal.Pool(1) as pool:
+        pool.map(lambda _: SlowToSend(), [0])
+        schedule = pool.schedule()
+    assert schedule.makespan - schedule.slowest(1)[0][1] >= 0.2
+    assert schedule.ade == pytest.approx(1)
+    assert "+++" in str(schedule.picture()).splitlines()[2]
+
+
+def test_every_kind_of_map_has_one_however_it_ends():
+    with shoal.Pool(2) as pool:
+        with pytest.raises(shoal.Error, match="no map"):
+            pool.schedule()
+        pool.map(abs, [])
+        assert (pool.schedule().items, pool.schedule().makespan) == (0, 0)
+        list(pool.imap_unordered(abs, iter(range(7))))
+        assert pool.schedule().items == 7
+        pool.map(pools.invert, [1, 0, 2], 1, return_exceptions=True)
+        assert pool.schedule().chunk_count == 3
+        pool.map(lambda x: x or pools.die(), [1, 0, 2, 3], return_exceptions=True)
+        assert pool.schedule().slowest(4)[-1] == (1, 0)
+        pool.map_async(pools.stall, range(9))
+    assert "9 items" in str(pool.schedule())
+    with shoal.ProcessPoolExecutor(2) as executor:
+        list(executor.map(abs, range(10), chunksize=4))
+    assert (executor.schedule().chunk_count, executor.schedule().last_chunk) == (3, 2)
+
+
+@pytest.mark.parametrize("name", ["<script>&\"'</text>]]>", "größe", "a\x01\uffff"])
+def test_a_function_s_name_stays_text(name):
+    class Task:
+        __name__ = name
+
+        def __call__(self, _):
+            pass
+
+    with shoal.Pool(1) as pool:
+        pool.map(Task(), [0])
+    title = ElementTree.fromstring(pool.schedule()._repr_svg_()).find("{*}title").text
+    assert title.startswith(name if name.isprintable() else ascii(name))
