@@ -26,14 +26,17 @@ def spin_with(seconds: float, _payload: bytes) -> float:
 
 
 def predictions(options: argparse.Namespace) -> None:
-    overhead = shoal.Overhead.measure()
-    print(f"{overhead}\n")
+    overheads = {
+        size: shoal.Overhead.measure(options.workers, item_bytes=size)
+        for size in {size for _, size in JOBS.values()}
+    }
+    print(*(f"For {size} bytes: {each}" for size, each in overheads.items()), "", sep="\n")
     errors = []
 
     def row(pool: shoal.Pool, label: str) -> list[str]:
         costs, size = JOBS[label]
         items = [(cost, b"x" * size) for cost in costs]
-        model = {"costs": costs, "overhead": overhead, "item_bytes": size}
+        model = {"costs": costs, "overhead": overheads[size], "item_bytes": size}
         plans = [shoal.plan(options.workers, policy=each, **model) for each in (None, "stdlib")]
         plans.append(shoal.plan(options.workers, chunksize=1, **model))
         times: list[list[float]] = [[] for _ in plans]

@@ -119,10 +119,11 @@ nb::tuple to_pair(const plot::Picture& picture) {
   return nb::make_tuple(picture.svg, picture.text);
 }
 
-Triple calibrate(nb::handle time) {
-  const auto [per_chunk, per_item, per_byte] = sched::calibrate([&](const sched::Trial& trial) {
-    return nb::cast<double>(time(trial.items, trial.chunksize, trial.bytes));
-  });
+Triple calibrate(nb::handle workers, int cpus, double item_bytes, nb::handle time) {
+  const auto [per_chunk, per_item, per_byte] = sched::calibrate(
+      to_int64("measure", "workers", workers), cpus, item_bytes, [&](const sched::Trial& trial) {
+        return nb::cast<double>(time(trial.workers, trial.items, trial.chunksize, trial.bytes));
+      });
   return {per_chunk, per_item, per_byte};
 }
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import math
 import numbers
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import shoal
@@ -32,19 +34,38 @@ class Overhead:
                 raise ValueError(f"the overhead {name} must be finite and not negative: {value}.")
 
     @classmethod
-    def measure(cls, pool_class: Callable[[int], Any] | None = None) -> Overhead:
-        """Times empty maps for about half a second, on a new pool of one worker.
+    def measure(
+        cls,
+        workers: int | None = None,
+        *,
+        item_bytes: float = 0,
+        pool_class: Callable[[int], Any] | None = None,
+    ) -> Overhead:
+        """Times empty maps on small new pools, for about a second.
 
         Args:
+            workers: Of the pool that it is for. One that fills the CPUs, as by default, has more
+                overhead, since the parent takes its time from the workers.
+            item_bytes: If known. A byte costs more in some sizes of item than in others.
             pool_class: `shoal.Pool` by default. `multiprocessing.Pool` and executors work too.
         """
-        with (pool_class or shoal.Pool)(1) as pool:
+        with contextlib.ExitStack() as stack:
+            make_items = functools.lru_cache(maxsize=1)(_items)
 
-            def time_map(count: int, chunksize: int, size: int) -> float:
-                function: Any = len if size else abs
-                items = [b"x" * size for _ in range(count)] if size else range(count)
+            @functools.cache
+            def pool_of(size: int) -> Any:
+                return stack.enter_context((pool_class or shoal.Pool)(size))
+
+            def time_map(size: int, count: int, chunksize: int, length: int) -> float:
+                pool, items = pool_of(size), make_items(count, length)
                 start = time.perf_counter()
-                list(pool.map(function, items, chunksize=chunksize))
+                list(pool.map(bool, items, chunksize=chunksize))
                 return time.perf_counter() - start
 
-            return cls(*_core.calibrate(time_map))
+            cpus = _core.default_workers()
+            workers = cpus if workers is None else workers
+            return cls(*_core.calibrate(workers, cpus, float(item_bytes), time_map))
+
+
+def _items(count: int, length: int) -> Sequence[object]:
+    return [b"x" * length for _ in range(count)] if length else range(count)

@@ -144,7 +144,7 @@ def plan(
             _parse_costs(costs, items, column, decimal),
             _core.default_workers() if workers is None else workers,
             factor,
-            dataclasses.astuple(_parse_overhead(overhead)),
+            dataclasses.astuple(_parse_overhead(overhead, workers, item_bytes)),
             float(item_bytes),
             policy,
             chunksize,
@@ -152,11 +152,11 @@ def plan(
     )
 
 
-def _parse_overhead(overhead: Any) -> Overhead:
+def _parse_overhead(overhead: Any, workers: int | None, item_bytes: float) -> Overhead:
     if isinstance(overhead, str):
         if overhead != "auto":
             raise ValueError(f'plan: the only word for overhead is "auto", not {overhead!r}.')
-        return Overhead.measure()
+        return Overhead.measure(workers, item_bytes=item_bytes)
     return overhead if isinstance(overhead, Overhead) else Overhead(per_chunk=overhead)
 
 

@@ -78,15 +78,20 @@ void add_overhead_options(CLI::App& app, Request& request) {
       ->type_name("N");
 }
 
-sched::Overhead measure_overhead() {
-  const Pool<std::string, std::size_t> pool([](const std::string& item) { return item.size(); },
-                                            {.processes = 1});
-  return sched::calibrate([&](const sched::Trial& trial) {
-    const std::vector<std::string> items(trial.items, std::string(trial.bytes, 'x'));
+sched::Overhead measure_overhead(const sched::Workload& workload) {
+  std::optional<Pool<std::string, std::size_t>> pool;
+  std::vector<std::string> items;
+  const auto time = [&](const sched::Trial& trial) {
+    if (!pool || pool->size() != trial.workers) {
+      pool.emplace([](const std::string& item) { return item.size(); },
+                   PoolOptions{.processes = trial.workers});
+    }
+    items.assign(trial.items, std::string(trial.bytes, 'x'));
     const double start = os::now();
-    pool.map(items, trial.chunksize);
+    pool->map(items, trial.chunksize);
     return os::now() - start;
-  });
+  };
+  return sched::calibrate(workload.workers, os::usable_cpus(), workload.item_bytes, time);
 }
 
 // Returns a line about where they came from.
@@ -136,7 +141,7 @@ Json to_json(const sched::Model& model, std::span<const Schedule> schedules) {
 void answer(Request request) {
   const sched::Chunking chunking = sched::chunking_of(request.policy, request.chunksize);
   const std::string source = find_costs(request);
-  if (request.calibrate) request.workload.overhead = measure_overhead();
+  if (request.calibrate) request.workload.overhead = measure_overhead(request.workload);
   const auto model = std::make_shared<const sched::Model>(std::move(request.workload));
   std::vector<Schedule> schedules{sched::plan(model, chunking)};
   if (!request.policy) schedules = sched::compare(schedules.front());

@@ -14,13 +14,16 @@ struct Overhead {
 
 /// A map whose function does nothing.
 struct Trial {
+  int workers;
   std::uint64_t items;
   std::uint64_t chunksize;
   std::uint64_t bytes;  ///< Of each item.
 };
 
-/// Fits the overhead to a few short trials. `time` runs one on a pool of one worker, and returns
-/// its seconds. More workers would only wait for the parent, which real items let keep up.
-Overhead calibrate(const std::function<double(const Trial&)>& time);
+/// Fits the overhead of a pool of `workers` on `cpus` to a few short trials. `time` runs one, and
+/// returns its seconds. A byte costs more in some sizes of item than in others, so give
+/// `item_bytes` if that is known, and else zero.
+Overhead calibrate(std::int64_t workers, int cpus, double item_bytes,
+                   const std::function<double(const Trial&)>& time);
 
 }  // namespace shoal::sched

@@ -179,9 +179,10 @@ TEST(RunLog, keeps_the_sum_the_slowest_and_the_variation_of_a_long_map) {
 }
 
 TEST(Calibration, finds_the_overhead_of_a_pool_that_follows_the_model) {
-  const Overhead found = calibrate([](const Trial& trial) {
-    return static_cast<double>(trial.items) * ((5e-5 / static_cast<double>(trial.chunksize)) +
-                                               2e-7 + (1e-9 * static_cast<double>(trial.bytes)));
+  const Overhead found = calibrate(8, 8, 0, [](const Trial& trial) {
+    return static_cast<double>(trial.items) / trial.workers *
+           ((5e-5 / static_cast<double>(trial.chunksize)) + 2e-7 +
+            (1e-9 * static_cast<double>(trial.bytes)));
   });
   EXPECT_NEAR(found.per_chunk, 5e-5, 1e-12);
   EXPECT_NEAR(found.per_item, 2e-7, 1e-14);

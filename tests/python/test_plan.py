@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import shoal
-from jobs import SHOAL, output_of, run
+from jobs import ROOT, SHOAL, output_of, run
 
 DAY = 86400
 
@@ -102,7 +102,7 @@ def test_overhead_lowers_pe_alone_and_favours_larger_chunks():
 @pytest.mark.usefixtures("leaves_nothing")
 def test_overhead_is_measured_by_a_real_run():
     assert 0 < shoal.plan(2, 1000, costs=1e-6, overhead="auto").pe < 1
-    standard = shoal.Overhead.measure(multiprocessing.Pool)
+    standard = shoal.Overhead.measure(pool_class=multiprocessing.Pool)
     assert standard.per_chunk > standard.per_item
     printed = json.loads(output_of(SHOAL, "plan", "--items", 9, "--calibrate", "--json"))
     assert printed["overhead"]["per_byte"] > 0
@@ -171,6 +171,11 @@ def test_the_command_compares_recommends_and_draws(tmp_path):
     words = words_in((tmp_path / "a.svg").read_text())
     assert {"naive: 4 chunks of 13", "stdlib: 13 chunks of 4", "tail 25.0%"} <= set(words)
     assert "RDE, by items" in output_of(SHOAL, "plan", "--items", 52, "--curves")
+
+
+def test_the_manual_shows_what_the_command_prints():
+    out = output_of(SHOAL, "plan", "--workers", 4, "--items", 52, "--policy", "stdlib")
+    assert out in (ROOT / "docs/schedules.md").read_text()
 
 
 def test_pictures_are_saved_by_their_suffix(tmp_path):
