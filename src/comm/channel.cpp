@@ -16,9 +16,12 @@ Channel::Channel(const Segment& segment, Health& health)
       pointers_(2 * index(segment.size())) {}
 
 void Channel::run(const Signature& signature, os::FunctionRef<void()> body) {
-  if (!trace::is_on()) [[likely]] {
-    return run_untraced(signature, body);
-  }
+  trace::is_on() ? run_traced(signature, body) : run_untraced(signature, body);
+}
+
+// Apart, so that other calls do not pay for its stack frame.
+[[gnu::noinline]] void Channel::run_traced(const Signature& signature,
+                                           os::FunctionRef<void()> body) {
   const trace::TimedCall timed({.kind = trace::Kind::collective,
                                 .numbers = {calls_, bytes_of(signature)},
                                 .name = name_of(signature.operation),

@@ -110,6 +110,7 @@ class Channel {
   }
 
  private:
+  void run_traced(const Signature& signature, os::FunctionRef<void()> body);
   void run_untraced(const Signature& signature, os::FunctionRef<void()> body);
   template <class HasArrived>
   [[nodiscard]] int first_missing(int from, const HasArrived& has_arrived) const;

@@ -24,12 +24,15 @@ std::atomic<bool> is_crowded{false};
 std::atomic<void (*)()> interrupt_check{nullptr};
 std::atomic<Seconds (*)()> standing{nullptr};
 
+std::atomic<int> meters{0};  // Spares other waits the look at a thread-local.
 thread_local Seconds* meter = nullptr;
 
 // A wait within a wait is not counted twice.
 class Metered {
  public:
-  Metered() : total_(std::exchange(meter, nullptr)) {
+  Metered()
+      : total_(meters.load(std::memory_order_relaxed) > 0 ? std::exchange(meter, nullptr)
+                                                          : nullptr) {
     if (total_ != nullptr) start_ = Clock::now();
   }
   Metered(const Metered&) = delete;
@@ -105,9 +108,14 @@ bool Bell::sleep_unless(FunctionRef<bool()> ready, Seconds patience) {
   return is_ready;
 }
 
-WaitMeter::WaitMeter() : outer_(std::exchange(meter, &total_)) {}
+WaitMeter::WaitMeter() : outer_(std::exchange(meter, &total_)) {
+  meters.fetch_add(1, std::memory_order_relaxed);
+}
 
-WaitMeter::~WaitMeter() { meter = outer_; }
+WaitMeter::~WaitMeter() {
+  meter = outer_;
+  meters.fetch_sub(1, std::memory_order_relaxed);
+}
 
 void wait_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)> check) {
   const Metered metered;
