@@ -168,6 +168,8 @@ def _parse_costs(costs: Any, items: Any, column: Any, decimal: Any) -> _core.Cos
         parsed = _core.Costs.read(path, *options)
     elif column is not None or decimal is not None:
         raise ValueError("plan: column and decimal are for a file of costs.")
+    elif getattr(getattr(costs, "dtype", None), "kind", None) in ("m", "M"):
+        raise TypeError('plan: costs must be seconds. Divide them by numpy.timedelta64(1, "s").')
     elif costs is None or isinstance(costs, numbers.Real):
         if items is None:
             raise TypeError("plan: give items, or a list of costs.")

@@ -9,6 +9,17 @@
 #include "trace/call.h"
 
 namespace shoal::comm {
+namespace {
+
+trace::Event event_for(const Message& message, std::string_view group) {
+  return {.kind = trace::Kind::message,
+          .numbers = {static_cast<std::uint64_t>(message.peer), message.data.bytes(),
+                      static_cast<std::uint64_t>(message.tag)},
+          .name = std::string_view(message.side == Message::Side::send ? "send" : "recv"),
+          .group = group};
+}
+
+}  // namespace
 
 std::shared_ptr<Communicator> Communicator::create(const os::Fd& file, const Membership& members) {
   return {new Communicator(file, members), [](Communicator* communicator) {
@@ -102,12 +113,7 @@ void Communicator::check(const Message& message) const {
 int Communicator::run(Message message) {
   check(message);
   if (!trace::is_on()) return mailbox_.run(std::move(message));
-  trace::TimedCall timed(
-      {.kind = trace::Kind::message,
-       .numbers = {static_cast<std::uint64_t>(message.peer), message.data.bytes(),
-                   static_cast<std::uint64_t>(message.tag)},
-       .name = std::string_view(message.side == Message::Side::send ? "send" : "recv"),
-       .group = std::string_view(name())});
+  trace::TimedCall timed(event_for(message, name()));
   const int peer = mailbox_.run(std::move(message));
   timed.event().numbers[0] = static_cast<std::uint64_t>(peer);
   return peer;
@@ -115,6 +121,8 @@ int Communicator::run(Message message) {
 
 std::unique_ptr<Pending> Communicator::submit(Message message) {
   check(message);
+  std::optional<trace::TimedCall> timed;
+  if (trace::is_on()) timed.emplace(event_for(message, name()));
   return std::make_unique<Pending>(shared_from_this(), mailbox_.submit(std::move(message)));
 }
 
@@ -133,6 +141,10 @@ bool Pending::done() const {
 void Pending::wait() const {
   if (!done()) {
     communicator_->check_not_nested();
+    std::optional<trace::TimedCall> timed;
+    if (trace::is_on())
+      timed.emplace(trace::Event{.kind = trace::Kind::wait,
+                                 .group = std::string_view(communicator_->name())});
     completion_->wait();
   }
   completion_->rethrow();

@@ -29,6 +29,13 @@ std::string from_utf16(std::string bytes, const std::filesystem::path& path) {
   return text;
 }
 
+// As a reader of its own pipe, it would wait for ever once the real reader had gone.
+int open_to_write(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const int access = std::filesystem::is_other(path, ignored) ? O_WRONLY : O_RDWR;
+  return open(path.c_str(), access | O_CREAT | O_CLOEXEC, 0666);
+}
+
 }  // namespace
 
 FileError::FileError(std::string_view what, std::filesystem::path path, int code)
@@ -53,7 +60,7 @@ std::string read_text(const std::filesystem::path& path) {
 }
 
 OutputFile::OutputFile(std::filesystem::path path)
-    : path_(std::move(path)), file_(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+    : path_(std::move(path)), file_(open_to_write(path_)) {
   if (!file_) throw FileError("write", path_, errno);
 }
 

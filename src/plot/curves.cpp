@@ -59,7 +59,7 @@ Chart chart_of(std::string title, const Axis& x, std::vector<Series> series) {
 Picture curves(const sched::Model& model) {
   const std::uint64_t workers = model.workers();
   const auto factor = static_cast<std::uint64_t>(model.workload().factor);
-  const std::uint64_t last = std::max<std::uint64_t>(model.costs().count(), 10);
+  const std::uint64_t last = std::max<std::uint64_t>(model.costs().count(), 2);
   const Axis x{1, real(last), last > longest_linear, short_number};
   const auto naive = [&](std::uint64_t items) { return sched::naive_chunk(items, workers); };
   const auto stdlib = [&](std::uint64_t items) {

@@ -312,6 +312,7 @@ void Dispatcher::abandon(Job& job, bool lift_bound) {
 
 void Dispatcher::cancel(Job& job) {
   const std::scoped_lock lock(mutex_);
+  if (!is_over(job)) receive_all();  // For the times of the items that are done.
   end_early(job, cause_of(Outcome::cancelled, ""));
   settle(job);
 }

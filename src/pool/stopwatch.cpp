@@ -29,11 +29,16 @@ sched::Lap Stopwatch::take_lap(std::uint64_t index, bool closes_chunk) {
     lap.start = lap.done - lap.busy;
   }
   if (lap.skipped > 0) {
-    const double each = (lap.start - lap.since) / lap.skipped;
-    lap.skipped_cost = std::clamp(static_cast<float>(each), 0.0F, lap.skipped_cost);
+    // They may be like the item before them, or do more work beside the same overhead.
+    const double each = std::max(lap.start - lap.since, 0.0) / lap.skipped;
+    lap.skipped_cost = static_cast<float>(std::max(std::min(each, last_busy_), each - overhead_));
+  } else if (skips_left_ == 0) {
+    overhead_ = lap.done - lap.since - lap.busy;
   }
-  lap_ = {.since = lap.done, .start = lap.done, .skipped_cost = static_cast<float>(lap.busy)};
-  skips_left_ = lap.busy < tiny_seconds ? most_skips : 0;
+  last_busy_ = lap.busy;
+  lap_ = {.since = lap.done, .start = lap.done};
+  const double period = (lap.done - lap.since) / (lap.skipped + 1);
+  skips_left_ = std::max(lap.busy, period) < tiny_seconds ? most_skips : 0;
   first_ticks_ = last_ticks_ = ticks;
   return lap;
 }

@@ -51,6 +51,8 @@ class Stopwatch {
   };
 
   sched::Lap lap_;
+  double last_busy_ = 0;
+  double overhead_ = 0;  ///< Of the last item that was timed by itself.
   std::uint32_t skips_left_ = 0;
   std::uint64_t first_ticks_ = 0;  ///< At the lap's `since`, if it skims.
   std::uint64_t last_ticks_ = 0;

@@ -39,16 +39,22 @@ bool is_number(std::string_view cell) {
   return parse_numeral(cell, '.') || parse_numeral(cell, ',');
 }
 
-// Also with a unit, so that another column is not taken in its place.
+// Also with a unit or as a clock shows it, so that another column is not taken in its place.
 bool is_amount(std::string_view cell) {
-  return is_number(cell.substr(0, cell.find_last_of(digits) + 1));
+  const bool is_clock = cell.find_first_of(digits) == 0 &&
+                        cell.find(':') != std::string_view::npos &&
+                        cell.find_first_of("-/") == std::string_view::npos;
+  return is_clock || is_number(cell.substr(0, cell.find_last_of(digits) + 1));
+}
+
+bool is_among(const std::string& cell, std::initializer_list<std::string_view> words) {
+  return std::ranges::count(words, lowered(cell.substr(0, cell.find(':')))) > 0;
 }
 
 // Rather than a bad value, which must not vanish as a header.
 bool is_name(const std::string& cell) {
-  static const std::set<std::string> missing{"na", "n/a", "nan", "inf", "infinity", "null", "none"};
-  if (cell.empty() || missing.contains(lowered(cell))) return false;
-  return std::string_view("0123456789+-.,#").find(cell[0]) == std::string_view::npos &&
+  if (is_among(cell, {"", "na", "n/a", "nan", "inf", "infinity", "null", "none"})) return false;
+  return std::string_view("0123456789+-.,#<>~").find(cell[0]) == std::string_view::npos &&
          !cell.starts_with("\u2212");
 }
 
@@ -75,11 +81,11 @@ class CommaLines {
     last_ = front;
   }
 
-  [[nodiscard]] char separator(const CostFormat& format) const {
+  [[nodiscard]] char separator(const CostFormat& format, bool is_comment_split) const {
     if (has_columns_ || (split_lines_ > lone_numbers_ && 2 * split_lines_ >= pairs_)) return ',';
     if (has_header_ || lone_numbers_ > 0 || format.decimal == ",") return whole_lines;
     if (format.column) return ',';
-    if (is_counting_ && pairs_ >= 3) {
+    if (is_comment_split || (is_counting_ && pairs_ >= 3)) {
       refuse(first_.line, fmt::format("{} may be a decimal, or an item's number and its cost. Give "
                                       "the decimal mark, or the column.",
                                       shown(first_.cells[0])));
@@ -126,7 +132,10 @@ Shape find_shape(std::string_view text, const CostFormat& format) {
   for_each_row(text, whole_lines, [&](const Row& row) { lines.add(row); });
   const Shape by_commas = shape_of(text, ',');
   const bool only_ends_lines = by_commas.wide_rows == 0;
-  return only_ends_lines || lines.separator(format) == ',' ? by_commas : Shape{};
+  // NumPy writes a header as a comment.
+  const bool is_comment_split =
+      text.starts_with("# ") && text.find(',') < text.find_first_of("\r\n");
+  return only_ends_lines || lines.separator(format, is_comment_split) == ',' ? by_commas : Shape{};
 }
 
 class Column {
@@ -134,19 +143,27 @@ class Column {
   Column(std::string_view text, const CostFormat& format)
       : text_(text), shape_(find_shape(text, format)) {
     std::set<std::size_t> numeric;
+    std::size_t title_line = 0;
     for_each_row(text_, shape_.separator, [&](const Row& row) {
       // A title stands alone above a table.
       const bool is_title = shape_.width > 1 && row.cells.size() == 1 && !is_number(row.cells[0]);
-      if (first_.line == 0 && is_title) return;
+      if (first_.line == 0 && is_title) {
+        title_line = row.line;
+        return;
+      }
       if (first_.line == 0) first_ = row;
       last_line_ = row.line;
-      for (std::size_t at = 0; at < row.cells.size() && !format.column; ++at) {
+      for (std::size_t at = 0; at < std::min(row.cells.size(), first_.cells.size()); ++at) {
         if (!numeric.contains(at) && is_amount(row.cells[at])) numeric.insert(at);
       }
     });
     if (first_.line == 0) throw std::invalid_argument("it holds no costs.");
     index_ = format.column ? find(*format.column) : only_one_of(numeric);
     has_header_ = has_header_ || is_header();
+    if (title_line != 0 && !has_header_) refuse(title_line, "the cost is missing.");
+    if (!format.column && is_among(cell_of(first_), {"id", "index", "item", "no", "nr"})) {
+      refuse(first_.line, "only " + shown(cell_of(first_)) + " holds numbers. Give the column.");
+    }
     if (has_header_ && last_line_ == first_.line) {
       refuse(first_.line, shown(cell_of(first_)) + " is not a number, and no costs follow it.");
     }
@@ -203,9 +220,7 @@ class Column {
     if (numeric.empty()) refuse(first_.line, "no column holds numbers.");
     std::vector<std::string> columns;
     for (const std::size_t at : numeric) {
-      if (at < first_.cells.size()) {
-        columns.push_back(fmt::format("{} ({})", at + 1, shown(first_.cells[at])));
-      }
+      columns.push_back(fmt::format("{} ({})", at + 1, shown(first_.cells[at])));
     }
     refuse(first_.line, fmt::format("several columns hold numbers: {}. Give the column.",
                                     fmt::join(columns, ", ")));
@@ -217,9 +232,9 @@ class Column {
                                    first_.line, first_.cells.size()));
     }
     if (cell_of(row).empty()) refuse(row.line, "the cost is missing.");
-    const std::string label = row.line == last_line_ ? lowered(row.cells[0]) : "";
-    if (label == "total" || label == "sum") {
-      refuse(row.line, "this looks like a sum, not an item. Remove the line.");
+    if (row.line == last_line_ &&
+        is_among(row.cells[0], {"total", "grand total", "sum", "mean", "average"})) {
+      refuse(row.line, "this looks like a summary, not an item. Remove the line.");
     }
   }
 
@@ -265,7 +280,7 @@ CostFile parse(std::string_view text, const CostFormat& format) {
     if (!cost && is_number(cell)) {
       refuse(line, fmt::format("{} does not fit the decimal mark \"{}\".", shown(cell), decimal));
     }
-    if (!cost) refuse(line, shown(cell) + " is not a number.");
+    if (!cost) refuse(line, shown(cell) + " is not a number of seconds.");
     if (*cost < 0) refuse(line, fmt::format("the cost {} is negative.", shown(cell)));
     file.costs.append(1, *cost);
   });

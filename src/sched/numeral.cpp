@@ -20,7 +20,7 @@ void take_whole_part(std::string_view& text, char decimal, std::string& plain) {
   text.remove_prefix(first);
   if (!may_be_grouped) return;
   for (const std::string_view mark :
-       {decimal == '.' ? "," : ".", " ", "'", "\u00a0", "\u202f", "\u2019"}) {
+       {decimal == '.' ? "," : ".", "'", "\u00a0", "\u202f", "\u2019"}) {
     if (!text.starts_with(mark)) continue;
     while (text.starts_with(mark) && leading_digits(text.substr(mark.size())) == 3) {
       plain += text.substr(mark.size(), 3);

@@ -81,7 +81,7 @@ struct Schedule {
   double pe = 1;
   std::vector<Lane> lanes{};
 
-  [[nodiscard]] double rde() const { return ade / model->finest_ade(); }
+  [[nodiscard]] double rde() const { return chunksize == 1 ? 1 : ade / model->finest_ade(); }
   [[nodiscard]] std::string_view policy_name() const {
     return policy_names[static_cast<std::size_t>(policy)];
   }

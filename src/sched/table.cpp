@@ -28,6 +28,7 @@ class Reader {
     if (rest_.empty()) return false;
     row.line = line_;
     row.cells.clear();
+    const bool is_quoted = rest_.starts_with('"');
     if (rest_.starts_with("# ")) {
       take_until('\n');
     } else {
@@ -37,6 +38,7 @@ class Reader {
     skip('\r');
     skip('\n');
     ++line_;
+    if (is_quoted && row.cells.size() == 1) return true;
     while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
     return true;
   }

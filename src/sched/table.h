@@ -11,7 +11,8 @@ namespace shoal::sched {
 
 struct Row {
   std::size_t line = 0;  ///< From 1.
-  /// Without quotes or the space around them. The last one is not empty.
+  /// Without quotes or the space around them. The last one is not empty, unless the line is `""`,
+  /// which is how a table of one column writes a missing value.
   std::vector<std::string> cells;
 };
 

@@ -10,6 +10,7 @@ enum class Kind : std::uint8_t {
   chunk,       ///< Numbers: the worker, its first item and its count. Part: the busy time.
   collective,  ///< Numbers: the call's, and its bytes. Part: the time spent waiting.
   message,     ///< Numbers: the peer, the bytes and the tag. Part: the same.
+  wait,        ///< For a call in the background.
   bucket,      ///< Numbers: the step, the bucket and the slice's bytes.
   compute,     ///< Numbers: the step.
   blocked,     ///< The caller of a GradSync waits. Numbers: the step.

@@ -65,6 +65,9 @@ class Writer {
         return call(event, "message",
                     fmt::format(R"("peer":{},"bytes":{},"tag":{})",
                                 static_cast<std::int64_t>(first), second, third));
+      case Kind::wait:
+        return slice(thread_track(event), "wait", "wait", event.start, event.end,
+                     fmt::format(R"("group":{})", text_of(event.group.view())));
       case Kind::bucket:
         return slice(gradient_track(event), "gradients", fmt::format("bucket {}", second),
                      event.start, event.end, fmt::format(R"("step":{},"bytes":{})", first, third));

@@ -79,8 +79,12 @@ void Session::finish(const std::optional<Company>& fallback) {
 
   file_.lock(patience);
   const std::string found = file_.front(own.size());
-  // A faster rank has already written a later round, which would replace this one.
-  if (found > own && found <= opening_of(id, UINT64_MAX)) return;
+  if (found > own && found <= opening_of(id, UINT64_MAX)) {
+    return os::warn(
+        fmt::format("rank {} leaves out its trace, since another rank has written a later one to "
+                    "the same file.",
+                    recording.rank.value_or(0)));
+  }
   if (found == own && file_.ends_with(closing)) {
     file_.step_back(closing.size());
   } else {

@@ -135,6 +135,7 @@ def test_equal_costs_need_no_step_for_each_item(cost):
         (dict(costs=[1, math.nan]), ValueError, "item 1 costs nan"),
         (dict(costs=[1e308, 1e308]), ValueError, "sum of all costs"),
         (dict(costs=[1, "2"]), TypeError, "item 1 must be a number"),
+        (dict(costs=np.ones(2, "m8[ns]")), TypeError, "must be seconds"),
         (dict(costs={0: 1.0}), TypeError, "numbers in order"),
         (dict(costs="no such file"), FileNotFoundError, "no such file"),
     ],

@@ -66,6 +66,14 @@ def test_packing_a_result_is_overhead():
     assert "+++" in str(schedule.picture()).splitlines()[2]
 
 
+def test_a_quick_function_s_slow_unpacking_is_overhead():
+    with shoal.Pool(1) as pool:
+        pool.map(len, [[{}] * 10_000] * 1000)
+        schedule = pool.schedule()
+    costs = [cost for _, cost in schedule.slowest(1000)]
+    assert costs[250] < schedule.makespan / 1000 / 10
+
+
 def test_every_kind_of_map_has_one_however_it_ends():
     with shoal.Pool(2) as pool:
         with pytest.raises(shoal.Error, match="no map"):
@@ -75,7 +83,7 @@ def test_every_kind_of_map_has_one_however_it_ends():
         list(pool.imap_unordered(abs, iter(range(7))))
         assert pool.schedule().items == 7
         pool.map(pools.invert, [1, 0, 2], 1, return_exceptions=True)
-        assert pool.schedule().chunk_count == 3
+        assert (pool.schedule().chunk_count, pool.schedule().rde) == (3, 1)
         pool.map(lambda x: x or pools.die(), [1, 0, 2, 3], return_exceptions=True)
         assert pool.schedule().slowest(4)[-1] == (1, 0)
         pool.map_async(pools.stall, range(9))

@@ -79,6 +79,33 @@ def test_a_bad_path_fails_before_the_work(tmp_path, script):
     assert run(SHOAL, "run", "-n", 1, "--trace", "/dev/full", program).returncode == 1
 
 
+def test_a_trace_whose_reader_has_gone_does_not_hang(script):
+    program = script("""
+        import shoal
+        for _ in range(5000):
+            shoal.world().barrier()
+    """)
+    result = run("sh", "-c", f"{SHOAL} run -n 1 --trace /dev/stdout {program} | head -c 1")
+    assert "cannot write /dev/stdout" in result.stderr
+
+
+def test_a_background_message_and_its_wait_show(tmp_path, script):
+    program = script("""
+        import numpy as np, shoal
+        world = shoal.world()
+        if world.rank == 0:
+            work = world.recv(np.zeros(1), async_op=True)
+            world.barrier()
+            work.wait()
+        else:
+            world.barrier()
+            time.sleep(1)
+            world.send(np.ones(1), 0)
+    """)
+    output_of(SHOAL, "run", "-n", 2, "--trace", tmp_path / "run.json", program)
+    assert {"recv", "wait"} <= {each["name"] for each in load(tmp_path / "run.json")["rank 0"]}
+
+
 GROUP = 'a"b\\ <ü>'
 JOB = f"""
     import contextlib, numpy as np, shoal
