@@ -18,6 +18,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/pool_codec.cpp
   bindings/pool_worker.cpp
   bindings/setup.cpp
+  bindings/tile.cpp
   bindings/trace.cpp
   bindings/work.cpp
 )

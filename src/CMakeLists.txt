@@ -59,6 +59,7 @@ add_library(shoal_objects OBJECT
   os/socket.cpp
   os/sparse_file.cpp
   os/text.cpp
+  os/topology.cpp
   os/wait.cpp
   pool/board.cpp
   pool/dispatcher.cpp
@@ -82,6 +83,10 @@ add_library(shoal_objects OBJECT
   sched/lane.cpp
   sched/read_ahead.cpp
   sched/run_log.cpp
+  tile/planner.cpp
+  tile/probe.cpp
+  tile/recycler.cpp
+  tile/tiler.cpp
   trace/buffer.cpp
   trace/perfetto.cpp
   trace/recorder.cpp
@@ -90,7 +95,7 @@ add_library(shoal_objects OBJECT
   setup.cpp
 )
 target_include_directories(shoal_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(shoal_objects PUBLIC hwy::hwy fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
+target_link_libraries(shoal_objects PUBLIC hwy::hwy PkgConfig::hwloc fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
                       shoal_warnings PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(shoal_objects PUBLIC SHOAL_VERSION="${PROJECT_VERSION}")
 # Fused multiply-adds would make results depend on the vector target.
@@ -154,9 +159,8 @@ add_library(shoal_launch STATIC
   launch/relay.cpp
   launch/supervisor.cpp
   os/streams.cpp
-  os/topology.cpp
 )
-target_link_libraries(shoal_launch PUBLIC shoal_core PRIVATE PkgConfig::hwloc)
+target_link_libraries(shoal_launch PUBLIC shoal_core)
 
 add_executable(shoal_command cli/info.cpp cli/main.cpp cli/plan.cpp cli/run.cpp)
 target_link_libraries(shoal_command PRIVATE shoal_launch shoal_plan CLI11::CLI11

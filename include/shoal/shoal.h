@@ -7,5 +7,6 @@
 #include <shoal/pool.h>
 #include <shoal/setup.h>
 #include <shoal/shared_array.h>
+#include <shoal/tile.h>
 #include <shoal/types.h>
 #include <shoal/work.h>

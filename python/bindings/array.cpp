@@ -4,21 +4,14 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
-#include <numpy/arrayobject.h>
-
 #include <optional>
 #include <stdexcept>
 
 #include "arguments.h"
+#include "numpy.h"
 
 namespace shoal::python {
 namespace {
-
-// NumPy is imported on first use, so that a rank that needs none starts sooner.
-void import_numpy() {
-  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
-}
 
 // The DType that is `narrowest` doubled up to `bytes`, among the `widths` that it has.
 std::optional<DType> widened(DType narrowest, int widths, npy_intp bytes) {

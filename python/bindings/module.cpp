@@ -28,5 +28,6 @@ NB_MODULE(_core, module) {
   bind_pool_worker(module);
   bind_plan(module);
   bind_pool(module);
+  bind_tile(module);
   bind_trace(module);
 }

@@ -23,6 +23,7 @@ void bind_plan(nb::module_& module);
 void bind_pool(nb::module_& module);
 void bind_pool_worker(nb::module_& module);
 void bind_setup(nb::module_& module);
+void bind_tile(nb::module_& module);
 void bind_trace(nb::module_& module);
 
 }  // namespace shoal::python

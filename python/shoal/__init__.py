@@ -28,6 +28,7 @@ _NAMES_BY_MODULE = {
     "_pool.pool": ["Pool"],
     "_schedule": ["Schedule", "plan"],
     "_setup": ["Environment", "cpu_count", "setup", "world"],
+    "_tiles.tiled": ["tiled"],
     "_trace": ["trace"],
     "_work": ["Work"],
 }

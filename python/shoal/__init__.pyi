@@ -11,6 +11,7 @@ from shoal._pool.executor import ProcessPoolExecutor
 from shoal._pool.pool import Pool
 from shoal._schedule import Schedule, plan
 from shoal._setup import Environment, cpu_count, setup, world
+from shoal._tiles.tiled import tiled
 from shoal._trace import trace
 from shoal._work import Work
 
@@ -40,6 +41,7 @@ __all__ = [
     "plan",
     "setup",
     "shared_array",
+    "tiled",
     "trace",
     "world",
 ]

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <limits>
 
 #include "os/cgroup.h"
@@ -88,6 +89,22 @@ Mapping::Mapping(const Fd& file, std::size_t bytes, Sharing sharing, std::uint64
 
 Mapping::~Mapping() {
   if (data_ != nullptr) munmap(data_, bytes_);
+}
+
+void* allocate_huge(std::size_t bytes) noexcept {
+  const std::size_t whole =
+      std::max(bytes, (bytes + huge_page_bytes - 1) / huge_page_bytes * huge_page_bytes);
+  void* block = nullptr;
+  if (posix_memalign(&block, huge_page_bytes, whole) != 0) return nullptr;
+  madvise(block, whole, MADV_HUGEPAGE);
+  return block;
+}
+
+void prefault(const void* data, std::size_t bytes) {
+  constexpr int populate_read = 22;  // MADV_POPULATE_READ, since Linux 5.14.
+  const std::size_t into_page = reinterpret_cast<std::uintptr_t>(data) % page_size();
+  madvise(static_cast<std::byte*>(const_cast<void*>(data)) - into_page, into_page + bytes,
+          populate_read);
 }
 
 void commit(std::byte* data, std::size_t bytes) {

@@ -56,6 +56,15 @@ class Mapping {
   std::size_t bytes_;
 };
 
+/// Memory for free() that the kernel may back with huge pages, so that it takes few faults. Null if
+/// there is none.
+void* allocate_huge(std::size_t bytes) noexcept;
+inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
+
+/// Maps the pages of a range of shared memory in one call, where the kernel can. A write would
+/// otherwise take a fault for each.
+void prefault(const void* data, std::size_t bytes);
+
 /// Backs a page-aligned range of zeros with memory now, from the calling thread's NUMA node.
 void commit(std::byte* data, std::size_t bytes);
 

@@ -42,6 +42,7 @@ Topology::Core describe_core(hwloc_obj_t core) {
   for (hwloc_obj_t above = core->parent; above != nullptr; above = above->parent) {
     const auto number = static_cast<int>(above->logical_index);
     if (hwloc_obj_type_is_dcache(above->type) != 0) described.cache = number;
+    if (above->type == HWLOC_OBJ_L2CACHE) described.second_level = number;
     if (above->type == HWLOC_OBJ_PACKAGE) described.package = number;
   }
   return described;

@@ -12,7 +12,8 @@ struct Topology {
   struct Core {
     int package = 0;
     int numa_node = 0;
-    int cache = 0;          ///< Of the last level.
+    int cache = 0;  ///< Of the last level.
+    int second_level = 0;
     std::vector<int> cpus;  ///< Its hardware threads.
   };
 

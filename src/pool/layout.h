@@ -70,6 +70,7 @@ struct Header {
   Settings settings;
   Parcel greeting;  ///< For workers that were not forked from the parent.
   std::atomic<bool> stop;
+  std::atomic<std::uint32_t> regions_dropped;  ///< By the parent.
 
   alignas(64) std::atomic<std::uint64_t> head;  ///< The first ticket that no chunk holds.
   alignas(64) std::atomic<std::uint64_t> tail;  ///< The first that is not published.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <utility>
+#include <vector>
 
 #include "os/self.h"
 #include "os/sparse_file.h"
@@ -15,6 +16,7 @@ namespace {
 struct Lists {
   std::map<const void*, std::weak_ptr<Region>> by_end;
   std::map<std::uint64_t, std::weak_ptr<Region>> by_inode;
+  std::vector<Header*> pools;
 };
 
 // Under os::process_mutex(). Never destroyed: regions may outlive static objects.
@@ -43,9 +45,16 @@ Region::Region(os::Fd file, std::size_t bytes)
       inode_(os::inode_of(file_)) {}
 
 Region::~Region() {
+  file_ = {};
   const std::scoped_lock lock(os::process_mutex());
   lists().by_end.erase(data() + size());
   lists().by_inode.erase(inode_);
+  if (!was_named_.load(std::memory_order_relaxed)) return;
+  for (Header* pool : lists().pools) {
+    // Release: pairs with the acquire in KeptRegions::drop_orphans(), which finds the file closed.
+    pool->regions_dropped.fetch_add(1, std::memory_order_release);
+    pool->work.ring();
+  }
 }
 
 std::shared_ptr<Region> Region::listed(os::Fd file, std::size_t bytes) {
@@ -67,7 +76,9 @@ std::shared_ptr<Region> Region::open(const Name& name) {
   os::Fd file = os::open_file_of(name.pid, name.fd);
   if (!file) os::throw_errno("open a shared array through /proc");
   if (os::inode_of(file) != name.inode) throw Error("a shared array is no longer there");
-  return listed(std::move(file), name.size);
+  auto region = listed(std::move(file), name.size);
+  region->origin_ = name;
+  return region;
 }
 
 std::shared_ptr<Region> Region::containing(const void* address) {
@@ -75,6 +86,37 @@ std::shared_ptr<Region> Region::containing(const void* address) {
   return region && std::less_equal<>()(region->data(), address) ? region : nullptr;
 }
 
-Region::Name Region::name() const { return {inode_, size(), os::process_id(), file_.get()}; }
+Region::Name Region::name() const {
+  was_named_.store(true, std::memory_order_relaxed);
+  return {inode_, size(), os::process_id(), file_.get()};
+}
+
+bool Region::is_still_at_origin() const {
+  const os::Fd file = os::open_file_of(origin_.pid, origin_.fd);
+  return file && os::inode_of(file) == inode_;
+}
+
+RegionNews::RegionNews(Header& pool) : pool_(pool) {
+  const std::scoped_lock lock(os::process_mutex());
+  lists().pools.push_back(&pool_);
+}
+
+RegionNews::~RegionNews() {
+  const std::scoped_lock lock(os::process_mutex());
+  std::erase(lists().pools, &pool_);
+}
+
+void KeptRegions::keep(std::shared_ptr<Region> region) {
+  constexpr std::size_t most_kept = 8;
+  std::erase(regions_, region);
+  if (regions_.size() == most_kept) regions_.erase(regions_.begin());
+  regions_.push_back(std::move(region));
+}
+
+void KeptRegions::drop_orphans(const Header& pool) {
+  const std::uint32_t dropped = pool.regions_dropped.load(std::memory_order_acquire);
+  if (std::exchange(dropped_, dropped) == dropped) return;
+  std::erase_if(regions_, [](const auto& region) { return !region->is_still_at_origin(); });
+}
 
 }  // namespace shoal::pool

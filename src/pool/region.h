@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "os/memory.h"
+#include "pool/layout.h"
 
 namespace shoal::pool {
 
@@ -33,12 +35,41 @@ class Region {
   [[nodiscard]] std::byte* data() const { return mapping_.data(); }
   [[nodiscard]] std::size_t size() const { return mapping_.size(); }
 
+  /// Whether the process that named it to this one still has it.
+  [[nodiscard]] bool is_still_at_origin() const;
+
  private:
   static std::shared_ptr<Region> listed(os::Fd file, std::size_t bytes);
 
   os::Fd file_;
   os::Mapping mapping_;
   std::uint64_t inode_;
+  Name origin_{};
+  mutable std::atomic<bool> was_named_{false};
+};
+
+/// While it lives, a pool's workers hear when this process drops a region that it has sent.
+class RegionNews {
+ public:
+  explicit RegionNews(Header& pool);
+  RegionNews(const RegionNews&) = delete;
+  RegionNews& operator=(const RegionNews&) = delete;
+  ~RegionNews();
+
+ private:
+  Header& pool_;
+};
+
+/// The regions that a worker used last. Mapping one again can take as long as a pass over it, so
+/// they stay for as long as the parent has them.
+class KeptRegions {
+ public:
+  void keep(std::shared_ptr<Region> region);
+  void drop_orphans(const Header& pool);
+
+ private:
+  std::vector<std::shared_ptr<Region>> regions_;  ///< The latest is last.
+  std::uint32_t dropped_ = 0;
 };
 
 }  // namespace shoal::pool

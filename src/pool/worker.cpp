@@ -13,7 +13,6 @@ namespace shoal::pool {
 namespace {
 
 constexpr std::size_t most_known_jobs = 32;
-constexpr std::size_t most_recent_regions = 8;
 // An idle worker wakes this often, to let go of what finished jobs have left.
 constexpr os::Seconds nap{1};
 // Loading a function may import libraries, which is not the item's doing.
@@ -176,7 +175,7 @@ Worker::KnownJob* Worker::find(std::uint64_t job) {
 void Worker::forget_ended_jobs() {
   function_ = nullptr;
   std::erase_if(jobs_, [&](const KnownJob& job) { return board_.has_ended(job.id); });
-  if (jobs_.empty()) recent_regions_.clear();
+  regions_.drop_orphans(board_.header());
 }
 
 std::string_view Worker::bytes_of(Parcel parcel, Buffer& holder) const {
@@ -188,11 +187,7 @@ std::string_view Worker::bytes_of(Parcel parcel, Buffer& holder) const {
 Message Worker::open(const Envelope& envelope, std::vector<Buffer>& buffers) {
   envelope.open(buffers, [&](Block block) { return seat_.inputs->open(block); });
   for (const Buffer& buffer : buffers) {
-    auto region = Region::containing(buffer.memory.get());
-    if (!region || std::ranges::count(recent_regions_, region) != 0) continue;
-    if (recent_regions_.size() == most_recent_regions)
-      recent_regions_.erase(recent_regions_.begin());
-    recent_regions_.push_back(std::move(region));
+    if (auto region = Region::containing(buffer.memory.get())) regions_.keep(std::move(region));
   }
   return envelope.message(buffers);
 }

@@ -89,7 +89,7 @@ class Worker {
   Function* function_ = nullptr;  ///< Of `last_job_`, once it has been looked up.
   Buffer task_bytes_;
   std::vector<Buffer> buffers_;
-  std::vector<std::shared_ptr<Region>> recent_regions_;  ///< Kept mapped for the items to come.
+  KeptRegions regions_;
   std::uint64_t last_job_ = 0;
   std::uint64_t tasks_done_ = 0;
   std::uint64_t unannounced_bytes_ = 0;

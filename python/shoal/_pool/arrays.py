@@ -32,10 +32,17 @@ def address_of(array: np.ndarray[Any, Any]) -> int:
     return int(array.__array_interface__["data"][0])
 
 
+def _shared_memory_of(array: np.ndarray[Any, Any]) -> Any:
+    return None if array.flags.owndata else _core.shared_bytes_at(address_of(array))
+
+
+def is_shared(array: np.ndarray[Any, Any]) -> bool:
+    return _shared_memory_of(array) is not None
+
+
 def reduce_shared(array: np.ndarray[Any, Any]) -> tuple[Any, tuple[Any, ...]] | None:
     """Nothing unless it is a view of a shared array. The first argument must go out of band."""
-    memory = None if array.flags.owndata else _core.shared_bytes_at(address_of(array))
-    if memory is None:
+    if (memory := _shared_memory_of(array)) is None:
         return None
     place = (address_of(array) - address_of(memory), array.strides, array.flags.writeable)
     return _view_of, (pickle.PickleBuffer(memory), type(array), array.dtype, array.shape, *place)

@@ -1,0 +1,142 @@
+"""shoal.tiled beside plain NumPy and numexpr, on a complex array of 128 MiB."""
+
+import argparse
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from bench.common import (
+    SHOAL,
+    format_bytes,
+    format_seconds,
+    output_of,
+    print_machine,
+    print_table,
+    verdict,
+)
+
+LABELS = {"conjugate": "`a.conj()`", "longer": "The longer one"}
+SIZES = [str(1 << shift) for shift in range(16, 23)]
+
+
+class Run(NamedTuple):
+    name: str
+    cores: int = 1
+    copies: int = 1
+
+
+class Result(NamedTuple):
+    first: float
+    seconds: float
+    extra_bytes: float
+
+
+def measure(runs: Sequence[Run], expression: str, rounds: int) -> list[Result]:
+    """They take turns, each time in a fresh process."""
+    found: list[list[list[float]]] = [[] for _ in runs]
+    for _ in range(rounds):
+        for run, each in zip(runs, found, strict=True):
+            program = ["-m", "bench.tile.contender", run.name, expression, run.cores]
+            each.append(
+                list(map(float, output_of([SHOAL, "run", "-n", run.copies, *program]).split()))
+            )
+    return [Result(*map(statistics.median, zip(*each, strict=True))) for each in found]
+
+
+def speed(options: argparse.Namespace) -> None:
+    memory = []
+
+    def rows() -> Iterator[list[str]]:
+        pooled = [
+            (name, cores) for cores in (1, options.workers) for name in ("numexpr", "auto", "new")
+        ]
+        runs = [Run("numpy"), Run("numpy-out"), *(Run(*each) for each in pooled)]
+        for expression, label in LABELS.items():
+            plain, into, *rest = measure(runs, expression, options.rounds)
+            numpy = min(plain, into, key=lambda each: each.seconds)
+            for cores, target, (numexpr, tiled, new) in (
+                (1, 1.8, rest[:3]),
+                (options.workers, 3, rest[3:]),
+            ):
+                ratio = numpy.seconds / tiled.seconds
+                times = (numpy.seconds, numexpr.seconds, tiled.seconds, tiled.first, new.seconds)
+                met = verdict(f"{target:g}x", ratio >= target) if expression == "longer" else ""
+                ratios = [f"{ratio:.2f}x", f"{numexpr.seconds / tiled.seconds:.2f}x"]
+                yield [label, str(cores), *map(format_seconds, times), *ratios, met]
+            memory.append(
+                [label, *(format_bytes(int(each.extra_bytes)) for each in (numpy, *rest[:2]))]
+            )
+
+    header = [
+        "Expression",
+        "Cores",
+        "NumPy",
+        "numexpr",
+        "`tiled`",
+        "Its first call",
+        "Without `out`",
+    ]
+    print_table([*header, "Over NumPy", "Over numexpr", "Target"], rows())
+    print_table(["Peak extra memory", "NumPy", "numexpr", "`tiled`"], memory)
+
+
+def sizes(options: argparse.Namespace) -> None:
+    def rows() -> Iterator[list[str]]:
+        for expression, label in LABELS.items():
+            for cores in (1, options.workers):
+                runs = [Run(name, cores) for name in (*SIZES, "auto")]
+                *fixed, auto = (each.seconds for each in measure(runs, expression, options.rounds))
+                over = auto / min(fixed) - 1
+                times = map(format_seconds, [*fixed, auto])
+                yield [label, str(cores), *times, f"{over:+.1%}", verdict("10%", over <= 0.1)]
+
+    labels = [format_bytes(int(each)) for each in SIZES]
+    print_table(["Expression", "Cores", *labels, '"auto"', "Over the best", "Target"], rows())
+
+
+def neighbours(options: argparse.Namespace) -> None:
+    def rows() -> Iterator[list[str]]:
+        runs = [
+            Run(name, 1, copies)
+            for name in ("numpy-out", "auto")
+            for copies in (1, options.workers)
+        ]
+        for expression, label in LABELS.items():
+            plain, crowded, alone, together = (
+                each.seconds for each in measure(runs, expression, options.rounds)
+            )
+            ratio = together / alone
+            met = verdict("1.15x", ratio <= 1.15) if expression == "longer" else ""
+            yield [
+                label,
+                *map(format_seconds, (alone, together)),
+                f"{ratio:.2f}x",
+                f"{crowded / plain:.2f}x",
+                met,
+            ]
+
+    header = [
+        "Expression",
+        "`tiled` alone",
+        f"In each of {options.workers}",
+        "Slowdown",
+        "NumPy's slowdown",
+        "Target",
+    ]
+    print_table(header, rows())
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (speed, sizes, neighbours)}
+    parser = argparse.ArgumentParser(prog="scripts/bench tile", description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    print_machine()
+    for name in options.only or parts:
+        parts[name](options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Array work in pieces that stay in the cache."""

@@ -1,0 +1,108 @@
+"""The arguments of `tiled`, and its way without a pool."""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from shoal import _core
+from shoal._tiles.overlap import is_overwritten_early
+from shoal._tiles.results import Array, Outputs
+from shoal._tiles.work import Sizing, Work
+
+if TYPE_CHECKING:
+    from shoal._pool.pool import Pool
+
+
+def tiled(
+    f: Callable[..., Any],
+    *arrays: Any,
+    out: Any = None,
+    pool: Pool | None = None,
+    tile_bytes: int | Literal["auto"] = "auto",
+) -> Any:
+    """Gives `f(*arrays)`, computed on tiles of rows whose temporaries stay in the cache.
+
+    `f` must treat the rows of axis 0 independently, and return an array with as many rows as it
+    got, or a tuple of those.
+
+    Args:
+        out: Takes the result, and is returned; a tuple for several. It may be one of `arrays`.
+        pool: Its workers take the tiles, those of shared arrays in place.
+        tile_bytes: Of a tile's inputs together. "auto" times the first tiles to choose it.
+    """
+    if not callable(f):
+        raise TypeError(f"tiled: f must be callable, not {type(f).__name__}.")
+    fixed = _parse_tile_bytes(tile_bytes)
+    inputs = _parse_arrays(arrays)
+    outputs = None if out is None else Outputs.given(out, len(inputs[0]))
+    if outputs is not None:
+        inputs = [
+            each.copy() if any(is_overwritten_early(each, o) for o in outputs.arrays) else each
+            for each in inputs
+        ]
+    if pool is None:
+        return _run_here(f, inputs, outputs, _sizing_for(inputs, fixed, 1))
+    from shoal._tiles import pooled
+
+    return pooled.run(pool, f, inputs, outputs, _sizing_for(inputs, fixed, pooled.size_of(pool)))
+
+
+def _run_here(f: Any, inputs: list[Array], outputs: Outputs | None, sizing: Sizing) -> Any:
+    work, count = Work(f, sizing), len(inputs[0])
+    done = work.first_rows(inputs)
+    form, results = work.call(inputs, 0, done)
+    outputs = outputs or Outputs.like(form, results, count, np.empty)
+    outputs.store(0, done, results)
+    del results
+    work.run(inputs, outputs, done, count)
+    return outputs.result()
+
+
+def _sizing_for(inputs: list[Array], fixed: int | None, workers: int) -> Sizing:
+    row_bytes = sum(each.itemsize * math.prod(each.shape[1:]) for each in inputs)
+    total = row_bytes * len(inputs[0])
+    if total <= _core.smallest_tile:  # Not worth a look at the machine.
+        return Sizing(row_bytes, fixed, _core.smallest_tile, _core.smallest_tile, False)
+    proposed, limit, cache_bytes = _core.propose_tiles(workers)
+    return Sizing(row_bytes, fixed, proposed, limit, total > cache_bytes)
+
+
+def _parse_tile_bytes(value: Any) -> int | None:
+    problem = f'tiled: tile_bytes must be "auto" or a positive integer, not {value!r}.'
+    if isinstance(value, str):
+        if value != "auto":
+            raise ValueError(problem)
+        return None
+    try:
+        size = operator.index(value)
+    except TypeError:
+        raise TypeError(problem) from None
+    if size < 1:
+        raise ValueError(problem)
+    return min(size, sys.maxsize)
+
+
+def _parse_arrays(arrays: tuple[Any, ...]) -> list[Array]:
+    if not arrays:
+        raise TypeError("tiled: give at least one array.")
+    inputs = [np.asarray(each) if isinstance(each, list | tuple) else each for each in arrays]
+    for place, each in enumerate(inputs):
+        if not isinstance(each, np.ndarray):
+            raise TypeError(
+                f"tiled: array {place} is a {type(each).__name__}, not a NumPy array. Convert it, "
+                "or bind it to f if it is the same for all rows."
+            )
+        if each.ndim == 0:
+            raise ValueError(f"tiled: array {place} has no axis to cut. Bind it to f instead.")
+        if len(each) != len(inputs[0]):
+            raise ValueError(
+                f"tiled: array {place} has length {len(each)}, but array 0 has {len(inputs[0])}. "
+                "All must have the same number of rows."
+            )
+    return [np.asarray(each) if type(each) is np.memmap else each for each in inputs]

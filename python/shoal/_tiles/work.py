@@ -1,0 +1,53 @@
+"""A function on its way through rows, in this process or in a worker."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from shoal import _core
+from shoal._tiles.results import Array, Form, Outputs, unpack
+
+
+@dataclasses.dataclass(frozen=True)
+class Sizing:
+    row_bytes: int
+    fixed: int | None
+    proposed: int
+    limit: int
+    outgrows_caches: bool
+    """If the whole job does, its results would only push the temporaries out."""
+
+
+class Work:
+    def __init__(self, f: Callable[..., Any], sizing: Sizing) -> None:
+        self._f, self._sizing = f, sizing
+        self._tiler = _core.Tiler(sizing.row_bytes, sizing.fixed, sizing.proposed, sizing.limit)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Work, (self._f, self._sizing)
+
+    @property
+    def rows(self) -> int:
+        """Of the next tile."""
+        return self._tiler.rows
+
+    def first_rows(self, inputs: Sequence[Array]) -> int:
+        """Unlike any other axis, so that a sum over axis 0 cannot pass for a tile's rows."""
+        if (rows := self.rows) >= len(inputs[0]):
+            return len(inputs[0])
+        while rows > 1 and any(rows in each.shape[1:] for each in inputs):
+            rows -= 1
+        return rows
+
+    def call(self, inputs: Sequence[Array], begin: int, end: int) -> tuple[Form, Sequence[Array]]:
+        return unpack(self._f(*[each[begin:end] for each in inputs]), end - begin)
+
+    def run(self, inputs: Sequence[Array], outputs: Outputs, begin: int, end: int) -> None:
+        is_uncached = self._sizing.outgrows_caches
+
+        def do_tile(first: int, stop: int) -> None:
+            outputs.store(first, stop, self.call(inputs, first, stop)[1], is_uncached)
+
+        self._tiler.run(begin, end, do_tile)

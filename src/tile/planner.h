@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "os/topology.h"
+
+// A tile's size is that of its inputs. Its temporaries and its result take several times as much.
+namespace shoal::tile {
+
+inline constexpr std::uint64_t smallest_tile = std::uint64_t{16} << 10U;
+
+/// Powers of two, in bytes.
+struct Proposal {
+  std::uint64_t tile;
+  /// Beyond this, the tiles of all workers together are likely to outgrow the shared cache.
+  std::uint64_t limit;
+
+  bool operator==(const Proposal&) const = default;
+};
+
+/// For `workers` that run at once, spread over the cores of `topology`.
+Proposal propose(const os::Topology& topology, int workers);
+
+/// The bytes of the last-level caches that the cores of `topology` have, or a guess if none are
+/// known.
+std::uint64_t last_level_bytes(const os::Topology& topology);
+
+}  // namespace shoal::tile
