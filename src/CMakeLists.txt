@@ -159,10 +159,14 @@ add_library(shoal_launch STATIC
   launch/relay.cpp
   launch/supervisor.cpp
   os/streams.cpp
+  os/usage.cpp
+  tile/rig.cpp
+  tile/sweep.cpp
 )
 target_link_libraries(shoal_launch PUBLIC shoal_core)
 
-add_executable(shoal_command cli/info.cpp cli/main.cpp cli/plan.cpp cli/run.cpp)
+add_executable(shoal_command cli/info.cpp cli/main.cpp cli/plan.cpp cli/run.cpp cli/sweep.cpp
+               cli/sweep_report.cpp)
 target_link_libraries(shoal_command PRIVATE shoal_launch shoal_plan CLI11::CLI11
                       nlohmann_json::nlohmann_json)
 set(plugins_from_command ..)

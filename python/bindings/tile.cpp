@@ -4,7 +4,7 @@
 
 #include "kernels/copy.h"
 #include "numpy.h"
-#include "os/memory.h"
+#include "pool/region.h"
 #include "pool_codec.h"
 #include "tile/recycler.h"
 #include "tile/tiler.h"
@@ -114,8 +114,9 @@ bool store_uncached(nb::handle target, nb::handle source) {
 
 void prefault(nb::handle value) {
   PyArrayObject* array = array_in(value);
-  if (!PyArray_IS_C_CONTIGUOUS(array)) return;
-  os::prefault(PyArray_DATA(array), static_cast<std::size_t>(PyArray_NBYTES(array)));
+  const auto region = pool::Region::containing(PyArray_DATA(array));
+  if (!region || !PyArray_IS_C_CONTIGUOUS(array)) return;
+  region->prefault(PyArray_DATA(array), static_cast<std::size_t>(PyArray_NBYTES(array)));
 }
 
 }  // namespace

@@ -17,5 +17,6 @@ inline constexpr int usage_error = 2;
 int run(const Invocation& invocation);
 int info(const Invocation& invocation);
 int plan(const Invocation& invocation);
+int sweep(const Invocation& invocation);
 
 }  // namespace shoal::cli

@@ -40,11 +40,7 @@ void add_machine(Json& report) {
                     {"allowed", os::allowed_cpus().count()},
                     {"cores", topology.cores.size()},
                     {"quota", or_null(os::cgroup_cpu_quota())}};
-  report["caches"] = Json::array();
-  for (const auto& cache : topology.caches) {
-    report["caches"].push_back(
-        {{"level", cache.level}, {"bytes", cache.bytes}, {"count", cache.count}});
-  }
+  report["caches"] = caches_of(topology);
   for (const auto& node : topology.numa_nodes) {
     report["numa_nodes"].push_back(
         {{"node", node.number}, {"bytes", node.bytes}, {"cpus", node.cpus}});

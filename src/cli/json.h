@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "os/topology.h"
+
 namespace shoal::cli {
 
 using Json = nlohmann::ordered_json;
@@ -12,6 +14,14 @@ using Json = nlohmann::ordered_json;
 template <class T>
 Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
+}
+
+inline Json caches_of(const os::Topology& topology) {
+  Json caches = Json::array();
+  for (const auto& cache : topology.caches) {
+    caches.push_back({{"level", cache.level}, {"bytes", cache.bytes}, {"count", cache.count}});
+  }
+  return caches;
 }
 
 inline void print_json(const Json& report) {

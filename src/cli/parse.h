@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,12 +11,36 @@
 
 #include "cli/commands.h"
 #include "os/fd.h"
+#include "os/text.h"
 
 namespace shoal::cli {
 
 inline int complain(const CLI::App& app, std::string_view message) {
   os::warn(fmt::format("{} (see `{} --help`)", message, app.get_name()));
   return usage_error;
+}
+
+/// CLI11 would read "010" as eight, and a number that is too large as the largest.
+template <class Target>
+CLI::Option* add_count(CLI::App& app, const std::string& name, Target& target,
+                       const std::string& help) {
+  const auto store = [&target, name](const std::string& text) {
+    const auto count = os::parse_integer(text);
+    if (!count || *count < 0)
+      throw CLI::ValidationError(name, fmt::format("\"{}\" is not a count", text));
+    target = *count;
+  };
+  return app.add_option_function<std::string>(name, store, help)->type_name("N");
+}
+
+inline void add_seconds(CLI::App& app, const std::string& name, os::Seconds& target,
+                        const std::string& help) {
+  const auto store = [&target, name](double seconds) {
+    if (std::isnan(seconds) || seconds <= 0)
+      throw CLI::ValidationError(name, "needs a positive number of seconds");
+    target = os::Seconds(seconds);
+  };
+  app.add_option_function<double>(name, store, help)->type_name("SECONDS");
 }
 
 /// Returns the status to exit with, if the arguments are wrong or only ask for help.

@@ -5,7 +5,6 @@
 #include "cli/parse.h"
 #include "os/cpus.h"
 #include "os/file.h"
-#include "os/text.h"
 #include "plot/curves.h"
 #include "plot/report.h"
 #include "plot/timeline.h"
@@ -29,19 +28,6 @@ struct Request {
   std::optional<std::string> svg_file;
   bool as_json = false;
 };
-
-// CLI11 would read "010" as eight, and a number that is too large as the largest.
-template <class Target>
-CLI::Option* add_count(CLI::App& app, const std::string& name, Target& target,
-                       const std::string& help) {
-  const auto store = [&target, name](const std::string& text) {
-    const auto count = os::parse_integer(text);
-    if (!count || *count < 0)
-      throw CLI::ValidationError(name, fmt::format("\"{}\" is not a count", text));
-    target = *count;
-  };
-  return app.add_option_function<std::string>(name, store, help)->type_name("N");
-}
 
 void add_job_options(CLI::App& app, Request& request) {
   add_count(app, "-w,--workers", request.workload.workers,

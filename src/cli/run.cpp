@@ -1,4 +1,3 @@
-#include <cmath>
 #include <filesystem>
 
 #include "cli/commands.h"
@@ -19,16 +18,6 @@ std::size_t count_own(const CLI::App& app, std::span<const std::string> argument
     count += option != nullptr && option->get_items_expected_max() > 0 ? 2 : 1;
   }
   return std::min(count, arguments.size());
-}
-
-void add_seconds(CLI::App& app, const std::string& name, os::Seconds& target,
-                 const std::string& help) {
-  const auto store = [&target, name](double seconds) {
-    if (std::isnan(seconds) || seconds <= 0)
-      throw CLI::ValidationError(name, "needs a positive number of seconds");
-    target = os::Seconds(seconds);
-  };
-  app.add_option_function<double>(name, store, help)->type_name("SECONDS");
 }
 
 void add_options(CLI::App& app, launch::Job& job) {

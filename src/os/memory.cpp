@@ -71,7 +71,8 @@ void write_to_memory_file(const Fd& file, std::size_t offset, std::span<const st
 
 Mapping::Mapping(const Fd& file, std::size_t bytes, Sharing sharing, std::uint64_t offset)
     : bytes_(bytes) {
-  const int flags = MAP_NORESERVE | (sharing == Sharing::copy_on_write ? MAP_PRIVATE : MAP_SHARED);
+  const int flags = MAP_NORESERVE | (file ? 0 : MAP_ANONYMOUS) |
+                    (sharing == Sharing::copy_on_write ? MAP_PRIVATE : MAP_SHARED);
   void* address =
       mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, file.get(), static_cast<off_t>(offset));
   if (address == MAP_FAILED) {
@@ -91,20 +92,22 @@ Mapping::~Mapping() {
   if (data_ != nullptr) munmap(data_, bytes_);
 }
 
+void prefer_huge_pages(void* data, std::size_t bytes) noexcept {
+  madvise(data, bytes, MADV_HUGEPAGE);
+}
+
 void* allocate_huge(std::size_t bytes) noexcept {
   const std::size_t whole =
       std::max(bytes, (bytes + huge_page_bytes - 1) / huge_page_bytes * huge_page_bytes);
   void* block = nullptr;
   if (posix_memalign(&block, huge_page_bytes, whole) != 0) return nullptr;
-  madvise(block, whole, MADV_HUGEPAGE);
+  prefer_huge_pages(block, whole);
   return block;
 }
 
-void prefault(const void* data, std::size_t bytes) {
+void prefault(std::byte* data, std::size_t bytes) {
   constexpr int populate_read = 22;  // MADV_POPULATE_READ, since Linux 5.14.
-  const std::size_t into_page = reinterpret_cast<std::uintptr_t>(data) % page_size();
-  madvise(static_cast<std::byte*>(const_cast<void*>(data)) - into_page, into_page + bytes,
-          populate_read);
+  madvise(data, bytes, populate_read);
 }
 
 void commit(std::byte* data, std::size_t bytes) {

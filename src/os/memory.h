@@ -41,6 +41,8 @@ class Mapping {
  public:
   /// Throws MemoryError if the address space has no room.
   Mapping(const Fd& file, std::size_t bytes, Sharing sharing, std::uint64_t offset = 0);
+  /// Of new, private pages.
+  explicit Mapping(std::size_t bytes) : Mapping(Fd(), bytes, Sharing::copy_on_write) {}
   Mapping(Mapping&& other) noexcept
       : data_(std::exchange(other.data_, nullptr)), bytes_(other.bytes_) {}
   Mapping& operator=(Mapping&&) = delete;
@@ -56,14 +58,16 @@ class Mapping {
   std::size_t bytes_;
 };
 
-/// Memory for free() that the kernel may back with huge pages, so that it takes few faults. Null if
-/// there is none.
+/// Lets the kernel back a page-aligned range with huge pages, which take fewer faults.
+void prefer_huge_pages(void* data, std::size_t bytes) noexcept;
+
+/// Such memory, for free(). Null if there is none.
 void* allocate_huge(std::size_t bytes) noexcept;
 inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
 
-/// Maps the pages of a range of shared memory in one call, where the kernel can. A write would
+/// Maps a page-aligned range of shared memory in one call, where the kernel can. A write would
 /// otherwise take a fault for each.
-void prefault(const void* data, std::size_t bytes);
+void prefault(std::byte* data, std::size_t bytes);
 
 /// Backs a page-aligned range of zeros with memory now, from the calling thread's NUMA node.
 void commit(std::byte* data, std::size_t bytes);

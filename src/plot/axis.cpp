@@ -28,15 +28,15 @@ double Axis::place_of(double value) const {
 }
 
 std::vector<Tick> Axis::ticks(int at_most) const {
-  const double from = is_log ? std::log10(low) : low;
-  const double to = is_log ? std::log10(high) : high;
+  const double from = is_log ? std::log(low) / std::log(base) : low;
+  const double to = is_log ? std::log(high) / std::log(base) : high;
   const double least = (to - from) / at_most;
   if (!std::isnormal(least) || least < 0) return {{0, label(low)}};
-  const double step = is_log ? std::ceil(least) : round_step(least);
+  const double step = is_log ? std::max(std::ceil(least - rounding), 1.0) : round_step(least);
   const double first = std::ceil((from / step) - rounding);
   std::vector<Tick> ticks;
   for (int at = 0; first + at <= (to / step) + rounding; ++at) {
-    const double value = is_log ? std::pow(10, (first + at) * step) : (first + at) * step;
+    const double value = is_log ? std::pow(base, (first + at) * step) : (first + at) * step;
     ticks.push_back({place_of(value), label(value)});
   }
   return ticks;

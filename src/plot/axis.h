@@ -15,6 +15,7 @@ struct Axis {
   double high = 1;
   bool is_log = false;
   std::string (*label)(double) = nullptr;
+  double base = 10;  ///< Of a log axis, whose ticks are its powers.
 
   /// From 0 at `low` to 1 at `high`.
   [[nodiscard]] double place_of(double value) const;

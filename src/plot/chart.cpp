@@ -63,6 +63,12 @@ void draw_axes(Svg& svg, const Chart& chart, Frame frame) {
     svg.text(x, frame.y_at(0) + 15, tick.label, {.anchor = Anchor::middle});
   }
   svg.stroke(grid, colour::grid);
+  for (const Mark& mark : chart.marks) {
+    if (mark.x < chart.x.low || mark.x > chart.x.high) continue;
+    const double x = frame.x_at(chart.x.place_of(mark.x));
+    svg.stroke(Path().move(x, frame.y_at(0)).line(x, frame.y_at(1)), colour::faint, 1, true);
+    svg.text(x + 3, frame.y_at(1) + 10, mark.label);
+  }
   svg.text(frame.x_at(0.5), frame.y_at(0) + 31, chart.across, {.anchor = Anchor::middle});
 }
 

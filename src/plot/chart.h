@@ -22,12 +22,19 @@ struct Series {
   std::vector<Point> points{};  ///< From left to right.
 };
 
+/// A line across the chart, at some x.
+struct Mark {
+  double x;
+  std::string label;
+};
+
 struct Chart {
   std::string title;
   std::string across;  ///< What x is.
   Axis x;
   Axis y;
   std::vector<Series> series{};
+  std::vector<Mark> marks{};  ///< Only in the SVG.
 };
 
 /// The charts in two columns. Series of the same name look the same.

@@ -91,6 +91,17 @@ Region::Name Region::name() const {
   return {inode_, size(), os::process_id(), file_.get()};
 }
 
+// Asking for pages that are mapped already costs a third of a pass over them.
+void Region::prefault(const void* first, std::size_t bytes) {
+  constexpr std::size_t piece = std::size_t{1} << 20U;
+  is_prefaulted_.resize((size() + piece - 1) / piece);
+  const auto begin = static_cast<std::size_t>(static_cast<const std::byte*>(first) - data());
+  for (std::size_t at = begin / piece * piece; at < std::min(begin + bytes, size()); at += piece) {
+    if (!is_prefaulted_[at / piece]) os::prefault(data() + at, std::min(piece, size() - at));
+    is_prefaulted_[at / piece] = true;
+  }
+}
+
 bool Region::is_still_at_origin() const {
   const os::Fd file = os::open_file_of(origin_.pid, origin_.fd);
   return file && os::inode_of(file) == inode_;

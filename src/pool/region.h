@@ -35,6 +35,9 @@ class Region {
   [[nodiscard]] std::byte* data() const { return mapping_.data(); }
   [[nodiscard]] std::size_t size() const { return mapping_.size(); }
 
+  /// Maps the pages of a range that it has not mapped before. For one thread at a time.
+  void prefault(const void* first, std::size_t bytes);
+
   /// Whether the process that named it to this one still has it.
   [[nodiscard]] bool is_still_at_origin() const;
 
@@ -45,6 +48,7 @@ class Region {
   os::Mapping mapping_;
   std::uint64_t inode_;
   Name origin_{};
+  std::vector<bool> is_prefaulted_;
   mutable std::atomic<bool> was_named_{false};
 };
 

@@ -19,6 +19,7 @@ add_executable(shoal_tests
   serial.cpp
   socket_network.cpp
   threads_test.cpp
+  tile_test.cpp
 )
 target_link_libraries(shoal_tests PRIVATE shoal_launch shoal_plan GTest::gtest_main GTest::gmock)
 # The tests compile in half the time, and the library under test keeps its own flags.

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import resource
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -155,6 +156,17 @@ def test_a_shared_array_and_its_views_go_by_reference(method):
         fresh = (np.add(x, 0, out=shoal.shared_array(2, int)) for x in range(300))
         assert list(pool.imap(sum, fresh)) == list(range(0, 600, 2))
         assert len(os.listdir("/proc/self/fd")) < 100
+
+
+def test_a_worker_keeps_a_shared_array_mapped_only_while_the_parent_has_it():
+    with shoal.Pool(1) as pool:
+        worker = Path(f"/proc/{pool.apply(pools.pid_of)}/maps")
+        kept, dropped = shoal.shared_array(9), shoal.shared_array(9)
+        pool.map(len, [kept, dropped])
+        pool.apply(abs, (1,))
+        mapped = worker.read_text().count("shoal-shared-array")
+        del dropped
+        wait_for(lambda: worker.read_text().count("shoal-shared-array") == mapped - 1)
 
 
 def test_impossible_shared_arrays_are_refused():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -27,6 +28,11 @@ class _Task:
     work: Work
     inputs: Sequence[Array]
     outputs: Outputs
+
+    @property
+    def __name__(self) -> str:
+        """For schedules and traces."""
+        return getattr(self.work.f, "__name__", "tiled")
 
     def __call__(self, stretch: tuple[int, int, list[Array]]) -> tuple[int, int, list[Array]]:
         begin, end, sent = stretch
@@ -93,7 +99,9 @@ def _run_rest(pool: Pool, work: Work, inputs: list[Array], outputs: Outputs, don
     longest = _MOST_SENT_BYTES // moved_per_row if moved_per_row else count
 
     def stretches() -> Iterator[tuple[int, int, list[Array]]]:
-        for begin, end in _cut(done, count, work.rows, longest, size_of(pool)):
+        first = [] if done else [(0, work.first_rows(inputs))]
+        rest = _cut(done or first[0][1], count, work.rows, longest, size_of(pool))
+        for begin, end in itertools.chain(first, rest):
             if failures:
                 return
             yield begin, end, [each[begin:end] for each in sent]

@@ -22,11 +22,11 @@ class Sizing:
 
 class Work:
     def __init__(self, f: Callable[..., Any], sizing: Sizing) -> None:
-        self._f, self._sizing = f, sizing
+        self.f, self._sizing = f, sizing
         self._tiler = _core.Tiler(sizing.row_bytes, sizing.fixed, sizing.proposed, sizing.limit)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Work, (self._f, self._sizing)
+        return Work, (self.f, self._sizing)
 
     @property
     def rows(self) -> int:
@@ -42,10 +42,11 @@ class Work:
         return rows
 
     def call(self, inputs: Sequence[Array], begin: int, end: int) -> tuple[Form, Sequence[Array]]:
-        return unpack(self._f(*[each[begin:end] for each in inputs]), end - begin)
+        return unpack(self.f(*[each[begin:end] for each in inputs]), end - begin)
 
     def run(self, inputs: Sequence[Array], outputs: Outputs, begin: int, end: int) -> None:
-        is_uncached = self._sizing.outgrows_caches
+        # The kernel zeroes a new page through the cache, so its lines are there anyway.
+        is_uncached = self._sizing.outgrows_caches and outputs.are_given
 
         def do_tile(first: int, stop: int) -> None:
             outputs.store(first, stop, self.call(inputs, first, stop)[1], is_uncached)
