@@ -63,8 +63,8 @@ class AllocatorScope {
 class PythonTiler {
  public:
   PythonTiler(std::uint64_t row_bytes, std::optional<std::uint64_t> tile_bytes,
-              std::uint64_t proposed, std::uint64_t limit)
-      : tiler_(row_bytes, tile_bytes, {proposed, limit}) {
+              std::uint64_t proposed, std::uint64_t limit, std::uint64_t least_rows)
+      : tiler_(row_bytes, tile_bytes, {proposed, limit}, least_rows) {
     import_numpy();
     auto allocator = std::make_unique<Allocator>();
     recycler_ = &allocator->recycler;
@@ -74,7 +74,7 @@ class PythonTiler {
   PythonTiler& operator=(const PythonTiler&) = delete;
   ~PythonTiler() { recycler_->close(); }
 
-  [[nodiscard]] std::uint64_t rows() const { return tiler_.rows(); }
+  [[nodiscard]] std::uint64_t next_rows(std::uint64_t left) const { return tiler_.next_rows(left); }
 
   void run(std::uint64_t begin, std::uint64_t end, nb::handle body) {
     const AllocatorScope scope(capsule_);
@@ -124,9 +124,10 @@ void prefault(nb::handle value) {
 void bind_tile(nb::module_& module) {
   const auto plain = nb::arg();
   nb::class_<PythonTiler>(module, "Tiler")
-      .def(nb::init<std::uint64_t, std::optional<std::uint64_t>, std::uint64_t, std::uint64_t>(),
-           plain, nb::arg().none(), plain, plain)
-      .def_prop_ro("rows", &PythonTiler::rows)
+      .def(nb::init<std::uint64_t, std::optional<std::uint64_t>, std::uint64_t, std::uint64_t,
+                    std::uint64_t>(),
+           plain, nb::arg().none(), plain, plain, plain)
+      .def("next_rows", &PythonTiler::next_rows)
       .def("run", &PythonTiler::run);
   module.attr("smallest_tile") = tile::smallest_tile;
   module.def("propose_tiles", [](int workers) {

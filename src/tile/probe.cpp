@@ -19,9 +19,9 @@ constexpr std::uint64_t largest_tile = std::uint64_t{32} << 20U;
 
 }  // namespace
 
-Probe::Probe(Proposal proposal, std::uint64_t row_bytes)
-    : smallest_(std::max(smallest_tile, row_bytes)),
-      first_(std::max(proposal.tile, row_bytes)),
+Probe::Probe(Proposal proposal, std::uint64_t least_bytes)
+    : smallest_(std::max(smallest_tile, least_bytes)),
+      first_(std::max(proposal.tile, least_bytes)),
       limit_(proposal.limit) {}
 
 void Probe::record(double seconds_per_byte) {

@@ -11,8 +11,8 @@ namespace shoal::tile {
 /// long as that pays, and if it never did, doubles it.
 class Probe {
  public:
-  /// It tries no size below `row_bytes`.
-  Probe(Proposal proposal, std::uint64_t row_bytes);
+  /// It tries no size below `least_bytes`.
+  Probe(Proposal proposal, std::uint64_t least_bytes);
 
   /// For the next tile.
   [[nodiscard]] std::uint64_t size() const { return size_; }

@@ -31,10 +31,19 @@ int workers_beside(int own) {
   return own * peers.second;
 }
 
-Tiler::Tiler(std::uint64_t row_bytes, std::optional<std::uint64_t> tile_bytes, Proposal proposal)
+Tiler::Tiler(std::uint64_t row_bytes, std::optional<std::uint64_t> tile_bytes, Proposal proposal,
+             std::uint64_t least_rows)
     : row_bytes_(std::max<std::uint64_t>(row_bytes, 1)),
+      least_rows_(least_rows),
       fixed_(tile_bytes),
-      probe_(proposal, row_bytes_) {}
+      probe_(proposal, least_rows * row_bytes_) {}
+
+std::uint64_t Tiler::next_rows(std::uint64_t left) const {
+  const std::uint64_t count = std::min(rows(), left);
+  if (count == left || left - count >= least_rows_) return count;
+  if (left >= 2 * least_rows_) return left - least_rows_;
+  return fixed_ ? count : left;
+}
 
 std::uint64_t Tiler::rows() const {
   return std::max<std::uint64_t>(fixed_.value_or(probe_.size()) / row_bytes_, 1);
@@ -43,7 +52,7 @@ std::uint64_t Tiler::rows() const {
 void Tiler::run(std::uint64_t begin, std::uint64_t end,
                 os::FunctionRef<void(std::uint64_t, std::uint64_t)> body) {
   while (begin < end) {
-    const std::uint64_t count = std::min(rows(), end - begin);
+    const std::uint64_t count = next_rows(end - begin);
     const bool is_sample = !fixed_ && !probe_.is_settled() && count == rows();
     const double start = is_sample ? os::now() : 0;
     body(begin, begin + count);

@@ -18,11 +18,13 @@ int workers_beside(int own);
 /// Cuts ranges of rows into tiles. What it learns from one range holds for the next.
 class Tiler {
  public:
-  /// Without `tile_bytes`, it probes from `proposal`. A tile has at least one row.
-  Tiler(std::uint64_t row_bytes, std::optional<std::uint64_t> tile_bytes, Proposal proposal);
+  /// Without `tile_bytes`, it probes from `proposal`. A tile has at least one row, and `least_rows`
+  /// unless the range is shorter or it would then exceed `tile_bytes`.
+  Tiler(std::uint64_t row_bytes, std::optional<std::uint64_t> tile_bytes, Proposal proposal,
+        std::uint64_t least_rows = 1);
 
-  /// Of the next tile.
-  [[nodiscard]] std::uint64_t rows() const;
+  /// Of the next tile, in a range that has `left`.
+  [[nodiscard]] std::uint64_t next_rows(std::uint64_t left) const;
   /// The best size that is known.
   [[nodiscard]] std::uint64_t tile_bytes() const { return fixed_.value_or(probe_.best()); }
 
@@ -30,7 +32,10 @@ class Tiler {
            os::FunctionRef<void(std::uint64_t, std::uint64_t)> body);
 
  private:
+  [[nodiscard]] std::uint64_t rows() const;
+
   std::uint64_t row_bytes_;
+  std::uint64_t least_rows_;
   std::optional<std::uint64_t> fixed_;
   Probe probe_;
 };

@@ -103,6 +103,16 @@ def test_arrays_beyond_the_caches_are_exact_also_in_place(pool, place):
     assert np.array_equal(a, expected)
 
 
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+@pytest.mark.parametrize("rows", [33_000, 66_000, 132_000, 1_050_001])
+def test_complex_products_round_as_in_the_whole_array(pool, dtype, rows):
+    a, b = np.random.default_rng(0).random((2, 2 * rows)).view(complex).astype(dtype)
+    for size in ("auto", 1 << 20):
+        found = shoal.tiled(lambda x, y: x * y.conj(), a, b, pool=pool, tile_bytes=size)
+        expected = a * b.conj()
+        assert np.array_equal(found, expected)
+
+
 @pytest.mark.parametrize("place", [np.array, shared])
 @pytest.mark.parametrize(
     ("read", "written"),

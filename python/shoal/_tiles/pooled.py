@@ -100,7 +100,7 @@ def _run_rest(pool: Pool, work: Work, inputs: list[Array], outputs: Outputs, don
 
     def stretches() -> Iterator[tuple[int, int, list[Array]]]:
         first = [] if done else [(0, work.first_rows(inputs))]
-        rest = _cut(done or first[0][1], count, work.rows, longest, size_of(pool))
+        rest = _cut(done or first[0][1], count, work, longest, size_of(pool))
         for begin, end in itertools.chain(first, rest):
             if failures:
                 return
@@ -123,10 +123,13 @@ def _run_rest(pool: Pool, work: Work, inputs: list[Array], outputs: Outputs, don
         raise failures[0]
 
 
-def _cut(begin: int, end: int, tile: int, longest: int, workers: int) -> Iterator[tuple[int, int]]:
+def _cut(begin: int, end: int, work: Work, longest: int, workers: int) -> Iterator[tuple[int, int]]:
     """Whole tiles, and fewer of them towards the end, so that the workers finish together."""
+    tile = work.tiler.next_rows(end)
     while begin < end:
         rows = min((end - begin) // (2 * workers), longest)
-        stop = min(begin + max(rows - rows % tile, tile), end)
+        stop = begin + max(rows - rows % tile, tile)
+        if end - stop < min(work.sizing.least_rows, tile):
+            stop = end
         yield begin, stop
         begin = stop

@@ -18,6 +18,10 @@ from shoal._tiles.work import Sizing, Work
 if TYPE_CHECKING:
     from shoal._pool.pool import Pool
 
+# From this size on, NumPy computes `a * temporary` as `temporary *= a`. With fused multiply-adds,
+# that changes the last bit of a complex product.
+_ELISION_BYTES = 256 << 10
+
 
 def tiled(
     f: Callable[..., Any],
@@ -68,9 +72,23 @@ def _sizing_for(inputs: list[Array], fixed: int | None, workers: int) -> Sizing:
     row_bytes = sum(each.itemsize * math.prod(each.shape[1:]) for each in inputs)
     total = row_bytes * len(inputs[0])
     if total <= _core.smallest_tile:  # Not worth a look at the machine.
-        return Sizing(row_bytes, fixed, _core.smallest_tile, _core.smallest_tile, False)
+        return Sizing(row_bytes, fixed, _core.smallest_tile, _core.smallest_tile, 1, False)
     proposed, limit, cache_bytes = _core.propose_tiles(workers)
-    return Sizing(row_bytes, fixed, proposed, limit, total > cache_bytes)
+    return Sizing(row_bytes, fixed, proposed, limit, _least_rows(inputs), total > cache_bytes)
+
+
+def _least_rows(inputs: list[Array]) -> int:
+    """Those with which a complex temporary is large enough to round as the whole array's does."""
+    widths = [
+        math.prod(each.shape[1:]) * each.itemsize * (2 if each.dtype.kind == "f" else 1)
+        for each in inputs
+        if each.dtype.kind in "fc" and each.size
+    ]
+    if not widths:
+        return 1
+    # An input that is far narrower than the others must not blow the tile up.
+    widest = max(each.nbytes for each in inputs) // len(inputs[0])
+    return -(-_ELISION_BYTES // max(min(widths), widest // 2))
 
 
 def _parse_tile_bytes(value: Any) -> int | None:

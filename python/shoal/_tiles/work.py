@@ -16,29 +16,27 @@ class Sizing:
     fixed: int | None
     proposed: int
     limit: int
+    least_rows: int
     outgrows_caches: bool
     """If the whole job does, its results would only push the temporaries out."""
 
 
 class Work:
     def __init__(self, f: Callable[..., Any], sizing: Sizing) -> None:
-        self.f, self._sizing = f, sizing
-        self._tiler = _core.Tiler(sizing.row_bytes, sizing.fixed, sizing.proposed, sizing.limit)
+        self.f, self.sizing = f, sizing
+        self.tiler = _core.Tiler(
+            sizing.row_bytes, sizing.fixed, sizing.proposed, sizing.limit, sizing.least_rows
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Work, (self.f, self._sizing)
-
-    @property
-    def rows(self) -> int:
-        """Of the next tile."""
-        return self._tiler.rows
+        return Work, (self.f, self.sizing)
 
     def first_rows(self, inputs: Sequence[Array]) -> int:
         """Unlike any other axis, so that a sum over axis 0 cannot pass for a tile's rows."""
-        if (rows := self.rows) >= len(inputs[0]):
-            return len(inputs[0])
-        while rows > 1 and any(rows in each.shape[1:] for each in inputs):
-            rows -= 1
+        count = len(inputs[0])
+        rows = self.tiler.next_rows(count)
+        while 1 < rows < count and any(rows in each.shape[1:] for each in inputs):
+            rows += 1 if self.sizing.fixed is None else -1
         return rows
 
     def call(self, inputs: Sequence[Array], begin: int, end: int) -> tuple[Form, Sequence[Array]]:
@@ -46,9 +44,9 @@ class Work:
 
     def run(self, inputs: Sequence[Array], outputs: Outputs, begin: int, end: int) -> None:
         # The kernel zeroes a new page through the cache, so its lines are there anyway.
-        is_uncached = self._sizing.outgrows_caches and outputs.are_given
+        is_uncached = self.sizing.outgrows_caches and outputs.are_given
 
         def do_tile(first: int, stop: int) -> None:
             outputs.store(first, stop, self.call(inputs, first, stop)[1], is_uncached)
 
-        self._tiler.run(begin, end, do_tile)
+        self.tiler.run(begin, end, do_tile)
