@@ -1,4 +1,4 @@
-"""Times one contender in this fresh process. Prints its seconds, first and median, and its memory."""
+"""Times one contender in this fresh process. Prints its first and median time, and its memory."""
 
 import contextlib
 import re

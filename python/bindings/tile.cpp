@@ -99,11 +99,10 @@ PyArrayObject* array_in(nb::handle value) {
 bool store_uncached(nb::handle target, nb::handle source) {
   PyArrayObject* to = array_in(target);
   PyArrayObject* from = array_in(source);
-  if (!PyArray_ISCARRAY(to) || !PyArray_ISCARRAY_RO(from) ||
-      PyArray_TYPE(to) != PyArray_TYPE(from) || !PyArray_ISNUMBER(to) ||
-      PyArray_SIZE(to) != PyArray_SIZE(from)) {
-    return false;
-  }
+  const bool are_alike = PyArray_ISCARRAY(to) && PyArray_ISCARRAY_RO(from) &&
+                         PyArray_ISNUMBER(to) && PyArray_TYPE(to) == PyArray_TYPE(from) &&
+                         PyArray_SIZE(to) == PyArray_SIZE(from);
+  if (!are_alike) return false;
   auto* first = static_cast<std::byte*>(PyArray_DATA(to));
   const auto* other = static_cast<const std::byte*>(PyArray_DATA(from));
   const auto bytes = static_cast<std::size_t>(PyArray_NBYTES(to));

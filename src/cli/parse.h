@@ -28,7 +28,8 @@ CLI::Option* add_count(CLI::App& app, const std::string& name, Target& target,
     const auto count = os::parse_integer(text);
     if (!count || *count < 0)
       throw CLI::ValidationError(name, fmt::format("\"{}\" is not a count", text));
-    target = *count;
+    const std::int64_t value = *count;
+    target = value;
   };
   return app.add_option_function<std::string>(name, store, help)->type_name("N");
 }

@@ -83,9 +83,7 @@ void draw_series(Svg& svg, const Chart& chart, const Series& series, Frame frame
   };
   for (const Point& point : series.points) visit(point.x, point.low);
   if (std::ranges::any_of(series.points, [](const Point& each) { return each.low != each.high; })) {
-    for (auto each = series.points.rbegin(); each != series.points.rend(); ++each) {
-      visit(each->x, each->high);
-    }
+    for (const Point& point : series.points | std::views::reverse) visit(point.x, point.high);
     svg.fill(outline, paint, 0.4);
   }
   svg.stroke(outline, paint, 1.4);

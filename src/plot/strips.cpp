@@ -88,7 +88,8 @@ std::vector<std::size_t> workers_to_show(const sched::Schedule& schedule, std::s
   std::vector<std::size_t> all(schedule.lanes.size());
   std::iota(all.begin(), all.end(), 0);
   if (all.size() <= at_most) return all;
-  std::ranges::stable_sort(all, {}, [&](std::size_t each) { return end_of(schedule.lanes[each]); });
+  std::ranges::sort(
+      all, {}, [&](std::size_t each) { return std::pair(end_of(schedule.lanes[each]), each); });
   std::vector<std::size_t> shown;
   for (std::size_t row = 0; row < at_most; ++row) {
     shown.push_back(all[row * (all.size() - 1) / (at_most - 1)]);

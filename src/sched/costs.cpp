@@ -62,10 +62,8 @@ double Costs::variation() const {
 
 std::vector<ItemCost> Costs::slowest(std::size_t at_most) const {
   std::vector<Stretch> dearest(std::min(at_most, stretches_.size()));
-  std::partial_sort_copy(stretches_.begin(), stretches_.end(), dearest.begin(), dearest.end(),
-                         [](const Stretch& a, const Stretch& b) {
-                           return a.each != b.each ? a.each > b.each : a.begin < b.begin;
-                         });
+  const auto rank = [](const Stretch& each) { return std::pair(-each.each, each.begin); };
+  std::ranges::partial_sort_copy(stretches_, dearest, {}, rank, rank);
   std::vector<ItemCost> items;
   for (const Stretch& stretch : dearest) {
     for (auto index = stretch.begin; index < stretch.end && items.size() < at_most; ++index) {

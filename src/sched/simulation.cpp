@@ -206,7 +206,8 @@ Totals even_totals(std::uint64_t items, std::uint64_t workers, std::uint64_t siz
   const std::uint64_t before_last = (items - 1) / size;
   const std::uint64_t last = items - (before_last * size);
   const std::uint64_t last_round = before_last % workers == 0 ? last : size;
-  return {before_last + 1, last, static_cast<double>((before_last / workers * size) + last_round)};
+  const std::uint64_t makespan = (before_last / workers * size) + last_round;
+  return {before_last + 1, last, static_cast<double>(makespan)};
 }
 
 }  // namespace shoal::sched

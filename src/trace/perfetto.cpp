@@ -30,7 +30,7 @@ std::int64_t shift_for(double reference) {
     to_wall = std::max<nanoseconds>(to_wall, wall - os::Clock::now().time_since_epoch());
   }
   const std::int64_t wall = std::llround(reference * 1e9) + to_wall.count();
-  return to_wall.count() - ((wall / period - 1) * period);
+  return to_wall.count() - (((wall / period) - 1) * period);
 }
 
 struct Track {

@@ -88,7 +88,7 @@ TEST(ForEachTile, covers_a_range_once_and_in_order) {
 
 TEST(ForEachTile, takes_other_ranges_and_a_fixed_size) {
   std::vector<std::size_t> sizes;
-  const auto note = [&](auto tile) { sizes.push_back(tile.size()); };
+  const auto note = [&](const auto& tile) { sizes.push_back(tile.size()); };
   EXPECT_EQ(for_each_tile(std::deque<int>(10), note, {.tile_bytes = 17}), 17);
   for_each_tile(std::views::iota(0, 2), note, {.tile_bytes = 100, .item_bytes = 4000});
   EXPECT_THAT(sizes, testing::ElementsAre(4, 4, 2, 1, 1));

@@ -208,7 +208,8 @@ def test_the_allocator_is_only_for_this_call_and_outlasts_it():
 def test_temporaries_are_reused_and_each_row_runs_once(script):
     program = script("""
         import resource, numpy as np, shoal
-        a, out, rows, faults = np.ones((4096, 1024), complex), np.ones((4096, 1024), complex), [], []
+        a, out = np.ones((2, 4096, 1024), complex)
+        rows, faults = [], []
         def f(x):
             rows.append(len(x))
             faults.append(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt)

@@ -119,8 +119,10 @@ JOB = f"""
                 time.sleep(0.3)
             group.all_reduce(np.ones(500_000))
             world.broadcast(np.ones(3), async_op=True).wait()
-            if world.rank < 2:
-                world.send(np.ones(2), 1, tag=7) if world.rank == 0 else world.recv(np.ones(2), tag=7)
+            if world.rank == 0:
+                world.send(np.ones(2), 1, tag=7)
+            if world.rank == 1:
+                world.recv(np.ones(2), tag=7)
             for index in range(3):
                 sync.ready(index)
             sync.wait()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from shoal._tiles.results import Array
 
-_MOST_WORK = 10_000
+_MOST_WORK: Any = 10_000  # NumPy's stubs know only its two named values.
 
 
 def is_overwritten_early(array: Array, out: Array) -> bool:

@@ -23,7 +23,7 @@ _LEAST_SHARED_BYTES = 4 << 20
 
 @dataclasses.dataclass
 class _Task:
-    """Reaches each worker once, so that its probe lasts. An array that is not shared has no rows."""
+    """Reaches each worker once, so that its probe lasts. Arrays that are not shared are empty."""
 
     work: Work
     inputs: Sequence[Array]
