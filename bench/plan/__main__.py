@@ -8,7 +8,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import shoal
-from bench.common import SHOAL, format_seconds, output_of, print_machine, print_table, verdict
+from bench.common import (
+    SHOAL,
+    format_seconds,
+    output_of,
+    parser_for,
+    print_table,
+    run_parts,
+    verdict,
+)
 from bench.pool import work
 
 ALLOWED = 0.1
@@ -98,19 +106,13 @@ def draw(workers: int, path: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (predictions, answers, tracing)}
-    parser = argparse.ArgumentParser(prog="scripts/bench plan", description=__doc__)
-    parser.add_argument("--only", choices=parts, action="append")
-    parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = parser_for("plan", __doc__, predictions, answers, tracing)
     parser.add_argument("--picture", type=Path, help="Only draw the README's picture, to this file")
     options = parser.parse_args()
     if options.picture:
-        return draw(options.workers, options.picture)
-    print_machine()
-    for name in options.only or parts:
-        parts[name](options)
-    return None
+        draw(options.workers, options.picture)
+    else:
+        run_parts(options)
 
 
 if __name__ == "__main__":

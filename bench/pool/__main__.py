@@ -18,8 +18,9 @@ from bench.common import (
     format_bytes,
     format_seconds,
     output_of,
-    print_machine,
+    parser_for,
     print_table,
+    run_parts,
     verdict,
 )
 from bench.pool import work
@@ -175,15 +176,7 @@ def growth(_: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (idle, schedules, speed, growth)}
-    parser = argparse.ArgumentParser(prog="scripts/bench pool", description=__doc__)
-    parser.add_argument("--only", choices=parts, action="append")
-    parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    print_machine()
-    for name in options.only or parts:
-        parts[name](options)
+    run_parts(parser_for("pool", __doc__, idle, schedules, speed, growth).parse_args())
 
 
 if __name__ == "__main__":

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import operator
 from collections.abc import Iterable
 from typing import Any, Literal, NoReturn
 
 from shoal import _arrays, _core
 from shoal._group import Group
 from shoal._setup import world
+from shoal._sizes import parse_size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +69,7 @@ class GradSync:
             raise TypeError(f"GradSync: group must be a shoal.Group, not {type(group).__name__}.")
         if order not in ("forward", "backward"):
             raise ValueError(f'GradSync: order must be "forward" or "backward", not {order!r}.')
-        size = _parse_bucket_bytes(bucket_bytes)
+        size = parse_size("GradSync", "bucket_bytes", bucket_bytes)
         kinds = [
             (_arrays.shape_of("GradSync", each), *_arrays.parse_dtype("GradSync", each.dtype))
             for each in params
@@ -108,18 +108,3 @@ class GradSync:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a shoal.GradSync cannot be copied: it belongs to the ranks that made it")
-
-
-def _parse_bucket_bytes(value: Any) -> int | None:
-    problem = f'GradSync: bucket_bytes must be "auto" or a positive integer, not {value!r}.'
-    if isinstance(value, str):
-        if value != "auto":
-            raise ValueError(problem)
-        return None
-    try:
-        size = operator.index(value)
-    except TypeError:
-        raise TypeError(problem) from None
-    if not 0 < size < 2**63:
-        raise ValueError(problem)
-    return size

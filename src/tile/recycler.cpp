@@ -17,6 +17,7 @@ namespace {
 constexpr std::size_t smallest_spare = 4096;
 // The probe's smaller tiles reuse the blocks of its larger ones.
 constexpr std::size_t most_slack = 16;
+constexpr std::size_t most_padded = 12;
 constexpr std::size_t cache_line = 64;
 
 }  // namespace
@@ -39,7 +40,10 @@ void* Recycler::reuse(std::size_t bytes) noexcept {
 void* Recycler::allocate(std::size_t bytes) noexcept {
   if (bytes < smallest_spare) return std::malloc(std::max<std::size_t>(bytes, 1));
   if (void* block = reuse(bytes)) return block;
-  if (bytes >= os::huge_page_bytes / 4) return os::allocate_huge(bytes);
+  // A function that needs ever more blocks is keeping them, and would keep their padding too.
+  const bool may_pad = bytes >= os::huge_page_bytes / 4 &&
+                       padded_.fetch_add(1, std::memory_order_relaxed) < most_padded;
+  if (may_pad || bytes >= 2 * os::huge_page_bytes) return os::allocate_huge(bytes);
   void* block = nullptr;
   return posix_memalign(&block, cache_line, bytes) == 0 ? block : nullptr;
 }

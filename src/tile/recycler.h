@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <vector>
 
@@ -32,6 +33,8 @@ class Recycler {
   static constexpr std::size_t most_spares = 32;
 
   void* reuse(std::size_t bytes) noexcept;
+
+  std::atomic<std::size_t> padded_{0};  ///< Blocks that were rounded up to huge pages.
 
   // Under os::process_mutex().
   std::vector<Spare> spare_;  ///< The latest is last.

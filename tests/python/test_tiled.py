@@ -6,16 +6,18 @@ import os
 import sys
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy._core.multiarray import get_handler_name
+from numpy.lib.stride_tricks import sliding_window_view
 
 import pools
 import shoal
-from jobs import output_of
+from jobs import output_of, wait_for
 
 Pair = collections.namedtuple("Pair", "low high")
 DTYPES = ["?", "i1", "u2", ">i4", "i8", "f2", "f4", "f8", "c8", "c16"]
@@ -122,6 +124,7 @@ def test_complex_products_round_as_in_the_whole_array(pool, dtype, rows):
         (lambda x: x, lambda x: x[::-1]),
         (lambda x: x, lambda x: x.T),
         (lambda x: x.T, lambda x: x.T),
+        (lambda x: sliding_window_view(x.ravel(), 3, writeable=True),) * 2,
         (lambda x: x[:, :-1], lambda x: x[:, 1:]),
         (lambda x: np.broadcast_to(x[0], x.shape), lambda x: x),
     ],
@@ -234,7 +237,45 @@ def test_workers_take_the_tiles_and_a_standard_pool_is_refused(workers):
     with multiprocessing.Pool(1) as standard, pytest.raises(TypeError, match=r"shoal\.Pool"):
         shoal.tiled(abs, SQUARE, pool=standard)
     with pytest.raises(TypeError, match="got copies"):
-        shoal.tiled(lambda a: a.fill(0), SQUARE, pool=workers)
+        shoal.tiled(lambda a, b: a.fill(0), SQUARE, shared(SQUARE), pool=workers)
+
+
+def test_an_error_stops_the_workers_and_keeps_nothing_alive(workers):
+    def f(a, seen):
+        seen[...] = True
+        time.sleep(0.01)
+        return 1 / (a - 1)
+
+    a, seen, out = shared(np.arange(3000.0)), shared(np.zeros(3000, bool)), shared(np.zeros(3000))
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        shoal.tiled(f, a, seen, out=out, pool=workers, tile_bytes=1)
+    assert seen.sum() < 1000
+    reference = weakref.ref(out)
+    del out
+    wait_for(lambda: reference() is None)
+
+
+def test_nothing_is_stored_after_ctrl_c(script):
+    program = script("""
+        import numpy as np, shoal
+        def f(a, parent=os.getpid()):
+            if a[0] == 0:
+                os.kill(parent, signal.SIGINT)
+            while not gate[0]:
+                time.sleep(0.01)
+            return a + 1
+        a, out, gate = (shoal.shared_array(size) for size in (200, 200, 1))
+        a[:] = range(200)
+        pool = shoal.Pool(2)
+        try:
+            shoal.tiled(f, a, out=out, pool=pool, tile_bytes=80)
+        except KeyboardInterrupt:
+            gate[0] = 1
+        pool.close()
+        pool.join()
+        say(out.sum())
+    """)
+    assert output_of(sys.executable, program) == "0.0\n"
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
@@ -249,6 +290,8 @@ def test_a_crash_is_an_error_and_a_retry_applies_nothing_twice(method, tmp_path)
     a = shared(np.arange(1, 400, 2))
     with shoal.Pool(2, context=context, retries=1) as pool:
         shoal.tiled(double, a, out=a, pool=pool, tile_bytes=16)
+        with pytest.raises(ValueError, match="read-only"):
+            shoal.tiled(lambda x: x.fill(0), a, pool=pool)
     assert_same(a, np.arange(2, 800, 4))
     (tmp_path / "died").unlink()
     with shoal.Pool(2, context=context) as pool, pytest.raises(shoal.WorkerError, match="SIGKILL"):

@@ -19,7 +19,8 @@ def is_overwritten_early(array: Array, out: Array) -> bool:
     step = array.strides[0]
     if step == out.strides[0] and max(high, out_high) - min(low, out_low) <= abs(step):
         return False
-    if (low, high, array.shape, array.strides) == (out_low, out_high, out.shape, out.strides):
+    is_same = (low, high, array.shape, array.strides) == (out_low, out_high, out.shape, out.strides)
+    if is_same and array.flags.f_contiguous:
         return False
     try:
         return bool(np.shares_memory(array, out, max_work=_MOST_WORK))

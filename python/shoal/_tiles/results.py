@@ -46,6 +46,8 @@ class Outputs:
     @classmethod
     def given(cls, out: Any, rows: int) -> Outputs:
         is_many = isinstance(out, tuple | list)
+        if is_many and not out:
+            raise ValueError("tiled: out holds no array.")
         for each in (arrays := tuple(out) if is_many else (out,)):
             if type(each) not in _PLAIN:
                 raise TypeError(

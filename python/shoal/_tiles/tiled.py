@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import operator
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from shoal import _core
+from shoal._sizes import parse_size
 from shoal._tiles.overlap import is_overwritten_early
 from shoal._tiles.results import Array, Outputs
 from shoal._tiles.work import Sizing, Work
@@ -42,7 +41,7 @@ def tiled(
     """
     if not callable(f):
         raise TypeError(f"tiled: f must be callable, not {type(f).__name__}.")
-    fixed = _parse_tile_bytes(tile_bytes)
+    fixed = parse_size("tiled", "tile_bytes", tile_bytes)
     inputs = _parse_arrays(arrays)
     outputs = None if out is None else Outputs.given(out, len(inputs[0]))
     if outputs is not None:
@@ -89,21 +88,6 @@ def _least_rows(inputs: list[Array]) -> int:
     # An input that is far narrower than the others must not blow the tile up.
     widest = max(each.nbytes for each in inputs) // len(inputs[0])
     return -(-_ELISION_BYTES // max(min(widths), widest // 2))
-
-
-def _parse_tile_bytes(value: Any) -> int | None:
-    problem = f'tiled: tile_bytes must be "auto" or a positive integer, not {value!r}.'
-    if isinstance(value, str):
-        if value != "auto":
-            raise ValueError(problem)
-        return None
-    try:
-        size = operator.index(value)
-    except TypeError:
-        raise TypeError(problem) from None
-    if size < 1:
-        raise ValueError(problem)
-    return min(size, sys.maxsize)
 
 
 def _parse_arrays(arrays: tuple[Any, ...]) -> list[Array]:

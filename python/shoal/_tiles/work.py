@@ -21,6 +21,10 @@ class Sizing:
     """If the whole job does, its results would only push the temporaries out."""
 
 
+class StoppedError(Exception):
+    """The call has failed elsewhere, or was interrupted."""
+
+
 class Work:
     def __init__(self, f: Callable[..., Any], sizing: Sizing) -> None:
         self.f, self.sizing = f, sizing
@@ -42,11 +46,17 @@ class Work:
     def call(self, inputs: Sequence[Array], begin: int, end: int) -> tuple[Form, Sequence[Array]]:
         return unpack(self.f(*[each[begin:end] for each in inputs]), end - begin)
 
-    def run(self, inputs: Sequence[Array], outputs: Outputs, begin: int, end: int) -> None:
+    def run(
+        self, inputs: Sequence[Array], outputs: Outputs, begin: int, end: int, stop: Any = (False,)
+    ) -> None:
+        """Raises StoppedError in place of a store once `stop[0]` is true."""
         # The kernel zeroes a new page through the cache, so its lines are there anyway.
         is_uncached = self.sizing.outgrows_caches and outputs.are_given
 
-        def do_tile(first: int, stop: int) -> None:
-            outputs.store(first, stop, self.call(inputs, first, stop)[1], is_uncached)
+        def do_tile(first: int, last: int) -> None:
+            _, results = self.call(inputs, first, last)
+            if stop[0]:
+                raise StoppedError
+            outputs.store(first, last, results, is_uncached)
 
         self.tiler.run(begin, end, do_tile)
