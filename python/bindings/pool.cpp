@@ -259,7 +259,9 @@ void bind_pool(nb::module_& module) {
   bind_engine(module);
   module.attr("large_bytes") = pool::large_bytes;
   module.def("default_workers", pool::default_workers);
-  module.def("stdlib_chunk", sched::stdlib_chunk);
+  module.def("stdlib_chunk", [](std::uint64_t items, std::uint64_t workers) {
+    return sched::stdlib_chunk(items, workers);
+  });
   module.def("prepare_to_fork", env::prepare_to_fork);
   module.def("shared_bytes", [](std::size_t size) { return bytes_of(pool::Region::create(size)); });
   module.def("shared_bytes_at", [](std::uintptr_t address) {
