@@ -115,8 +115,7 @@ std::shared_ptr<comm::Fabric> connect_nodes(const env::Placement& place,
 // A launcher that gives no identity is told apart by its process, from which all ranks descend.
 std::string key_of(const env::Placement& place) {
   if (!place.job.empty() || place.size == 1) return place.job;
-  const std::string& name = place.rank_variable;
-  return fmt::format("launched by {}", os::ancestor_without(name + "=" + place.evidence.at(name)));
+  return fmt::format("launched by {}", env::launcher_process(place));
 }
 
 Group join_world(const env::Placement& place, const std::shared_ptr<comm::Fabric>& fabric,

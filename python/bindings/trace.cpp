@@ -5,7 +5,6 @@
 #include "env/launcher.h"
 #include "gil.h"
 #include "module.h"
-#include "os/process.h"
 #include "os/self.h"
 #include "os/text.h"
 #include "trace/session.h"
@@ -19,8 +18,7 @@ std::optional<trace::Company> company_by_launcher() {
   try {
     const env::Placement place = env::detect(os::environment(), std::nullopt, os::process_id());
     if (place.size == 1) return std::nullopt;
-    const std::string& name = place.rank_variable;
-    const int launcher = os::ancestor_without(name + "=" + place.evidence.at(name));
+    const int launcher = env::launcher_process(place);
     return trace::Company{os::stable_hash(fmt::format("{}/{}", place.job, launcher)), place.rank};
   } catch (const Error&) {
     return std::nullopt;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "env/schemes.h"
+#include "os/process.h"
 #include "os/text.h"
 
 namespace shoal::env {
@@ -204,6 +205,11 @@ Placement detect(const os::Variables& variables, std::optional<Launcher> named, 
   }
   if (named && !any_claimed) throw_absent(*named);
   return {.hint = std::string(hint_for_single_process(variables))};
+}
+
+int launcher_process(const Placement& place) {
+  const std::string& name = place.rank_variable;
+  return os::ancestor_without(name + "=" + place.evidence.at(name));
 }
 
 std::string claim_all(const os::Variables& variables, int pid) {

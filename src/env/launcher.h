@@ -31,6 +31,9 @@ struct Placement {
 /// Throws Error, naming the variable, if they make no sense or the named launcher is not there.
 Placement detect(const os::Variables& variables, std::optional<Launcher> named, int pid);
 
+/// The launcher's process on this node, from which its ranks descend. `place` must have a launcher.
+int launcher_process(const Placement& place);
+
 /// Children inherit a launcher's variables, but are not the rank that those describe. This variable
 /// lists the placements that are taken, and by which process.
 inline constexpr std::string_view claims_variable = "SHOAL_CLAIMED";

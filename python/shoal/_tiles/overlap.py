@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal._pool.arrays import address_of
 from shoal._tiles.results import Array
 
 _MOST_WORK: Any = 10_000  # NumPy's stubs know only its two named values.
@@ -29,7 +30,7 @@ def is_overwritten_early(array: Array, out: Array) -> bool:
 
 
 def _bounds_of_first_row(array: Array) -> tuple[int, int]:
-    start = int(array.__array_interface__["data"][0])
+    start = address_of(array)
     reaches = [(size - 1) * step for size, step in zip(array.shape, array.strides, strict=True)][1:]
     low = start + sum(each for each in reaches if each < 0)
     return low, start + sum(each for each in reaches if each > 0) + array.itemsize
