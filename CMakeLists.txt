@@ -19,9 +19,12 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Fused multiply-adds would make results depend on the CPU.
+add_compile_options(-ffp-contract=off)
 
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
+include(cmake/Unite.cmake)
 
 add_library(shoal_warnings INTERFACE)
 if(SHOAL_DEVELOP)

@@ -23,6 +23,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/work.cpp
 )
 target_link_libraries(_core PRIVATE shoal_plan Python::NumPy)
+shoal_unite(_core)
 
 if(SKBUILD)
   set_target_properties(_core shoal_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the other scripts. Installs what they lack, and builds shoal into .venv.
+# Sourced by the other scripts. Installs what they lack, and builds shoal.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 root=$PWD
@@ -13,18 +13,21 @@ declare -A debian=(
   [test]="libgtest-dev libgmock-dev iproute2"
   [mpi]="openmpi-bin libopenmpi-dev mpich libmpich-dev"
   [slurm]="slurmctld slurmd slurm-client munge"
+  [clang]="clang-19 libclang-rt-19-dev"
+  [arm]="g++-aarch64-linux-gnu qemu-user"
 )
 declare -A fedora=(
   [build]="gcc-c++ pkgconf python3-devel highway-devel fmt-devel cli11-devel hwloc-devel json-devel"
   [test]="gtest-devel gmock-devel iproute iproute-tc"
   [mpi]="openmpi-devel mpich-devel"
   [slurm]="slurm-slurmctld slurm-slurmd munge"
+  [clang]="clang compiler-rt"
 )
 declare -A conda=(
   [build]="cxx-compiler pkg-config python libhwy fmt cli11 libhwloc nlohmann_json"
   [test]="gtest gmock"
   [mpi]="openmpi"
-  [slurm]=""
+  [clang]="clangxx compiler-rt"
 )
 
 # need_system PURPOSE...
@@ -32,8 +35,8 @@ need_system() {
   local purpose package missing=() as_root=() for_fedora="" for_conda=""
   if ! command -v apt-get >/dev/null; then
     for purpose; do
-      for_fedora+=" ${fedora[$purpose]}"
-      for_conda+=" ${conda[$purpose]}"
+      for_fedora+=" ${fedora[$purpose]-}"
+      for_conda+=" ${conda[$purpose]-}"
     done
     say "This is not Debian or Ubuntu. If the build fails, install these packages:"
     printf '   dnf install%s\n   conda install -c conda-forge%s\n' "$for_fedora" "$for_conda" >&2
@@ -80,4 +83,25 @@ build() {
   say "Building shoal; the first time takes a few minutes"
   python -m pip install --quiet --no-build-isolation --editable . -Cbuild-dir=build \
     -Ccmake.define.SHOAL_DEVELOP=$develop "${settings[@]}"
+}
+
+clang() { command -v clang++-19 || echo clang++; }
+
+# build_preset PRESET TARGET...: builds one of CMakePresets.json in build/PRESET.
+build_preset() {
+  local launcher
+  launcher=$(command -v ccache) || true
+  say "Building $*"
+  CMAKE_CXX_COMPILER_LAUNCHER=$launcher cmake --preset "$1" --log-level=WARNING >/dev/null
+  ninja -C "build/$1" --quiet "${@:2}"
+}
+
+# Tests wait a good part of their time, and most start several processes.
+side_by_side=$(($(nproc) < 8 ? 3 : 6))
+
+# run_gtest PROGRAM [ARGUMENT...]
+run_gtest() {
+  say "Running $1"
+  seq 0 $((2 * side_by_side - 1)) | GTEST_TOTAL_SHARDS=$((2 * side_by_side)) \
+    xargs -P $side_by_side -I SHARD env GTEST_SHARD_INDEX=SHARD "$@" --gtest_brief=1
 }

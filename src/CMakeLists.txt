@@ -98,8 +98,8 @@ target_include_directories(shoal_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${
 target_link_libraries(shoal_objects PUBLIC hwy::hwy PkgConfig::hwloc fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
                       shoal_warnings PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(shoal_objects PUBLIC SHOAL_VERSION="${PROJECT_VERSION}")
-# Fused multiply-adds would make results depend on the vector target.
-set_source_files_properties(kernels/reduce.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# Highway includes each of these once for each target.
+set_source_files_properties(kernels/copy.cpp kernels/reduce.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_library(shoal_core STATIC)
 target_link_libraries(shoal_core PUBLIC shoal_objects)
@@ -176,6 +176,9 @@ endif()
 target_compile_definitions(shoal_command PRIVATE SHOAL_PLUGINS="${plugins_from_command}")
 set_target_properties(shoal_command PROPERTIES
   OUTPUT_NAME shoal RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# It only parses and prints, and CLI11 is slow to optimise.
+target_compile_options(shoal_command PRIVATE -O1)
+shoal_unite(shoal_objects shoal_plan shoal_launch shoal_command)
 
 if(NOT SKBUILD OR SHOAL_DEVELOP)
   add_library(shoal SHARED)

@@ -51,8 +51,8 @@ class SHOAL_API WorkerError : public Error {
   std::size_t index_;
 };
 
-/// Shared memory was refused. Group::empty and Group::share throw it on every member and leave the
-/// group usable.
+/// Shared memory was refused. From Group::empty and Group::share it comes on every member, and
+/// leaves the group usable.
 class SHOAL_API MemoryError : public Error {
  public:
   using Error::Error;

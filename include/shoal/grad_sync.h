@@ -33,7 +33,8 @@ struct GradOptions {
   GradOrder order = GradOrder::forward;
 };
 
-/// The last step that has ended. Before there is one, the plan for the first.
+/// The last step that has ended. Before there is one, the plan for the first. For diagnosis: how
+/// gradients are bucketed and sliced may change between releases.
 struct GradStats {
   std::uint64_t steps = 0;  ///< How many have ended.
   std::size_t bucket_bytes = 0;

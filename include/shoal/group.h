@@ -46,8 +46,8 @@ class SHOAL_API Group {
   void broadcast(Buffer data, int root = 0) const;
   Work broadcast_async(Buffer data, int root = 0) const;
 
-  /// Replaces `data` on every rank with the element-wise reduction over all ranks, in rank order.
-  /// The result is bit-identical on all of them.
+  /// Replaces `data` on every rank with the element-wise reduction over all ranks: in rank order
+  /// on each node, and then in node order. The result is bit-identical on all of them.
   void all_reduce(Buffer data, Op op = Op::sum) const;
   Work all_reduce_async(Buffer data, Op op = Op::sum) const;
 

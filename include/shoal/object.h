@@ -35,8 +35,9 @@ constexpr bool is_object() {
 
 }  // namespace detail
 
-/// A value that can travel between processes: a trivially copyable type that holds no pointer, a
-/// std::string, or a std::vector of Objects.
+/// A value that can travel between processes: a trivially copyable type, a std::string, or a
+/// std::vector of Objects. A pointer inside a struct would mean nothing there, but cannot be
+/// refused.
 template <class T>
 concept Object = detail::is_object<T>();
 

@@ -9,7 +9,7 @@
 
 namespace shoal {
 
-/// The type of an array's elements.
+/// The type of an array's elements. Tables are indexed by it, so a new one goes last.
 enum class DType : std::uint8_t {
   boolean,
   int8,
@@ -45,7 +45,7 @@ struct BFloat16 {
 namespace detail {
 
 template <class T, class... Options>
-concept OneOf = (std::same_as<T, Options> || ...);
+concept OneOf = (std::same_as<std::remove_const_t<T>, Options> || ...);
 
 template <std::size_t Bytes>
 constexpr DType integer_dtype(DType narrowest) {
@@ -55,7 +55,7 @@ constexpr DType integer_dtype(DType narrowest) {
 
 }  // namespace detail
 
-/// A type that has a DType. std::byte counts as uint8.
+/// A type that has a DType, const or not. std::byte counts as uint8.
 template <class T>
 concept Element = (std::integral<T> && sizeof(T) <= 8) ||
                   detail::OneOf<T, std::byte, Float16, BFloat16, float, double, std::complex<float>,
@@ -63,13 +63,13 @@ concept Element = (std::integral<T> && sizeof(T) <= 8) ||
 
 template <Element T>
 constexpr DType dtype_of() {
-  if constexpr (std::same_as<T, bool>) {
+  if constexpr (detail::OneOf<T, bool>) {
     return DType::boolean;
-  } else if constexpr (std::integral<T> || std::same_as<T, std::byte>) {
+  } else if constexpr (std::integral<T> || detail::OneOf<T, std::byte>) {
     return detail::integer_dtype<sizeof(T)>(std::is_signed_v<T> ? DType::int8 : DType::uint8);
-  } else if constexpr (std::same_as<T, Float16>) {
+  } else if constexpr (detail::OneOf<T, Float16>) {
     return DType::float16;
-  } else if constexpr (std::same_as<T, BFloat16>) {
+  } else if constexpr (detail::OneOf<T, BFloat16>) {
     return DType::bfloat16;
   } else if constexpr (std::floating_point<T>) {
     return sizeof(T) == 4 ? DType::float32 : DType::float64;

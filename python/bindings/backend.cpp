@@ -62,9 +62,7 @@ Group join(std::string key, int rank, int size, std::string name, double timeout
                             .name = std::move(name),
                             .patience = {.timeout = os::Seconds(timeout)}};
   if (bridge != nullptr) request.reach = comm::Reach::whole(bridge->fabric());
-  std::shared_ptr<comm::Communicator> joined;
-  without_gil([&] { joined = comm::join(request); });
-  return comm::GroupAccess::wrap(std::move(joined));
+  return comm::GroupAccess::wrap(value_without_gil([&] { return comm::join(request); }));
 }
 
 }  // namespace

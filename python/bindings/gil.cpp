@@ -4,7 +4,6 @@
 
 #include <chrono>
 #include <exception>
-#include <thread>
 #include <utility>
 
 #include "os/wait.h"
@@ -33,7 +32,7 @@ void run_signal_handlers() {
 }  // namespace
 
 void park() {
-  for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+  for (;;) os::sleep_for(std::chrono::hours(1));
 }
 
 void without_gil(os::FunctionRef<void()> body) {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <utility>
+
 #include "os/function_ref.h"
 
 namespace shoal::python {
@@ -27,6 +30,14 @@ void parking_at_exit(Call call) {
 /// Runs `body` with the GIL released. Its waits run Python's signal handlers, and throw what those
 /// raise.
 void without_gil(os::FunctionRef<void()> body);
+
+/// Like that, for a `body` with a result.
+template <class Body>
+auto value_without_gil(Body body) {
+  std::optional<decltype(body())> value;
+  without_gil([&] { value.emplace(body()); });
+  return std::move(*value);  // NOLINT(bugprone-unchecked-optional-access): else it has thrown.
+}
 
 void let_signals_interrupt_waits();
 

@@ -46,11 +46,19 @@ void end_step(const Sync& sync) {
   without_gil([&] { sync.engine->end_step(); });
 }
 
-nb::tuple stats(const Sync& sync) {
+nb::dict stats(const Sync& sync) {
   const GradStats step = sync.engine->stats();
-  return nb::make_tuple(step.steps, step.bucket_bytes, step.background, step.settled, step.buckets,
-                        step.order, step.communication.count(), step.hidden.count(),
-                        step.waiting.count());
+  nb::dict fields;
+  fields["steps"] = step.steps;
+  fields["bucket_bytes"] = step.bucket_bytes;
+  fields["background"] = step.background;
+  fields["settled"] = step.settled;
+  fields["buckets"] = step.buckets;
+  fields["order"] = step.order;
+  fields["communication"] = step.communication.count();
+  fields["hidden"] = step.hidden.count();
+  fields["waiting"] = step.waiting.count();
+  return fields;
 }
 
 }  // namespace

@@ -19,12 +19,12 @@ using comm::Call;
 using comm::Message;
 using comm::Operation;
 
-nb::object barrier(const Group& group, bool background) {
+nb::object barrier(const Group& group, Truth background) {
   Call call(Operation::barrier);
   return dispatch(group, call, background);
 }
 
-nb::object all_reduce(const Group& group, nb::handle x, nb::handle op, bool background) {
+nb::object all_reduce(const Group& group, nb::handle x, nb::handle op, Truth background) {
   Array array = to_array("all_reduce", x, Access::write);
   Call call(Operation::all_reduce, {}, std::move(array.view), 0, to_op("all_reduce", op));
   return dispatch(group, call, background, array.owner);
@@ -37,14 +37,14 @@ int to_root(const Group& group, std::string_view called, nb::handle value) {
 }
 
 nb::object reduce(const Group& group, nb::handle x, nb::handle root_value, nb::handle op,
-                  bool background) {
+                  Truth background) {
   const int root = to_root(group, "reduce", root_value);
   Array array = to_array("reduce", x, group.rank() == root ? Access::write : Access::read);
   Call call(Operation::reduce, {}, std::move(array.view), root, to_op("reduce", op));
   return dispatch(group, call, background, array.owner);
 }
 
-nb::object broadcast(const Group& group, nb::handle x, nb::handle root_value, bool background) {
+nb::object broadcast(const Group& group, nb::handle x, nb::handle root_value, Truth background) {
   const int root = to_root(group, "broadcast", root_value);
   const Access access = group.rank() == root ? Access::read : Access::write;
   Call call(Operation::broadcast, {}, {}, root);
@@ -68,7 +68,7 @@ nb::object broadcast(const Group& group, nb::handle x, nb::handle root_value, bo
 // A call from `x` into `out`, which is None on a rank that gets no result.
 template <Operation operation>
 nb::object transform(const Group& group, nb::handle x, nb::handle out, nb::handle root,
-                     nb::handle op, bool background) {
+                     nb::handle op, Truth background) {
   constexpr std::string_view called = comm::name_of(operation);
   const Array input = to_array(called, x, Access::read);
   const Array output =
@@ -101,7 +101,7 @@ nb::object describe(const comm::NewArray& array) {
 
 // A call whose array only the root knows. Its result is (bytes, dtype, shape, is_tensor).
 template <Operation operation, auto body>
-nb::object from_root(const Group& group, nb::handle x, nb::handle root_value, bool background) {
+nb::object from_root(const Group& group, nb::handle x, nb::handle root_value, Truth background) {
   constexpr std::string_view called = comm::name_of(operation);
   const int root = to_root(group, called, root_value);
   const bool is_root = group.rank() == root;
@@ -122,7 +122,7 @@ nb::object from_root(const Group& group, nb::handle x, nb::handle root_value, bo
 
 template <Message::Side side>
 nb::object transfer(const Group& group, nb::handle x, nb::handle peer, nb::handle tag,
-                    bool background) {
+                    Truth background) {
   constexpr bool sends = side == Message::Side::send;
   const std::string_view called = sends ? "send" : "recv";
   const std::string_view role = sends ? "dst" : "src";
@@ -137,9 +137,7 @@ nb::object transfer(const Group& group, nb::handle x, nb::handle peer, nb::handl
     auto sender = pending->sender();
     return nb::cast(Work(std::move(pending), array.owner, [sender] { return nb::int_(*sender); }));
   }
-  int sender = 0;
-  without_gil([&] { sender = inside(group).run(std::move(message)); });
-  return nb::int_(sender);
+  return nb::int_(value_without_gil([&] { return inside(group).run(std::move(message)); }));
 }
 
 nb::bytes broadcast_bytes(const Group& group, const nb::bytes& data, int root) {
@@ -150,8 +148,7 @@ nb::bytes broadcast_bytes(const Group& group, const nb::bytes& data, int root) {
 
 nb::list all_gather_bytes(const Group& group, const nb::bytes& data) {
   const std::string_view mine(data.c_str(), data.size());
-  std::vector<std::string> all;
-  without_gil([&] { all = comm::all_gather_bytes(inside(group), mine); });
+  const auto all = value_without_gil([&] { return comm::all_gather_bytes(inside(group), mine); });
   nb::list list;
   for (const std::string& each : all) list.append(nb::bytes(each.data(), each.size()));
   return list;
@@ -161,24 +158,21 @@ std::optional<Group> split(const Group& group, nb::handle color_value, nb::handl
   std::optional<std::int64_t> color;
   if (!color_value.is_none()) color = to_int64("split", "color", color_value);
   const std::int64_t key = to_int64("split", "key", key_value);
-  std::optional<Group> part;
-  without_gil([&] { part = group.split(color, key); });
-  return part;
+  return value_without_gil([&] { return group.split(color, key); });
 }
 
 Group subgroup(const Group& group, const std::vector<int>& ranks, const std::string& name,
                std::optional<double> timeout) {
   comm::Patience patience = inside(group).health().patience();
   if (timeout) patience.timeout = os::Seconds(*timeout);
-  std::shared_ptr<comm::Communicator> part;
-  without_gil([&] { part = comm::subgroup(inside(group), ranks, name, patience); });
-  return comm::GroupAccess::wrap(std::move(part));
+  return comm::GroupAccess::wrap(
+      value_without_gil([&] { return comm::subgroup(inside(group), ranks, name, patience); }));
 }
 
 nb::object empty(const Group& group, const std::vector<std::uint64_t>& shape, std::uint8_t code) {
   const auto dtype = static_cast<DType>(code);
-  std::shared_ptr<void> elements;
-  without_gil([&] { elements = comm::empty_array(inside(group), dtype, shape); });
+  const auto elements =
+      value_without_gil([&] { return comm::empty_array(inside(group), dtype, shape); });
   return to_byte_array(elements,
                        comm::empty_signature(dtype, shape).count * kernels::size_of(dtype));
 }
@@ -187,7 +181,7 @@ nb::object empty(const Group& group, const std::vector<std::uint64_t>& shape, st
 
 nb::class_<Group> bind_group(nb::module_& module) {
   const auto any = nb::arg().none();
-  const auto flag = nb::arg();
+  const auto plain = nb::arg();
   return nb::class_<Group>(module, "Group")
       .def_prop_ro("rank", &Group::rank)
       .def_prop_ro("size", &Group::size)
@@ -197,23 +191,23 @@ nb::class_<Group> bind_group(nb::module_& module) {
           [](const Group& group, const std::string& called, nb::handle value) {
             return to_root(group, called, value);
           },
-          flag, any)
-      .def("barrier", barrier)
-      .def("all_reduce", all_reduce, any, any, flag)
-      .def("reduce", reduce, any, any, any, flag)
-      .def("broadcast", broadcast, any, any, flag)
-      .def("all_gather", transform<Operation::all_gather>, any, any, any, any, flag)
-      .def("reduce_scatter", transform<Operation::reduce_scatter>, any, any, any, any, flag)
-      .def("all_to_all", transform<Operation::all_to_all>, any, any, any, any, flag)
-      .def("gather", transform<Operation::gather>, any, any, any, any, flag)
-      .def("scatter", from_root<Operation::scatter, comm::scatter_array>, any, any, flag)
-      .def("share", from_root<Operation::share, comm::share_array>, any, any, flag)
-      .def("send", transfer<Message::Side::send>, any, any, any, flag)
-      .def("recv", transfer<Message::Side::recv>, any, any, any, flag)
+          plain, any)
+      .def("barrier", barrier, any)
+      .def("all_reduce", all_reduce, any, any, any)
+      .def("reduce", reduce, any, any, any, any)
+      .def("broadcast", broadcast, any, any, any)
+      .def("all_gather", transform<Operation::all_gather>, any, any, any, any, any)
+      .def("reduce_scatter", transform<Operation::reduce_scatter>, any, any, any, any, any)
+      .def("all_to_all", transform<Operation::all_to_all>, any, any, any, any, any)
+      .def("gather", transform<Operation::gather>, any, any, any, any, any)
+      .def("scatter", from_root<Operation::scatter, comm::scatter_array>, any, any, any)
+      .def("share", from_root<Operation::share, comm::share_array>, any, any, any)
+      .def("send", transfer<Message::Side::send>, any, any, any, any)
+      .def("recv", transfer<Message::Side::recv>, any, any, any, any)
       .def("broadcast_bytes", broadcast_bytes)
       .def("all_gather_bytes", all_gather_bytes)
       .def("split", split, any, any)
-      .def("subgroup", subgroup, flag, flag, any)
+      .def("subgroup", subgroup, plain, plain, any)
       .def("empty", empty);
 }
 

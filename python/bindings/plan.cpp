@@ -20,13 +20,6 @@ using sched::Costs;
 using sched::Schedule;
 using Triple = std::tuple<double, double, double>;
 
-template <class Body>
-auto computed_without_gil(Body body) {
-  decltype(body()) result;
-  without_gil([&] { result = body(); });
-  return result;
-}
-
 Costs equal_costs(nb::handle items, double each) {
   const std::int64_t count = to_int64("plan", "items", items);
   if (count < 0)
@@ -57,7 +50,7 @@ Costs read_costs(const nb::bytes& path, std::optional<std::string> column,
   const std::string name = path.c_str();
   const sched::CostFormat format{std::move(column), std::move(decimal)};
   try {
-    return computed_without_gil(
+    return value_without_gil(
         [&] { return sched::parse_costs(name, os::read_text(name), format).costs; });
   } catch (const std::invalid_argument& error) {
     PyErr_SetObject(PyExc_ValueError, to_text(error.what()).ptr());  // It quotes the file's bytes.
@@ -77,7 +70,7 @@ void make_plan(Schedule* self, const Costs& costs, nb::handle workers, nb::handl
                            .overhead = {per_chunk, per_item, per_byte},
                            .item_bytes = item_bytes,
                            .factor = to_int64("plan", "factor", factor)};
-  new (self) Schedule(computed_without_gil([&] {
+  new (self) Schedule(value_without_gil([&] {
     return sched::plan(std::make_shared<const sched::Model>(std::move(workload)), chunking);
   }));
 }
@@ -145,17 +138,17 @@ void bind_plan(nb::module_& module) {
       .def("slowest", slowest)
       .def("recommended_size",
            [](Self self) {
-             return computed_without_gil([&] { return self.model->recommended_size(); });
+             return value_without_gil([&] { return self.model->recommended_size(); });
            })
       .def("compare",
-           [](Self self) { return computed_without_gil([&] { return sched::compare(self); }); })
+           [](Self self) { return value_without_gil([&] { return sched::compare(self); }); })
       .def("report",
            [](Self self) {
-             return computed_without_gil([&] { return plot::report(sched::compare(self)); });
+             return value_without_gil([&] { return plot::report(sched::compare(self)); });
            })
       .def("curves", [](Self self) { return to_pair(plot::curves(*self.model)); });
   nb::class_<sched::RunLog>(module, "RunLog").def("schedule", [](const sched::RunLog& log) {
-    return computed_without_gil([&] { return sched::measured(log); });
+    return value_without_gil([&] { return sched::measured(log); });
   });
   module.def("timeline",
              [](const std::vector<Schedule>& all) { return to_pair(plot::timeline(all)); });

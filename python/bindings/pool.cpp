@@ -239,9 +239,7 @@ void bind_engine(nb::module_& module) {
       .def("last_map", [](Self self) { return self.engine->dispatcher().last_map(); })
       .def("finished_jobs",
            [](Self self) {
-             std::vector<std::uint64_t> ids;
-             without_gil([&] { ids = self.engine->dispatcher().finished_jobs(); });
-             return ids;
+             return value_without_gil([&] { return self.engine->dispatcher().finished_jobs(); });
            })
       .def("close", [](Self self) { self.engine->dispatcher().close(); })
       .def("terminate", [](Self self) { self.engine->terminate(); })

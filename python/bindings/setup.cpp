@@ -43,13 +43,20 @@ nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handl
   if (files < 0) throw std::invalid_argument("setup: open_files must not be negative.");
   options.open_files = static_cast<std::uint64_t>(files);
 
-  const Setup* done = nullptr;
-  without_gil([&] { done = &set_up(options, bridge != nullptr ? bridge->fabric() : nullptr); });
+  const Setup* done = value_without_gil(
+      [&] { return &set_up(options, bridge != nullptr ? bridge->fabric() : nullptr); });
   const Environment& place = done->environment;
-  return nb::make_tuple(
-      nb::make_tuple(place.rank, place.world_size, place.local_rank, place.local_size, place.node,
-                     place.node_count, to_string(place.launcher), place.threads, place.timestamp),
-      Group(done->world), done->plan.changes, done->plan.exact);
+  const nb::dict fields;
+  fields["rank"] = place.rank;
+  fields["world_size"] = place.world_size;
+  fields["local_rank"] = place.local_rank;
+  fields["local_size"] = place.local_size;
+  fields["node"] = place.node;
+  fields["node_count"] = place.node_count;
+  fields["launcher"] = to_string(place.launcher);
+  fields["threads"] = place.threads;
+  fields["timestamp"] = place.timestamp;
+  return nb::make_tuple(fields, Group(done->world), done->plan.changes, done->plan.exact);
 }
 
 // This process's rank and the job's size, if setup() should be given a Bridge.
@@ -61,15 +68,15 @@ nb::object gloo_wanted(nb::handle launcher) {
 }
 
 Group from_mpi(int handle, double timeout) {
-  std::optional<Group> group;
-  without_gil([&] { group = detail::from_mpi(handle, os::Seconds(timeout)); });
-  return *group;  // NOLINT(bugprone-unchecked-optional-access): the call sets it or throws.
+  return value_without_gil([&] { return detail::from_mpi(handle, os::Seconds(timeout)); });
 }
 
 }  // namespace
 
 void bind_setup(nb::module_& module) {
   const auto any = nb::arg().none();
+  module.attr("default_timeout") = SetupOptions{}.timeout.count();
+  module.attr("default_open_files") = SetupOptions{}.open_files;
   module.def("setup", set_up_from_python, any, any, any, nb::arg(), any);
   module.def("gloo_wanted", gloo_wanted, any);
   module.def("from_mpi", from_mpi);

@@ -34,7 +34,8 @@ _NAMES_BY_MODULE = {
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
-__all__ = sorted(_MODULES)
+# A star import must not hide the built-in errors of these names.
+__all__ = sorted(_MODULES.keys() - {"MemoryError", "TimeoutError"})
 
 
 def __getattr__(name: str) -> object:
@@ -47,4 +48,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_MODULES})
+    return sorted({*globals(), *_MODULES, "ops"})

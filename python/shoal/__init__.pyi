@@ -1,5 +1,7 @@
 from shoal import ops as ops
-from shoal._errors import Error, MemoryError, MismatchError, PeerError, TimeoutError, WorkerError
+from shoal._errors import Error, MismatchError, PeerError, WorkerError
+from shoal._errors import MemoryError as MemoryError
+from shoal._errors import TimeoutError as TimeoutError
 from shoal._grad_sync import GradStats, GradSync
 from shoal._group import Group
 from shoal._mpi import from_mpi
@@ -23,7 +25,6 @@ __all__ = [
     "GradStats",
     "GradSync",
     "Group",
-    "MemoryError",
     "MismatchError",
     "Overhead",
     "PeerError",
@@ -31,7 +32,6 @@ __all__ = [
     "Pool",
     "ProcessPoolExecutor",
     "Schedule",
-    "TimeoutError",
     "Work",
     "WorkerError",
     "cpu_count",

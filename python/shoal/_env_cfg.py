@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import importlib
 import importlib.util
 import numbers
@@ -43,6 +44,9 @@ def parse(env_cfg: object) -> Config:
     port = _integer(dist_cfg, "port")
     if port is not None and not 0 <= port < 2**16:
         raise ValueError(f"setup: port {port} in dist_cfg is out of range.")
+    timeout = (dist_cfg or {}).get("timeout")
+    if not isinstance(timeout, numbers.Real | datetime.timedelta | None):
+        raise TypeError(f"setup: timeout in dist_cfg must be a number of seconds, not {timeout!r}.")
     return Config(
         cudnn_benchmark=bool(top.get("cudnn_benchmark")),
         has_mp_cfg=mp_cfg is not None,

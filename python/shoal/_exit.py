@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import enum
+import os
 import sys
 from collections.abc import Callable
 
@@ -15,6 +16,7 @@ class Stage(enum.IntEnum):
 
 
 _duties: dict[Stage, Callable[[], None]] = {}
+_finalized_pid = 0
 
 
 def on_exit(stage: Stage, duty: Callable[[], None]) -> None:
@@ -24,16 +26,24 @@ def on_exit(stage: Stage, duty: Callable[[], None]) -> None:
 
 def also_in_this_child() -> None:
     """A child that `multiprocessing` has forked skips atexit, but runs that module's finalizers."""
+    global _finalized_pid
     util = sys.modules.get("multiprocessing.util")
-    if util is not None and sys.modules["multiprocessing"].parent_process() is not None:
+    if util is None or _finalized_pid == os.getpid():
+        return
+    if sys.modules["multiprocessing"].parent_process() is not None:
+        _finalized_pid = os.getpid()
         util.Finalize(None, _finish, exitpriority=0)
+
+
+def is_unwinding() -> bool:
+    """Whether an exception is on its way, other than that of `sys.exit`."""
+    return sys.exc_info()[0] not in (None, SystemExit)
 
 
 def is_dying() -> bool:
     """At exit, whether that is because of an exception."""
-    if sys.exc_info()[0] not in (None, SystemExit):
-        return True
-    return getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1")
+    has_failed = getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1")
+    return has_failed or is_unwinding()
 
 
 def _finish() -> None:

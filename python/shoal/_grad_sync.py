@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from typing import Any, Literal, NoReturn
 
 from shoal import _arrays, _core
+from shoal._arguments import parse_size
 from shoal._group import Group
 from shoal._setup import world
-from shoal._sizes import parse_size
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class GradStats:
     """The last step that has ended. Before there is one, the plan for the first."""
 
@@ -104,7 +104,7 @@ class GradSync:
             self._core.wait(index)
 
     def stats(self) -> GradStats:
-        return GradStats(*self._core.stats())
+        return GradStats(**self._core.stats())
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a shoal.GradSync cannot be copied: it belongs to the ranks that made it")

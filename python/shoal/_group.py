@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 from typing import Any, NoReturn
 
-from shoal import _arrays, _core, _pickling
+from shoal import _arrays, _core, _exit, _pickling
 from shoal._work import Work, hold
 
 
@@ -30,6 +30,7 @@ class Group:
     def __init__(self, core: _core.Group) -> None:
         """Not for users: `shoal.world` and `split` make these."""
         self._core = core
+        _exit.also_in_this_child()
 
     @property
     def rank(self) -> int:

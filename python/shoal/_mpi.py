@@ -6,7 +6,7 @@ from shoal import _core
 from shoal._group import Group
 
 
-def from_mpi(comm: Any, *, timeout: float = 1800.0) -> Group:
+def from_mpi(comm: Any, *, timeout: float = _core.default_timeout) -> Group:
     """Collective on `comm`, from mpi4py. Returns a group of its processes, with their ranks in it.
 
     `comm` may be freed at any time. The group works until MPI is finalised. `timeout` bounds its

@@ -49,12 +49,13 @@ class Overhead:
             item_bytes: If known. A byte costs more in some sizes of item than in others.
             pool_class: `shoal.Pool` by default. `multiprocessing.Pool` and executors work too.
         """
+        make_pool = shoal.Pool._without_main if pool_class in (None, shoal.Pool) else pool_class
         with contextlib.ExitStack() as stack:
             make_items = functools.lru_cache(maxsize=1)(_items)
 
             @functools.cache
             def pool_of(size: int) -> Any:
-                return stack.enter_context((pool_class or shoal.Pool)(size))
+                return stack.enter_context(make_pool(size))
 
             def time_map(size: int, count: int, chunksize: int, length: int) -> float:
                 pool, items = pool_of(size), make_items(count, length)

@@ -11,8 +11,17 @@ class Picture:
 
     __module__ = "shoal"
 
-    def __init__(self, svg: str, text: str) -> None:
-        self._svg, self._text = svg, text
+    _svg: str
+    _text: str
+
+    def __init__(self) -> None:
+        raise TypeError("a Picture comes from a Schedule's picture() or curves().")
+
+    @classmethod
+    def _of(cls, svg: str, text: str) -> Picture:
+        picture = cls.__new__(cls)
+        picture._svg, picture._text = svg, text
+        return picture
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As SVG or as text, by the suffix: ".svg" or ".txt"."""

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NoReturn
 
 from shoal import _core
+from shoal._arguments import encode_path
 from shoal._overhead import Overhead
 from shoal._picture import Picture
 
@@ -83,15 +84,18 @@ class Schedule:
         """A row for each worker. `others` are drawn below, on the same time axis."""
         if not all(isinstance(each, Schedule) for each in others):
             raise TypeError("picture: expected other schedules.")
-        return Picture(*_core.timeline([each._core for each in (self, *others)]))
+        return Picture._of(*_core.timeline([each._core for each in (self, *others)]))
 
     def curves(self) -> Picture:
         """How "naive" and "stdlib" divide every number of equal items up to this one."""
-        return Picture(*self._core.curves())
+        return Picture._of(*self._core.curves())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Saves its picture, as `Picture.save` does."""
         self.picture().save(path)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("a Schedule cannot be changed. Make another with shoal.plan().")
 
     def __str__(self) -> str:
         return f"{self._core.report()}\n{self.picture()}"
@@ -162,10 +166,8 @@ def _parse_overhead(overhead: Any, workers: int | None, item_bytes: float) -> Ov
 
 def _parse_costs(costs: Any, items: Any, column: Any, decimal: Any) -> _core.Costs:
     if isinstance(costs, str | bytes | os.PathLike):
-        if b"\0" in (path := os.fsencode(costs)):
-            raise ValueError("plan: the path holds a null byte.")
         options = (None if each is None else str(each) for each in (column, decimal))
-        parsed = _core.Costs.read(path, *options)
+        parsed = _core.Costs.read(encode_path("plan", costs), *options)
     elif column is not None or decimal is not None:
         raise ValueError("plan: column and decimal are for a file of costs.")
     elif getattr(getattr(costs, "dtype", None), "kind", None) in ("m", "M"):

@@ -12,10 +12,8 @@ from typing import Any, Literal
 from shoal import _core, _env_cfg, _threads
 from shoal._group import Group
 
-_OPEN_FILES = 4096
 
-
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Environment:
     """This process's place in its job."""
 
@@ -40,7 +38,7 @@ class _State:
     environment: Environment
     world: Group
     pid: int
-    settings: dict[str, object] = dataclasses.field(default_factory=dict)
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Those that Python has applied, and that a later call must not contradict."""
 
 
@@ -52,9 +50,9 @@ def setup(
     *,
     launcher: str = "auto",
     threads: int | None = None,
-    open_files: int = _OPEN_FILES,
+    open_files: int = _core.default_open_files,
     start_method: str | None = None,
-    timeout: float = 1800.0,
+    timeout: float = _core.default_timeout,
 ) -> Environment:
     """Finds this process's rank, joins the world group, and limits numeric libraries' threads.
 
@@ -73,16 +71,16 @@ def setup(
     global _state
     config = _env_cfg.parse(env_cfg)
     open_files = _agreed(
-        "open_files", open_files, _OPEN_FILES, "resource_limit", config.resource_limit
+        "open_files", open_files, _core.default_open_files, "resource_limit", config.resource_limit
     )
     start_method = _agreed(
         "start_method", start_method, None, "mp_start_method", config.start_method
     )
-    if start_method is None and config.has_mp_cfg:
-        start_method = "fork"
     _check(start_method, timeout)
     # A forked child inherits its parent's state, but is not that rank.
     state = _state if _state is not None and _state.pid == os.getpid() else None
+    if start_method is None and config.has_mp_cfg:
+        start_method = (state.settings if state else {}).get("start_method", "fork")
     settings = {"start_method": start_method, "backend": config.backend}
     if state is not None:
         _check_agrees(settings, state.settings)
@@ -92,7 +90,7 @@ def setup(
         launcher, threads, open_files, float(timeout), bridge
     )
     if state is None:
-        state = _state = _State(Environment(*fields), Group(group), os.getpid())
+        state = _state = _State(Environment(**fields), Group(group), os.getpid())
         _threads.follow_core(changes, exactly=exact)
     if start_method is not None:
         _set_start_method(start_method)

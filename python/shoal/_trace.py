@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 
 from shoal import _core
+from shoal._arguments import encode_path
 
 _MOST_EVENTS = 10_000_000
 
@@ -21,9 +22,7 @@ def trace(path: str | os.PathLike[str], *, max_events: int = 100_000) -> Iterato
     """
     if not 1 <= operator.index(max_events) <= _MOST_EVENTS:
         raise ValueError(f"trace: max_events must be from 1 to {_MOST_EVENTS}, not {max_events}.")
-    if b"\0" in (name := os.fsencode(path)):
-        raise ValueError("trace: the path holds a null byte.")
-    session = _core.Trace(name, operator.index(max_events))
+    session = _core.Trace(encode_path("trace", path), operator.index(max_events))
     try:
         yield
     finally:

@@ -4,8 +4,6 @@
 The backward pass is then collective too, so an input requires grad on all ranks or on none.
 """
 
-from __future__ import annotations
-
 import operator as _operator
 from collections.abc import Sequence as _Sequence
 from typing import Any as _Any
@@ -24,6 +22,9 @@ class ReduceOp:
     MIN = "min"
     MAX = "max"
     AVG = "avg"
+    BAND = "band"
+    BOR = "bor"
+    BXOR = "bxor"
 
 
 class _Operator:

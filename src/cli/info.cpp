@@ -2,6 +2,8 @@
 #include <fmt/ranges.h>
 #include <shoal/error.h>
 
+#include <set>
+
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/parse.h"
@@ -69,13 +71,15 @@ Json limits_report() {
 
 Json mpi_report() {
   Json found = Json::array();
-  for (const char* name : {"libmpi.so.40", "libmpi.so.12", "libmpich.so.12"}) {
+  std::set<const void*> seen;
+  for (const std::string& name : mpi::library_names()) {
     const os::Library library = os::Library::load(name);
     // The standard allows this call before MPI_Init.
     auto* get_version = library.function<int(char*, int*)>("MPI_Get_library_version");
     std::string text(std::size_t{16} * 1024, '\0');
     int length = 0;
     if (get_version == nullptr || get_version(text.data(), &length) != 0) continue;
+    if (!seen.insert(reinterpret_cast<const void*>(get_version)).second) continue;
     text.resize(text.find_first_of(std::string_view(",\n\0", 3)));
     found.push_back(
         {{"library", name}, {"version", fmt::format("{}", fmt::join(os::split(text), " "))}});

@@ -20,18 +20,21 @@ inline int complain(const CLI::App& app, std::string_view message) {
   return usage_error;
 }
 
-/// CLI11 would read "010" as eight, and a number that is too large as the largest.
+/// For a count. CLI11 would read "010" as eight, and a number that is too large as the largest.
+inline CLI::Validator in_decimal() {
+  const auto rewrite = [](std::string& text) {
+    const auto count = os::parse_integer(text);
+    if (!count || *count < 0) return fmt::format("\"{}\" is not a count", text);
+    text = std::to_string(*count);
+    return std::string();
+  };
+  return {rewrite, ""};
+}
+
 template <class Target>
 CLI::Option* add_count(CLI::App& app, const std::string& name, Target& target,
                        const std::string& help) {
-  const auto store = [&target, name](const std::string& text) {
-    const auto count = os::parse_integer(text);
-    if (!count || *count < 0)
-      throw CLI::ValidationError(name, fmt::format("\"{}\" is not a count", text));
-    const std::int64_t value = *count;
-    target = value;
-  };
-  return app.add_option_function<std::string>(name, store, help)->type_name("N");
+  return app.add_option(name, target, help)->transform(in_decimal())->type_name("N");
 }
 
 inline void add_seconds(CLI::App& app, const std::string& name, os::Seconds& target,

@@ -1,9 +1,8 @@
-#include <filesystem>
-
 #include "cli/commands.h"
 #include "cli/parse.h"
 #include "comm/layout.h"
 #include "launch/launch.h"
+#include "os/file.h"
 
 namespace shoal::cli {
 namespace {
@@ -23,6 +22,7 @@ std::size_t count_own(const CLI::App& app, std::span<const std::string> argument
 void add_options(CLI::App& app, launch::Job& job) {
   app.add_option("-n,--ranks", job.ranks, "How many ranks to start")
       ->required()
+      ->transform(in_decimal())
       ->check(CLI::Range(1, comm::max_ranks));
   app.add_flag("--bind", job.bind,
                "Bind each rank to whole cores that share a cache and a NUMA node");
@@ -59,7 +59,7 @@ int run(const Invocation& invocation) {
   if (program.empty()) return complain(app, "no program to run");
   if (program[0] == "-m" && program.size() == 1) return complain(app, "-m needs a module's name");
   const bool is_script = program[0].ends_with(".py");
-  if (is_script && !std::filesystem::exists(program[0])) {
+  if (is_script && os::is_missing(program[0])) {
     os::warn(fmt::format("cannot run {}: No such file or directory", program[0]));
     return 127;
   }

@@ -88,6 +88,7 @@ int sweep(const Invocation& invocation) {
   app.add_option("-n,--processes", options.processes,
                  "Which numbers, such as 1,4,16 (default: up to all CPUs)")
       ->delimiter(',')
+      ->transform(in_decimal())
       ->type_name("N,...");
   app.add_option("--array-size", options.array_bytes,
                  "The largest array (default: 128MiB, if that fits)")

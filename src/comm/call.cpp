@@ -8,7 +8,8 @@
 namespace shoal::comm {
 namespace {
 
-// No array is this long, and multiplying it by an element's size or a group's cannot overflow.
+// No array is this long, and multiplying it by an element's size, or by a node's ranks, cannot
+// overflow.
 constexpr std::uint64_t impossible_count = std::uint64_t{1} << 50U;
 
 template <class... Arguments>

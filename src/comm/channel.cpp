@@ -155,7 +155,7 @@ std::optional<Failure> Channel::find_lost_peer() const {
 }
 
 void Channel::expect_peers_in_call() {
-  // Pairs with the fences in Health::report() and leave(): if this rank has read a write that a
+  // Pairs with the fences in Health::adopt() and in its bells: if this rank has read a write that a
   // peer made after it gave up, it also sees that it gave up.
   std::atomic_thread_fence(std::memory_order_acquire);
   Control& control = segment_.control();

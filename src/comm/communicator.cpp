@@ -147,6 +147,7 @@ void Pending::wait() const {
                                  .group = std::string_view(communicator_->name())});
     completion_->wait();
   }
+  was_told_.store(true, std::memory_order_relaxed);
   completion_->rethrow();
 }
 

@@ -2,6 +2,7 @@
 
 #include <shoal/group.h>
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -33,7 +34,7 @@ struct Membership {
 };
 
 /// One rank's membership of a group: what shoal::Group and Python's Group are handles on.
-/// Thread-safe. Every method but rank(), size() and name() throws in a forked child.
+/// Thread-safe. In a forked child, calls throw and the shared memory is not there.
 class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
   /// Maps `file`. The group works once all ranks have run the call that join() makes.
@@ -126,12 +127,18 @@ class Pending {
   /// Waits for the call and throws its error.
   void wait() const;
 
+  /// Whether wait() has given the outcome to somebody, or the call is another process's.
+  [[nodiscard]] bool is_over_and_told() const {
+    return was_told_.load(std::memory_order_relaxed) || communicator_->in_forked_child();
+  }
+
   /// Where the sender of a receive will be, once that is done.
   [[nodiscard]] std::shared_ptr<int> sender() const { return {completion_, &completion_->source}; }
 
  private:
   std::shared_ptr<Communicator> communicator_;
   std::shared_ptr<Completion> completion_;
+  mutable std::atomic<bool> was_told_{false};
 };
 
 /// The way between the public handle and what is behind it.

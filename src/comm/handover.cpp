@@ -5,11 +5,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
+#include <cerrno>
 #include <span>
 #include <vector>
 
 #include "comm/layout.h"
+#include "os/limits.h"
 #include "os/self.h"
 #include "os/socket.h"
 #include "os/wait.h"
@@ -70,7 +71,25 @@ os::Fd wait_for_host(std::string_view name, os::Checks& checks, Watch watch) {
   for (os::Seconds pause{100e-6};; pause = std::min(2 * pause, os::Seconds(5e-3))) {
     if (os::Fd connection = os::connect_to(name)) return connection;
     if (const auto waited = checks.due()) watch(*waited);
-    os::readable({}, pause);
+    os::sleep_for(pause);
+  }
+}
+
+// Returns no descriptor if the host has hung up.
+os::Fd ask(const os::Fd& host, const Hello& hello, os::Checks& checks, Watch watch) {
+  if (!os::send_packet(host, std::as_bytes(std::span(&hello, 1)))) return {};
+  std::array<char, 1024> answer{};
+  const auto room = std::as_writable_bytes(std::span(answer).first(answer.size() - 1));
+  for (;;) {
+    if (auto packet = os::receive_packet(host, room)) {
+      if (answer[0] == refused) throw MismatchError(&answer[1]);
+      if (answer[0] == welcome && !packet->attachment) {
+        os::throw_errno("receive shared memory", EMFILE);
+      }
+      return std::move(packet->attachment);
+    }
+    os::readable(std::array{host.get()}, checks.time_to_next());
+    if (const auto waited = checks.due()) watch(*waited);
   }
 }
 
@@ -80,6 +99,7 @@ std::optional<std::string> hand_out(os::Fd listener, const os::Fd& file, int gue
                                     Watch watch) {
   os::Checks checks;
   std::vector<os::Fd> connections;
+  const std::uint64_t most_silent = os::limit_on(os::Resource::open_files).soft.value_or(4096) / 4;
   while (guests > 0) {
     std::vector<int> fds{listener.get()};
     for (const os::Fd& connection : connections) fds.push_back(connection.get());
@@ -92,6 +112,7 @@ std::optional<std::string> hand_out(os::Fd listener, const os::Fd& file, int gue
       if (visit.over) connection = {};
     }
     std::erase_if(connections, [](const os::Fd& connection) { return !connection; });
+    if (connections.size() > most_silent) connections.erase(connections.begin());
     if (const auto waited = checks.due(); waited && guests > 0) watch(*waited);
   }
   return std::nullopt;
@@ -99,23 +120,13 @@ std::optional<std::string> hand_out(os::Fd listener, const os::Fd& file, int gue
 
 os::Fd fetch(std::string_view name, int rank, int size, Watch watch) {
   os::Checks checks;
-  const os::Fd connection = wait_for_host(name, checks, watch);
   const Hello hello{.guest = {rank, size, os::process_id()}, .pid_namespace = os::pid_namespace()};
-  if (!os::send_packet(connection, std::as_bytes(std::span(&hello, 1)))) return {};
-
-  std::array<char, 1024> answer{};
-  const auto room = std::as_writable_bytes(std::span(answer).first(answer.size() - 1));
-  for (;;) {
-    if (auto packet = os::receive_packet(connection, room)) {
-      if (answer[0] == refused) throw MismatchError(&answer[1]);
-      if (answer[0] == welcome && !packet->attachment) {
-        throw Error("cannot receive shared memory: too many open files. See `ulimit -n`.");
-      }
-      return std::move(packet->attachment);
-    }
-    os::readable(std::array{connection.get()}, checks.time_to_next());
+  // A host that hangs up and still listens has taken this guest for a silent stray.
+  for (os::Fd host = wait_for_host(name, checks, watch); host; host = os::connect_to(name)) {
+    if (os::Fd file = ask(host, hello, checks, watch)) return file;
     if (const auto waited = checks.due()) watch(*waited);
   }
+  return {};
 }
 
 std::string name_from(std::uint64_t nonce) { return fmt::format("{:016x}", nonce); }

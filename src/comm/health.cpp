@@ -97,6 +97,7 @@ void Health::report(const Failure& failure) {
 bool Health::adopt(const Failure& failure) {
   const std::scoped_lock lock(mutex_);
   if (broken()) {
+    // Pairs with the fence in Channel::expect_peers_in_call(), as does the one in ring() below.
     std::atomic_thread_fence(std::memory_order_release);
     return false;
   }
@@ -106,7 +107,8 @@ bool Health::adopt(const Failure& failure) {
   self.failure_call = failure.call;
   failure.message.copy(self.failure_message.data(), self.failure_message.size() - 1);
   std::int32_t nobody = 0;
-  // Release: pairs with the acquire in broken() and cause(). The loser raises the winner's cause.
+  // Release: pairs with the acquires in broken() and failure(). The loser raises the winner's
+  // cause.
   const bool is_first = control_.failed_member.compare_exchange_strong(nobody, segment_.rank() + 1,
                                                                        std::memory_order_acq_rel);
   control_.bell.ring();
@@ -120,12 +122,14 @@ void Health::report_giving_up(std::string_view where) {
 }
 
 void Health::leave() {
-  has_left_.store(true, std::memory_order_relaxed);
+  control_.anyone_left.store(1, std::memory_order_relaxed);
+  // Release: pairs with the acquire in broken(). A thread that then gives its array back to the
+  // program does so after the store above, which Channel::expect_peers_in_call() relies on.
+  has_left_.store(true, std::memory_order_release);
   Member& self = segment_.member(segment_.rank());
   // Release: pairs with the acquire in departures(), whose caller then re-reads this rank's flags.
   self.has_left.store(1, std::memory_order_release);
-  control_.anyone_left.store(1, std::memory_order_relaxed);
-  control_.bell.ring();
+  control_.bell.ring();  // Its fence does the same for this thread.
   self.mail_bell.ring();
 }
 

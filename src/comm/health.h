@@ -1,5 +1,7 @@
 #pragma once
 
+#include <shoal/setup.h>
+
 #include <atomic>
 #include <exception>
 #include <functional>
@@ -20,7 +22,7 @@ namespace shoal::comm {
 
 /// How long a wait may last.
 struct Patience {
-  os::Seconds timeout{1800};
+  os::Seconds timeout = SetupOptions().timeout;
   os::Seconds warn_after{60};
 };
 
@@ -64,9 +66,9 @@ class Health {
   [[nodiscard]] Patience patience() const { return patience_; }
 
   [[nodiscard]] bool broken() const {
-    // Acquire: pairs with the release in report(), so that cause() can read the cause.
+    // Acquire: pairs with the releases in adopt() and leave().
     return control_.failed_member.load(std::memory_order_acquire) != 0 ||
-           has_left_.load(std::memory_order_relaxed);
+           has_left_.load(std::memory_order_acquire);
   }
 
   /// Whether the group is broken only from a collective after `call` on.

@@ -62,13 +62,15 @@ std::string socket_name(const JoinRequest& request, const Roster& roster) {
   return name_from(os::stable_hash(fmt::format("{}/{}", request.key, roster.node())));
 }
 
+[[noreturn]] void throw_claimed(const JoinRequest& request) {
+  throw MismatchError(fmt::format("{}: another process claims rank {} of the same job.",
+                                  where(request), request.rank));
+}
+
 // Rank 0 stops listening once all have come, so it could not refuse a second claim that comes late.
 os::Fd claim_rank(const JoinRequest& request, const Roster& roster) {
   os::Fd claim = os::listen_on(fmt::format("{}/{}", socket_name(request, roster), request.rank));
-  if (!claim) {
-    throw MismatchError(fmt::format("{}: another process claims rank {} of the same job.",
-                                    where(request), request.rank));
-  }
+  if (!claim) throw_claimed(request);
   return claim;
 }
 
@@ -92,36 +94,48 @@ os::Fd fetch_segment(const JoinRequest& request, const Roster& roster) {
   return file;
 }
 
-os::Fd segment_file(const JoinRequest& request, const Membership& members) {
+struct Arrival {
+  os::Fd file;
+  std::shared_ptr<Communicator> group;
+};
+
+Arrival arrive(const JoinRequest& request, const Membership& members) {
   const Roster& roster = members.roster;
   try {
-    if (roster.seat() != 0) return fetch_segment(request, roster);
-    return os::create_memory_file("shoal-group", Segment::file_bytes(roster.near_count()));
+    os::Fd file = roster.seat() == 0 ? os::create_memory_file(
+                                           "shoal-group", Segment::file_bytes(roster.near_count()))
+                                     : fetch_segment(request, roster);
+    auto group = Communicator::create(file, members);
+    return {std::move(file), std::move(group)};
   } catch (...) {
     if (members.reach) members.reach->fabric->forgo(members.reach->id_for(members.key));
     throw;
   }
 }
 
-std::optional<std::string> admit(const Segment& segment, const Guest& guest) {
+std::optional<std::string> admit(const Segment& segment, const Roster& roster, const Guest& guest) {
   if (guest.size != segment.size() || guest.rank < 0 || guest.rank >= guest.size) {
     return fmt::format("rank {} expects {} ranks, but rank 0 expects {}.", guest.rank, guest.size,
                        segment.size());
   }
   std::atomic<std::int32_t>& pid = segment.member(guest.rank).pid;
   if (const int earlier = pid.load(std::memory_order_relaxed); earlier != 0) {
-    return fmt::format("processes {} and {} both claim rank {}.", earlier, guest.pid, guest.rank);
+    return fmt::format("processes {} and {} both claim rank {}.", earlier, guest.pid,
+                       roster.near()[index(guest.rank)]);
   }
-  // Relaxed: the guest reads it after the file has reached it, and the others after its first flag.
+  // Relaxed: the others need it only after the host is seated.
   pid.store(guest.pid, std::memory_order_relaxed);
   return std::nullopt;
 }
 
+// The host counts as present while it waits for guests.
 std::vector<int> absent_from(const Segment& segment) {
   std::vector<int> absent;
-  for (int peer = 0; peer < segment.size(); ++peer) {
-    if (segment.member(peer).pid.load(std::memory_order_relaxed) == 0) absent.push_back(peer);
+  for (int peer = segment.size() - 1; peer > 0 || (peer == 0 && absent.empty()); --peer) {
+    // Acquire: pairs with the release in wait_for_members().
+    if (!segment.member(peer).is_seated.load(std::memory_order_acquire)) absent.push_back(peer);
   }
+  std::ranges::reverse(absent);
   return absent;
 }
 
@@ -132,30 +146,31 @@ void host(const JoinRequest& request, const Segment& segment, const os::Fd& file
   if (segment.size() == 1) return;
   const Roster& roster = channel.health().roster();
   os::Fd listener = os::listen_on(socket_name(request, roster));
-  if (!listener) {
-    throw MismatchError(where(request) + ": another process claims rank 0 of the same job.");
-  }
+  if (!listener) throw_claimed(request);
   const auto refusal = hand_out(
       std::move(listener), file, segment.size() - 1,
-      [&](const Guest& guest) { return admit(segment, guest); }, watch);
-  if (refusal) channel.fail(FailureKind::mismatch, 0, *refusal);
-  segment.control().bell.ring();
+      [&](const Guest& guest) { return admit(segment, roster, guest); }, watch);
+  if (refusal) channel.fail(FailureKind::mismatch, request.rank, *refusal);
 }
 
-// Guests must not wait in a collective meanwhile, which would count their busy host as absent.
+// Not a collective, which would count the busy host as absent. A guest that has got the file may
+// still fail to map it, and then only `request.watch` can tell.
 void wait_for_members(const JoinRequest& request, const Segment& segment, const os::Fd& file,
                       Channel& channel) {
   Patience patience = request.patience;
   if (segment.rank() != 0) patience.warn_after = os::forever;  // The host warns.
   Deadline deadline(patience);
-  const auto watch = [&](os::Seconds waited) {
+  const os::Checks since;
+  const auto watch = [&](os::Seconds /*waited*/) {
     if (request.watch) request.watch();
-    channel.check_waiting_for(absent_from(segment), waited, deadline);
+    channel.check_waiting_for(absent_from(segment), since.elapsed(), deadline);
   };
-  if (segment.rank() == 0) return host(request, segment, file, channel, watch);
+  if (segment.rank() == 0) host(request, segment, file, channel, watch);
+  segment.member(segment.rank()).is_seated.store(true, std::memory_order_release);
+  os::Bell& bell = segment.control().bell;
+  if (bell.has_sleepers() && absent_from(segment).empty()) bell.wake();
   os::wait_until(
-      segment.control().bell,
-      [&] { return absent_from(segment).empty() || channel.health().broken(); }, watch);
+      bell, [&] { return absent_from(segment).empty() || channel.health().broken(); }, watch);
 }
 
 }  // namespace
@@ -166,11 +181,11 @@ std::shared_ptr<Communicator> join(const JoinRequest& request) {
   const Roster& roster = members.roster;
   const Resources mine = own_resources();
   os::Fd claim = request.for_life && request.size > 1 ? claim_rank(request, roster) : os::Fd();
-  const os::Fd file = segment_file(request, members);
-  auto group = Communicator::create(file, members);
+  const Arrival arrival = arrive(request, members);
+  const std::shared_ptr<Communicator>& group = arrival.group;
   group->run({.operation = Operation::join}, [&](Collectives& all) {
     Channel& channel = all.channel();
-    wait_for_members(request, group->segment(), file, channel);
+    wait_for_members(request, group->segment(), arrival.file, channel);
     const bool crowded = are_crowded(gather_on_node(channel, mine));
     if (crowded) os::set_crowded();
     channel.set_tuning(request.tuning.value_or(choose_tuning(channel.size(), crowded)));

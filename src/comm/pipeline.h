@@ -8,15 +8,14 @@
 #include <vector>
 
 #include "comm/channel.h"
+#include "os/rounding.h"
 #include "os/wait.h"
 
 // The pieces that all collective algorithms are made of.
 namespace shoal::comm {
 
-constexpr std::size_t divide_up(std::size_t value, std::size_t by) { return (value + by - 1) / by; }
-constexpr std::size_t round_up(std::size_t value, std::size_t to) {
-  return divide_up(value, to) * to;
-}
+using os::divide_up;
+using os::round_up;
 
 /// A range of bytes.
 struct Range {

@@ -112,12 +112,14 @@ SharedFile share_file(Collectives& all, int host, std::size_t parts, std::size_t
     for (int peer = 0; peer < channel.size(); ++peer) {
       if (peer != host) missing.push_back(peer);
     }
-    const auto admit = [&](const Guest& guest) {
-      std::erase(missing, guest.rank);
-      return std::optional<std::string>();
+    const auto admit = [&](const Guest& guest) -> std::optional<std::string> {
+      if (std::erase(missing, guest.rank) > 0) return std::nullopt;
+      return fmt::format("process {} asked for the array, but is not a member.", guest.pid);
     };
-    hand_out(std::move(listener), shared.file, channel.size() - 1, admit,
-             [&](os::Seconds waited) { channel.check_waiting_for(missing, waited, deadline); });
+    const auto refusal =
+        hand_out(std::move(listener), shared.file, channel.size() - 1, admit,
+                 [&](os::Seconds waited) { channel.check_waiting_for(missing, waited, deadline); });
+    if (refusal) channel.fail(FailureKind::mismatch, all.rank(), *refusal);
   } else {
     shared.file = fetch(
         name_from(shared.id), channel.rank(), channel.size(),

@@ -40,6 +40,7 @@ std::string describe_form(const Fingerprint& call, const std::string& extents) {
 }  // namespace
 
 std::uint64_t bytes_of(const Signature& signature) {
+  if (signature.form == Form::none) return 0;
   const auto& counts = signature.extents;
   const std::uint64_t count = signature.form == Form::counted
                                   ? std::accumulate(counts.begin(), counts.end(), std::uint64_t{0})

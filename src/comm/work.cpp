@@ -22,9 +22,11 @@ Work& Work::operator=(Work&& other) noexcept {
 
 Work::~Work() {
   if (std::uncaught_exceptions() > exceptions_at_start_) return;
+  if (!pending_ || pending_->is_over_and_told()) return;
   try {
     wait();
-  } catch (...) {  // NOLINT(bugprone-empty-catch): a broken group throws again in its next call.
+  } catch (const std::exception& error) {
+    os::warn(std::string("a call failed, and nobody waited for it: ") + error.what());
   }
 }
 

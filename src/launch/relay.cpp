@@ -23,6 +23,10 @@ Relay::Relay(const Job& job)
       is_terminal_{os::is_terminal(os::standard_output), os::is_terminal(os::standard_error)},
       one_destination_(os::are_same_file(os::standard_output, os::standard_error)) {}
 
+std::uint64_t Relay::descriptors_per_rank() const {
+  return (one_destination_ ? 1 : 2) + (job_.log_directory.empty() ? 0 : 1);
+}
+
 std::array<os::Fd, 2> Relay::add_rank() {
   const std::size_t rank = streams_.empty() ? 0 : streams_.back().rank + 1;
   if (!job_.log_directory.empty()) {

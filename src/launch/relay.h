@@ -17,6 +17,8 @@ class Relay {
  public:
   explicit Relay(const Job& job);
 
+  [[nodiscard]] std::uint64_t descriptors_per_rank() const;
+
   /// Returns the standard output and error for the next rank.
   std::array<os::Fd, 2> add_rank();
 

@@ -97,8 +97,13 @@ class Supervisor {
 
   Relay start_ranks() {
     const auto users_limit = os::limit_on(os::Resource::open_files).soft;
-    os::raise_open_files((3 * static_cast<std::uint64_t>(job_.ranks)) + 256);
     Relay relay(job_);
+    const std::uint64_t needed = relay.descriptors_per_rank() * job_.ranks;
+    os::raise_open_files(needed + 256);
+    if (needed > os::limit_on(os::Resource::open_files).soft.value_or(needed)) {
+      throw Error(fmt::format("the output of {} ranks takes {} open files, but {}.", job_.ranks,
+                              needed, os::describe_limit(os::Resource::open_files)));
+    }
     int rank = 0;
     for (os::Command& command : rank_commands(job_, port_.number)) {
       command.open_files = users_limit;

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 
+#include "os/file.h"
 #include "os/libraries.h"
 
 #ifndef SHOAL_PATH_openmpi
@@ -88,10 +88,19 @@ bool launcher_serves_mpi(const os::Variables& variables) {
   return is_set(variables, "PMIX_RANK") || is_set(variables, "PMI_RANK");
 }
 
+std::vector<std::string> library_names() {
+  std::vector<std::string> names;
+  for (const Flavour& flavour : {open_mpi, mpich}) {
+    std::ranges::copy(flavour.libraries, std::back_inserter(names));
+  }
+  std::erase(names, "");
+  return names;
+}
+
 std::vector<std::string> plugins_in(const std::string& directory) {
   std::vector<std::string> names;
   for (const Flavour& flavour : {open_mpi, mpich}) {
-    if (std::filesystem::exists(plugin_path(flavour, directory))) names.emplace_back(flavour.name);
+    if (!os::is_missing(plugin_path(flavour, directory))) names.emplace_back(flavour.name);
   }
   return names;
 }
@@ -104,7 +113,7 @@ Plugin& load_plugin(const os::Variables& variables, const std::string& why) {
         fmt::format("{}, and shoal needs {} for that. But {}.\nInstall it on all nodes ({}), {}.",
                     why, flavour.title, problem, flavour.packages, remedy));
   };
-  if (!std::filesystem::exists(plugin_path(flavour))) {
+  if (os::is_missing(plugin_path(flavour))) {
     refuse("it was missing when shoal was built", "and then build and install shoal again");
   }
   Plugin* (*entry)() = nullptr;

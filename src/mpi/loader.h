@@ -12,6 +12,9 @@ namespace shoal::mpi {
 /// Whether the launcher speaks one of the protocols by which MPI finds its peers.
 bool launcher_serves_mpi(const os::Variables& variables);
 
+/// The files that load_plugin() may load as MPI. Several may be the same library.
+std::vector<std::string> library_names();
+
 /// The MPIs that have a plug-in there, of "openmpi" and "mpich".
 std::vector<std::string> plugins_in(const std::string& directory);
 

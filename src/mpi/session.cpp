@@ -145,7 +145,7 @@ class Session {
       } else if (silence > (fabric.has_seen_failure() ? patience_after_failure : link.timeout)) {
         return false;
       }
-      std::this_thread::sleep_for(std::min(fabric.poll(), poll_all()));
+      os::sleep_for(std::min(fabric.poll(), poll_all()));
     }
     return true;
   }
@@ -164,7 +164,7 @@ class Session {
       is_orderly = false;
     }
     for (const Link& link : links()) link.fabric->shut();
-    if (is_orderly && !links().empty()) std::this_thread::sleep_for(time_to_stop_polling);
+    if (is_orderly && !links().empty()) os::sleep_for(time_to_stop_polling);
     return is_orderly;
   }
 
@@ -172,7 +172,7 @@ class Session {
     const auto call = aside_.submit([this] { plugin_.finalise(); });
     const auto start = os::Clock::now();
     while (!call->done() && os::Clock::now() - start < time_to_finalise) {
-      std::this_thread::sleep_for(os::Seconds(1e-3));
+      os::sleep_for(os::Seconds(1e-3));
     }
     if (!call->done())
       os::warn("all ranks have finished, but MPI_Finalize hangs. Going on without.");

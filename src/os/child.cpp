@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -25,16 +26,15 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
   return pointers;
 }
 
-bool prepare_child(const Command& command, int parent, const Fd& output, const Fd& error) {
+bool prepare_child(const Command& command, int parent, const std::array<int, 3>& streams) {
   sigset_t none;
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
   if (!die_with(parent) || setpgid(0, 0) != 0) return false;
   if (command.cpus && !bind_to(*command.cpus)) return false;
-  const int input = command.keeps_input ? STDIN_FILENO : open("/dev/null", O_RDONLY | O_CLOEXEC);
   if (command.open_files) set_open_files(*command.open_files);
-  return dup2(input, STDIN_FILENO) >= 0 && dup2(output.get(), STDOUT_FILENO) >= 0 &&
-         dup2(error.get(), STDERR_FILENO) >= 0;
+  return dup2(streams[0], STDIN_FILENO) >= 0 && dup2(streams[1], STDOUT_FILENO) >= 0 &&
+         dup2(streams[2], STDERR_FILENO) >= 0;
 }
 
 }  // namespace
@@ -48,12 +48,15 @@ int spawn(const Command& command, const Fd& output, const Fd& error) {
   const std::vector<char*> argv = pointers_to(arguments);
   const std::vector<char*> envp = pointers_to(variables);
 
+  const Fd nothing = checked_fd(open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null");
+  const std::array streams{command.keeps_input ? STDIN_FILENO : nothing.get(), output.get(),
+                           error.get()};
   // Closes on a successful exec, and otherwise carries errno.
   Pipe report = make_pipe();
   const int parent = getpid();
   const int pid = fork_process();
   if (pid == 0) {
-    if (prepare_child(command, parent, output, error)) execvpe(argv[0], argv.data(), envp.data());
+    if (prepare_child(command, parent, streams)) execvpe(argv[0], argv.data(), envp.data());
     write_all(report.write_end.get(), std::string(1, static_cast<char>(errno)));
     _exit(127);
   }
@@ -84,6 +87,14 @@ std::optional<Collected> collect_child(std::optional<int> pid) {
   const int ended = waitpid(pid.value_or(-1), &status, WNOHANG);
   if (ended <= 0) return std::nullopt;
   return Collected{ended, Ending::from_wait_status(status)};
+}
+
+std::optional<Pause> next_pause() {
+  siginfo_t change{};
+  if (waitid(P_ALL, 0, &change, WSTOPPED | WCONTINUED | WNOHANG) != 0 || change.si_pid == 0) {
+    return std::nullopt;
+  }
+  return Pause{change.si_pid, change.si_code != CLD_CONTINUED};
 }
 
 }  // namespace shoal::os

@@ -52,4 +52,12 @@ struct Collected {
 /// Collects child `pid`, or any child without one, if it has ended.
 std::optional<Collected> collect_child(std::optional<int> pid = std::nullopt);
 
+struct Pause {
+  int pid;
+  bool has_begun;  ///< Or else it has ended.
+};
+
+/// A child that a signal has stopped or continued since it was last returned.
+std::optional<Pause> next_pause();
+
 }  // namespace shoal::os

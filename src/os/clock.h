@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <ctime>
 #include <limits>
+#include <thread>
 
 namespace shoal::os {
 
@@ -17,6 +18,8 @@ inline constexpr Seconds forever{std::numeric_limits<double>::infinity()};
 
 /// The seconds of Clock, which all processes of a machine share.
 inline double now() { return Seconds(Clock::now().time_since_epoch()).count(); }
+
+inline void sleep_for(Seconds duration) { std::this_thread::sleep_for(duration); }
 
 // ticks() is a counter that is quicker to read than Clock. Its rate is only known roughly, and it
 // may jump when a thread moves to another CPU.

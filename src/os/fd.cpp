@@ -11,12 +11,25 @@
 #include <cerrno>
 #include <system_error>
 
-namespace shoal::os {
+#include "os/limits.h"
 
-void throw_errno(std::string_view what) {
-  const int code = errno;
-  const char* hint = code == EMFILE ? ". Raise the limit with `ulimit -n`." : "";
-  throw Error(fmt::format("cannot {}: {}{}", what, std::generic_category().message(code), hint));
+namespace shoal::os {
+namespace {
+
+std::string limits_behind(int code) {
+  if (code == EMFILE) return fmt::format(" ({})", describe_limit(Resource::open_files));
+  if (code != EAGAIN && code != ENOMEM) return "";
+  return fmt::format(" ({}, and {})", describe_limit(Resource::processes),
+                     describe_limit(Resource::address_space));
+}
+
+}  // namespace
+
+void throw_errno(std::string_view what) { throw_errno(what, errno); }
+
+void throw_errno(std::string_view what, int code) {
+  throw Error(fmt::format("cannot {}: {}{}", what, std::generic_category().message(code),
+                          limits_behind(code)));
 }
 
 Fd::~Fd() {
@@ -53,16 +66,18 @@ std::string read_some(int fd) {
 }
 
 std::vector<std::size_t> readable(std::span<const int> fds, Seconds patience) {
+  // Even skipped entries would count against the limit on open files.
   std::vector<pollfd> polled;
-  polled.reserve(fds.size());
-  for (const int fd : fds) polled.push_back({.fd = fd, .events = POLLIN, .revents = 0});
+  for (const int fd : fds) {
+    if (fd >= 0) polled.push_back({.fd = fd, .events = POLLIN, .revents = 0});
+  }
   const timespec limit = to_timespec(patience);
   if (ppoll(polled.data(), polled.size(), &limit, nullptr) < 0 && errno != EINTR) {
     throw_errno("wait for descriptors");
   }
   std::vector<std::size_t> ready;
-  for (std::size_t index = 0; index < polled.size(); ++index) {
-    if (polled[index].revents != 0) ready.push_back(index);
+  for (std::size_t position = 0, next = 0; position < fds.size(); ++position) {
+    if (fds[position] >= 0 && polled[next++].revents != 0) ready.push_back(position);
   }
   return ready;
 }

@@ -14,6 +14,7 @@ namespace shoal::os {
 
 /// Throws shoal::Error for the system call that has just failed while doing `what`.
 [[noreturn]] void throw_errno(std::string_view what);
+[[noreturn]] void throw_errno(std::string_view what, int code);
 
 /// Owns a file descriptor.
 class Fd {

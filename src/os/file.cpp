@@ -44,6 +44,10 @@ FileError::FileError(std::string_view what, std::filesystem::path path, int code
       path_(std::move(path)),
       code_(code) {}
 
+bool is_missing(const std::filesystem::path& path) {
+  return access(path.c_str(), F_OK) != 0 && errno != EACCES;
+}
+
 std::string read_text(const std::filesystem::path& path) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) throw FileError("read", path, errno);
@@ -95,7 +99,7 @@ void OutputFile::lock(Seconds patience) const {
       throw TimeoutError(fmt::format("another process has kept {} locked for {:g} s.",
                                      path_.string(), patience.count()));
     }
-    readable({}, Seconds(0.005));
+    sleep_for(Seconds(0.005));
   }
 }
 

@@ -1,9 +1,12 @@
 #include "os/limits.h"
 
+#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <array>
+
+#include "os/text.h"
 
 namespace shoal::os {
 
@@ -15,6 +18,15 @@ Limit limit_on(Resource resource) {
     return value == RLIM_INFINITY ? std::nullopt : std::optional<std::uint64_t>(value);
   };
   return {finite(limit.rlim_cur), finite(limit.rlim_max)};
+}
+
+std::string describe_limit(Resource resource) {
+  const char flag = std::string_view("nuvf").at(static_cast<std::size_t>(resource));
+  const auto soft = limit_on(resource).soft;
+  if (!soft) return fmt::format("`ulimit -{}` is unlimited", flag);
+  const bool is_size = resource == Resource::address_space || resource == Resource::file_size;
+  return fmt::format("`ulimit -{}` is {}", flag,
+                     is_size ? format_bytes(static_cast<double>(*soft)) : std::to_string(*soft));
 }
 
 void set_open_files(std::uint64_t count) {

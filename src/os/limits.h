@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 namespace shoal::os {
 
@@ -14,6 +15,9 @@ struct Limit {
 };
 
 Limit limit_on(Resource resource);
+
+/// For messages, such as "`ulimit -n` is 1024".
+std::string describe_limit(Resource resource);
 
 /// Sets the soft limit on open files, as far as the hard one allows.
 void set_open_files(std::uint64_t count);

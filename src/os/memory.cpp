@@ -13,9 +13,15 @@
 
 #include "os/cgroup.h"
 #include "os/limits.h"
+#include "os/rounding.h"
 #include "os/text.h"
 
 namespace shoal::os {
+namespace {
+
+constexpr const char* ran_out = "memory ran out while a shared array was filled.";
+
+}  // namespace
 
 std::uint64_t available_memory() {
   constexpr auto unlimited = std::numeric_limits<std::uint64_t>::max();
@@ -28,8 +34,9 @@ std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE))
 
 void check_file_size(std::uint64_t bytes) {
   if (bytes > limit_on(Resource::file_size).soft.value_or(bytes)) {
-    throw MemoryError(fmt::format("{} of shared memory is over the limit that `ulimit -f` sets",
-                                  format_bytes(static_cast<double>(bytes))));
+    throw MemoryError(fmt::format("{} of shared memory is needed, but {}.",
+                                  format_bytes(static_cast<double>(bytes)),
+                                  describe_limit(Resource::file_size)));
   }
 }
 
@@ -62,7 +69,7 @@ void write_to_memory_file(const Fd& file, std::size_t offset, std::span<const st
     if (written >= 0) {
       done += static_cast<std::size_t>(written);
     } else if (errno == ENOMEM || errno == ENOSPC) {
-      throw MemoryError("memory ran out while a shared array was filled.");
+      throw MemoryError(ran_out);
     } else if (errno != EINTR) {
       throw_errno("fill shared memory");
     }
@@ -78,8 +85,8 @@ Mapping::Mapping(const Fd& file, std::size_t bytes, Sharing sharing, std::uint64
   if (address == MAP_FAILED) {
     if (errno != ENOMEM) throw_errno("map shared memory");
     throw MemoryError(fmt::format(
-        "cannot map {} of shared memory. Check `ulimit -v` and the setting vm.max_map_count.",
-        format_bytes(static_cast<double>(bytes))));
+        "cannot map {} of shared memory: {}, and vm.max_map_count limits the number of mappings.",
+        format_bytes(static_cast<double>(bytes)), describe_limit(Resource::address_space)));
   }
   data_ = static_cast<std::byte*>(address);
   if (sharing == Sharing::internal) {
@@ -97,8 +104,7 @@ void prefer_huge_pages(void* data, std::size_t bytes) noexcept {
 }
 
 void* allocate_huge(std::size_t bytes) noexcept {
-  const std::size_t whole =
-      std::max(bytes, (bytes + huge_page_bytes - 1) / huge_page_bytes * huge_page_bytes);
+  const std::size_t whole = std::max(bytes, round_up(bytes, huge_page_bytes));
   void* block = nullptr;
   if (posix_memalign(&block, huge_page_bytes, whole) != 0) return nullptr;
   prefer_huge_pages(block, whole);
@@ -113,6 +119,7 @@ void prefault(std::byte* data, std::size_t bytes) {
 void commit(std::byte* data, std::size_t bytes) {
   constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, since Linux 5.14.
   if (madvise(data, bytes, populate_write) == 0) return;
+  if (errno == ENOMEM || errno == EFAULT) throw MemoryError(ran_out);
   const std::size_t page = page_size();
   for (std::size_t at = 0; at < bytes; at += page) data[at] = std::byte{0};
 }

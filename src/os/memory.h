@@ -70,6 +70,7 @@ inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
 void prefault(std::byte* data, std::size_t bytes);
 
 /// Backs a page-aligned range of zeros with memory now, from the calling thread's NUMA node.
+/// Throws MemoryError if there is none.
 void commit(std::byte* data, std::size_t bytes);
 
 }  // namespace shoal::os

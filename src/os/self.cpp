@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <memory>
+#include <system_error>
 
 #include "os/signals.h"
 #include "os/text.h"
@@ -85,11 +86,15 @@ std::uint64_t random_bits() {
 
 std::thread start_thread(const char* name, std::function<void()> body) {
   const AllSignalsBlocked inherited_by_the_thread;
-  return std::thread([name, run = std::move(body)] {
-    pthread_setname_np(pthread_self(), name);
-    is_own_thread = true;
-    run();
-  });
+  try {
+    return std::thread([name, run = std::move(body)] {
+      pthread_setname_np(pthread_self(), name);
+      is_own_thread = true;
+      run();
+    });
+  } catch (const std::system_error& error) {
+    throw_errno("start a thread", error.code().value());
+  }
 }
 
 bool on_own_thread() { return is_own_thread; }

@@ -27,7 +27,7 @@ std::uint64_t machine_id();
 /// A number that differs in a forked child. Reading it costs no system call.
 std::uint32_t fork_generation();
 
-/// Guards process-wide tables, for a few instructions at a time. A fork never inherits it locked.
+/// Guards process-wide tables, never across a wait. A fork never inherits it locked.
 std::mutex& process_mutex();
 
 /// Keeps `fd` open for as long as this process lives. Forked children do not inherit it. A process

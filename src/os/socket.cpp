@@ -64,8 +64,9 @@ Fd listen_on(std::string_view name) {
   Fd listener = open_socket();
   const Address address(name);
   if (bind(listener.get(), address.get(), address.length()) != 0) {
-    if (errno == EADDRINUSE) return {};
-    throw_errno("name a socket");
+    if (errno != EADDRINUSE) throw_errno("name a socket");
+    connect_to(name);  // Throws if the name is another user's.
+    return {};
   }
   if (listen(listener.get(), SOMAXCONN) != 0) throw_errno("listen on a socket");
   return listener;

@@ -11,7 +11,8 @@
 // behind. Names are private to the user, both ends check each other's user id, and no call blocks.
 namespace shoal::os {
 
-/// Listens under `name`. Returns no descriptor if the name is taken.
+/// Listens under `name`. Returns no descriptor if this user has taken the name, and throws if
+/// another has.
 Fd listen_on(std::string_view name);
 
 /// The next waiting connection of this user, or no descriptor. Other users' are dropped.

@@ -69,8 +69,9 @@ bool Board::take_announcement() const {
 }
 
 void Board::call_supervisor() const {
-  // Release: pairs with the exchange in Supervisor::run(), which then looks for the reason.
-  header().needs_supervisor.store(true, std::memory_order_release);
+  // Release: pairs with the exchange in Supervisor::serve_once(), which then looks for the reason.
+  // A plain store would hide the release of an earlier caller.
+  header().needs_supervisor.exchange(true, std::memory_order_release);
   header().news.ring();
 }
 

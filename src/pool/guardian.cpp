@@ -89,6 +89,7 @@ class Guardian {
     pid_of(worker) = 0;
     Slot& slot = board_->slot(worker);
     slot.ending = ending;
+    slot.is_paused.store(false, std::memory_order_relaxed);
     // Release: pairs with the acquire in Supervisor::has_ended().
     slot.has_ended.store(true, std::memory_order_release);
     board_->call_supervisor();
@@ -98,9 +99,19 @@ class Guardian {
     while (children_.take()) {
     }
     while (const auto ended = os::collect_child()) {
-      const auto found = std::ranges::find(pids_, ended->pid);
-      if (found != pids_.end()) report(static_cast<int>(found - pids_.begin()), ended->ending);
+      if (const auto worker = worker_with(ended->pid)) report(*worker, ended->ending);
     }
+    while (const auto pause = os::next_pause()) {
+      const auto worker = worker_with(pause->pid);
+      if (worker)
+        board_->slot(*worker).is_paused.store(pause->has_begun, std::memory_order_relaxed);
+    }
+  }
+
+  [[nodiscard]] std::optional<int> worker_with(int pid) const {
+    const auto found = std::ranges::find(pids_, pid);
+    if (found == pids_.end()) return std::nullopt;
+    return static_cast<int>(found - pids_.begin());
   }
 
   // The parent's other children may keep the lifeline open, so the process is watched as well.

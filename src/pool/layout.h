@@ -11,11 +11,14 @@
 // A pool's shared memory. Zeros are its initial state.
 namespace shoal::pool {
 
-inline constexpr std::uint32_t layout_version = 2;
+inline constexpr std::uint32_t layout_version = 3;
 inline constexpr int most_workers = 4096;
 inline constexpr std::size_t cell_count = std::size_t{1} << 15U;
 inline constexpr std::size_t arena_bytes = std::size_t{16} << 20U;
 inline constexpr std::size_t outbox_bytes = std::size_t{256} << 10U;
+
+/// What different processes write lies this far apart, because CPUs fetch 64-byte lines in pairs.
+inline constexpr std::size_t line = 128;
 
 /// From this size on, bytes travel in a Store.
 inline constexpr std::size_t large_bytes = std::size_t{64} << 10U;
@@ -72,46 +75,47 @@ struct Header {
   std::atomic<bool> stop;
   std::atomic<std::uint32_t> regions_dropped;  ///< By the parent.
 
-  alignas(64) std::atomic<std::uint64_t> head;  ///< The first ticket that no chunk holds.
-  alignas(64) std::atomic<std::uint64_t> tail;  ///< The first that is not published.
+  alignas(line) std::atomic<std::uint64_t> head;  ///< The first ticket that no chunk holds.
+  alignas(line) std::atomic<std::uint64_t> tail;  ///< The first that is not published.
 
-  alignas(64) os::Bell work;
+  alignas(line) os::Bell work;
   std::atomic<std::int32_t> lookout;  ///< One plus the idle worker that is still awake, or zero.
 
-  alignas(64) os::Bell news;
+  alignas(line) os::Bell news;
   std::atomic<bool> has_results;
   std::atomic<bool> needs_supervisor;
   std::atomic<bool> is_pacing;  ///< Whether the supervisor will soon look without being asked.
   std::atomic<std::uint32_t> pollers;  ///< Threads of the parent that will look without a ring.
 
   /// Holds the id of a job that is over, at that id modulo its size, until a later one replaces it.
-  alignas(64) std::array<std::atomic<std::uint64_t>, 1024> ended_jobs;
+  alignas(line) std::array<std::atomic<std::uint64_t>, 1024> ended_jobs;
 };
-static_assert(sizeof(Header) == 8512);
+static_assert(sizeof(Header) == (5 * line) + 8192);
 
 enum class Phase : std::uint8_t { starting, serving, retired };
 
 /// A worker's place, which its replacement takes over.
 struct Slot {
   /// The tickets of its chunk that it has not tried yet. Thieves lower `end`.
-  alignas(64) std::atomic<std::uint64_t> next;
+  alignas(line) std::atomic<std::uint64_t> next;
   std::atomic<std::uint64_t> end;
 
-  alignas(64) std::atomic<std::uint64_t> written;
+  alignas(line) std::atomic<std::uint64_t> written;
   /// When its item started, in ticks of os::Clock; zero between items; or `doomed`.
   std::atomic<std::int64_t> started;
 
-  alignas(64) std::atomic<std::uint64_t> read;
+  alignas(line) std::atomic<std::uint64_t> read;
   os::Bell room;
 
-  alignas(64) std::atomic<Phase> phase;
+  alignas(line) std::atomic<Phase> phase;
+  std::atomic<bool> is_paused;  ///< By a signal. The guardian sets it.
   std::atomic<bool> has_ended;  ///< The guardian sets it, after the two below.
   os::Ending ending;
   std::array<char, 240> start_error;  ///< Why there was no process at all.
 
-  alignas(64) std::array<char, outbox_bytes> outbox;
+  alignas(line) std::array<char, outbox_bytes> outbox;
 };
-static_assert(sizeof(Slot) == 448 + outbox_bytes);
+static_assert(sizeof(Slot) == (5 * line) + outbox_bytes);
 
 inline constexpr std::int64_t doomed = -1;
 

@@ -38,7 +38,7 @@ std::optional<int> Publisher::claimant(std::uint64_t ticket) const {
 Claimer::Claimer(const Board& board, int worker)
     : board_(board), worker_(worker), slot_(board.slot(worker)) {}
 
-// Release: pairs with the acquires in fullest(). A thief never sees an old end with a new start.
+// Release: pairs with the acquires in fullest(). A thief never sees a new end with an old start.
 void Claimer::hold(std::uint64_t begin, std::uint64_t end) {
   slot_.end.store(0, std::memory_order_relaxed);
   slot_.next.store(begin, std::memory_order_release);
@@ -95,7 +95,7 @@ bool Claimer::has_queued() const {
   return header.head.load(std::memory_order_acquire) < header.tail.load(std::memory_order_acquire);
 }
 
-void Claimer::wait(os::Seconds patience) {
+void Claimer::wait(os::Seconds patience, os::FunctionRef<bool()> has_chores) {
   Header& header = board_.header();
   const auto is_called = [&] { return has_queued() || board_.is_stopping(); };
   std::int32_t nobody = 0;
@@ -103,9 +103,12 @@ void Claimer::wait(os::Seconds patience) {
       header.lookout.compare_exchange_strong(nobody, worker_ + 1, std::memory_order_relaxed)) {
     const bool found = os::yield_until(is_called, lookout_time);
     header.lookout.store(0, std::memory_order_relaxed);
+    // Pairs with the fence in publish(): that sees no lookout, or this worker sees the new tickets.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
     if (found) return;
   }
-  header.work.sleep_unless([&] { return is_called() || fullest().left > 0; }, patience);
+  header.work.sleep_unless([&] { return is_called() || fullest().left > 0 || has_chores(); },
+                           patience);
 }
 
 }  // namespace shoal::pool

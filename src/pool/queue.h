@@ -75,9 +75,9 @@ class Claimer {
   /// Takes the later half of the chunk that has most left.
   bool steal_chunk();
 
-  /// Returns when there may be a chunk to take or steal, the pool stops, a signal comes or
-  /// `patience` passes.
-  void wait(os::Seconds patience);
+  /// Returns when there may be a chunk to take or steal, the pool stops, a signal comes,
+  /// `patience` passes or `has_chores` holds.
+  void wait(os::Seconds patience, os::FunctionRef<bool()> has_chores);
 
  private:
   struct Victim {
@@ -109,6 +109,7 @@ inline std::optional<std::uint64_t> Claimer::claim() {
     os::prefetch_to_write(&board_.cell(ticket + cells_ahead));
     const bool is_ours =
         try_claim(board_.cell(ticket), ticket, first_worker + static_cast<std::uint64_t>(worker_));
+    // Release: pairs with the acquire in fullest().
     slot_.next.store(ticket + 1, std::memory_order_release);
     if (is_ours) {
       has_worked_ = true;

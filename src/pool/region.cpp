@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "os/rounding.h"
 #include "os/self.h"
 #include "os/sparse_file.h"
 
@@ -94,7 +95,7 @@ Region::Name Region::name() const {
 // Asking for pages that are mapped already costs a third of a pass over them.
 void Region::prefault(const void* first, std::size_t bytes) {
   constexpr std::size_t piece = std::size_t{1} << 20U;
-  is_prefaulted_.resize((size() + piece - 1) / piece);
+  is_prefaulted_.resize(os::divide_up(size(), piece));
   const auto begin = static_cast<std::size_t>(static_cast<const std::byte*>(first) - data());
   for (std::size_t at = begin / piece * piece; at < std::min(begin + bytes, size()); at += piece) {
     if (!is_prefaulted_[at / piece]) os::prefault(data() + at, std::min(piece, size() - at));

@@ -70,6 +70,10 @@ class KeptRegions {
  public:
   void keep(std::shared_ptr<Region> region);
   void drop_orphans(const Header& pool);
+  /// Whether the parent has dropped one since then.
+  [[nodiscard]] bool has_news(const Header& pool) const {
+    return pool.regions_dropped.load(std::memory_order_relaxed) != dropped_;
+  }
 
  private:
   std::vector<std::shared_ptr<Region>> regions_;  ///< The latest is last.

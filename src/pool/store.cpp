@@ -34,7 +34,7 @@ std::uint64_t room_for(std::uint64_t bytes) {
   return std::bit_ceil(std::max(bytes, smallest_room));
 }
 
-std::uint64_t class_of(std::uint64_t bytes) {
+std::uint64_t room_class(std::uint64_t bytes) {
   return static_cast<std::uint64_t>(std::countr_zero(room_for(bytes)));
 }
 
@@ -68,9 +68,9 @@ Buffer view_of(const os::Fd& file, Block block) {
 }
 
 Buffer copy_of(const os::Fd& file, Block block) {
-  static constexpr std::align_val_t line{64};
-  const std::shared_ptr<void> memory(operator new(block.size, line),
-                                     [](void* data) { operator delete(data, line); });
+  static constexpr std::align_val_t alignment{64};
+  const std::shared_ptr<void> memory(operator new(block.size, alignment),
+                                     [](void* data) { operator delete(data, alignment); });
   os::read_from_memory_file(file, block.offset,
                             {static_cast<std::byte*>(memory.get()), block.size});
   return {memory, block.size};
@@ -93,14 +93,18 @@ std::uint64_t Store::find_room(std::uint64_t bytes) {
   for (auto& place : shelf().blocks) {
     std::uint64_t word = place.load(std::memory_order_relaxed);
     // Acquire: pairs with the release in recycle_unless_viewed().
-    if ((word & class_mask) == class_of(bytes) &&
+    if ((word & class_mask) == room_class(bytes) &&
         place.compare_exchange_strong(word, 0, std::memory_order_acquire)) {
       return block_in(word).offset;
     }
   }
   if (bytes >= smallest_checked) os::check_room(static_cast<double>(bytes));
-  const std::uint64_t offset = shelf().top.fetch_add(room_for(bytes), std::memory_order_relaxed);
-  os::check_file_size(offset + room_for(bytes));
+  // A block that is refused must not use up the room of later ones.
+  std::uint64_t offset = shelf().top.load(std::memory_order_relaxed);
+  do {
+    os::check_file_size(offset + room_for(bytes));
+  } while (!shelf().top.compare_exchange_weak(offset, offset + room_for(bytes),
+                                              std::memory_order_relaxed));
   return offset;
 }
 
@@ -159,7 +163,7 @@ void Store::recycle_unless_viewed(Block block) {
   if (is_closed_) return discard(block);
   for (auto& place : shelf().blocks) {
     if (place.load(std::memory_order_relaxed) != 0) continue;
-    place.store(block.offset | class_of(block.size), std::memory_order_release);
+    place.store(block.offset | room_class(block.size), std::memory_order_release);
     return;
   }
   discard(block);

@@ -15,6 +15,7 @@ namespace {
 constexpr os::Seconds tick_interval{0.05};
 constexpr std::chrono::milliseconds pause{5};
 constexpr os::Seconds aging_interval{5};
+constexpr int ticks_before_warning = 1200;
 // From SIGTERM to SIGKILL.
 constexpr os::Seconds grace{1};
 // A worker that is killed from outside while it starts is not to blame, unless that goes on.
@@ -95,7 +96,10 @@ void Supervisor::pace() {
 void Supervisor::tick() {
   last_tick_ = os::Clock::now();
   dispatcher_.receive();
-  for (int worker = 0; worker < board_.workers(); ++worker) stop_if_overdue(worker);
+  for (int worker = 0; worker < board_.workers(); ++worker) {
+    stop_if_overdue(worker);
+    look_at_pause(worker);
+  }
   if (guardian_has_ended()) {
     const auto ending = guardian_->ending();
     dispatcher_.stop(fmt::format("the process that starts the pool's workers {}.",
@@ -116,7 +120,22 @@ void Supervisor::stop_if_overdue(int worker) {
   }
   // Pairs with the exchange in Worker::stop_clock(): either the item has finished, or it never
   // will.
-  if (!started.compare_exchange_strong(seen, doomed, std::memory_order_relaxed)) return;
+  if (started.compare_exchange_strong(seen, doomed, std::memory_order_relaxed)) time_out(worker);
+}
+
+// A paused worker may hold an item whose clock is not running, or be the only one. Ticks are
+// counted, so that a batch system may suspend the whole program.
+void Supervisor::look_at_pause(int worker) {
+  int& ticks = watches_[static_cast<std::size_t>(worker)].paused_ticks;
+  ticks = board_.slot(worker).is_paused.load(std::memory_order_relaxed) ? ticks + 1 : 0;
+  if (ticks == ticks_before_warning) {
+    os::warn(fmt::format("warning: worker {} of a pool has been stopped by a signal for {:g} s.",
+                         worker, ticks * tick_interval.count()));
+  }
+  if (ticks * tick_interval > (board_.is_stopping() ? grace : task_timeout_)) time_out(worker);
+}
+
+void Supervisor::time_out(int worker) {
   watches_[static_cast<std::size_t>(worker)].has_timed_out = true;
   order(Order::Kind::kill, worker);
 }
@@ -140,6 +159,7 @@ void Supervisor::account_for(int worker) {
     return dispatcher_.stop(fmt::format("cannot start a worker: {}", slot.start_error.data()));
   }
   if (phase == Phase::starting) {
+    watch.has_timed_out = false;
     const bool from_outside = slot.ending.signal == SIGKILL || slot.ending.signal == SIGTERM;
     if (from_outside && ++watch.failed_starts < most_killed_starts) return;
     return dispatcher_.stop(

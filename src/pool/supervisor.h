@@ -24,6 +24,7 @@ class Supervisor {
   struct Watch {
     bool has_timed_out = false;
     int failed_starts = 0;
+    int paused_ticks = 0;
   };
 
   void supervise();
@@ -33,6 +34,8 @@ class Supervisor {
   void replace(int worker);
   void account_for(int worker);
   void stop_if_overdue(int worker);
+  void look_at_pause(int worker);
+  void time_out(int worker);
   void end_workers();
   void end_guardian();
   void order(Order::Kind kind, int worker = 0) const;

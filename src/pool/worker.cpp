@@ -45,7 +45,7 @@ void Worker::serve(Runtime& runtime) {
     announce();
     forget_ended_jobs();
     runtime.idle([&] {
-      claimer_.wait(nap);
+      claimer_.wait(nap, [&] { return regions_.has_news(board_.header()); });
       os::check_interrupts();
     });
   }

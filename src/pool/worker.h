@@ -42,7 +42,7 @@ class Worker {
   [[nodiscard]] int number() const { return seat_.worker; }
   [[nodiscard]] const env::ThreadPlan& plan() const { return seat_.plan; }
 
-  /// Reads one of the messages of Engine::greet().
+  /// Reads one of the messages of Dispatcher::greet().
   void read_greeting(std::size_t position, os::FunctionRef<void(const Message&)> read);
   /// Breaks the pool with the error that `write` writes.
   void fail_to_start(os::FunctionRef<void(Draft&)> write);

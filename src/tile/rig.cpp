@@ -23,11 +23,6 @@ constexpr std::size_t mapping_threshold = std::size_t{128} << 10U;
 constexpr std::size_t numpys_huge_pages = std::size_t{4} << 20U;
 constexpr os::Seconds patience{60};
 
-struct Meeting {
-  std::atomic<std::uint64_t> arrivals;
-  os::Bell bell;
-};
-
 Memory owned(void* block) {
   if (block == nullptr) throw MemoryError("there is no memory for the sweep's arrays.");
   return {static_cast<Complex*>(block), std::free};
@@ -66,6 +61,11 @@ void compute(std::size_t steps) {
 }
 
 }  // namespace
+
+struct Meeting {
+  std::atomic<std::uint64_t> arrivals;
+  os::Bell bell;
+};
 
 std::vector<int> spread_order(const os::Topology& topology) {
   std::map<int, int> cores_by_cache;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "os/rounding.h"
 #include "os/self.h"
 #include "os/sparse_file.h"
 #include "os/text.h"
@@ -16,8 +17,7 @@ constexpr std::uint32_t layout_version = 1;
 
 // A ring's header takes the room of an event.
 std::size_t ring_bytes(std::uint64_t slots) {
-  const std::size_t page = os::page_size();
-  return (((slots + 1) * sizeof(Event)) + page - 1) / page * page;
+  return os::round_up((slots + 1) * sizeof(Event), os::page_size());
 }
 
 }  // namespace

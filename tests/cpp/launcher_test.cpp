@@ -8,7 +8,7 @@
 namespace shoal::test {
 namespace {
 
-constexpr int pid = 100;
+constexpr int own_pid = 100;
 
 constexpr const char* torchrun =
     " TORCHELASTIC_RUN_ID=none RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 LOCAL_WORLD_SIZE=4 MASTER_PORT=1 ";
@@ -41,7 +41,7 @@ os::Variables claimed(os::Variables variables, int owner) {
 }
 
 std::string detected(const os::Variables& variables, std::optional<Launcher> named = {}) {
-  const env::Placement place = env::detect(variables, named, pid);
+  const env::Placement place = env::detect(variables, named, own_pid);
   return fmt::format("{} {}/{} {}/{}", to_string(place.launcher), place.rank, place.size,
                      place.local_rank, place.local_size);
 }
@@ -90,22 +90,22 @@ TEST(Detection, shoal_run_hides_the_launchers_around_it) {
 TEST(Detection, a_child_is_not_its_parents_rank_but_may_start_a_job) {
   for (const char* launcher : {torchrun, open_mpi, mpich, shoal_run}) {
     const os::Variables parents = parse({srun, launcher});
-    EXPECT_EQ(detected(claimed(parents, pid + 1)), "none 0/1 0/1");
-    EXPECT_EQ(detected(claimed(parents, pid + 1), Launcher::slurm), "none 0/1 0/1");
-    EXPECT_EQ(detected(claimed(parents, pid)), detected(parents)) << "after exec";
-    EXPECT_EQ(detected(parse({open_mpi, "PMIX_NAMESPACE=inner"}, claimed(parents, pid + 1))),
+    EXPECT_EQ(detected(claimed(parents, own_pid + 1)), "none 0/1 0/1");
+    EXPECT_EQ(detected(claimed(parents, own_pid + 1), Launcher::slurm), "none 0/1 0/1");
+    EXPECT_EQ(detected(claimed(parents, own_pid)), detected(parents)) << "after exec";
+    EXPECT_EQ(detected(parse({open_mpi, "PMIX_NAMESPACE=inner"}, claimed(parents, own_pid + 1))),
               "mpi 2/6 0/3");
   }
 }
 
 TEST(Detection, a_child_is_not_the_rank_that_its_parent_exported_later) {
-  const os::Variables parents = claimed(parse({mpich}), pid + 1);
+  const os::Variables parents = claimed(parse({mpich}), own_pid + 1);
   EXPECT_EQ(detected(parse({"RANK=1 WORLD_SIZE=2 MASTER_PORT=5"}, parents)), "none 0/1 0/1");
 }
 
 TEST(Detection, jobs_are_told_apart_and_their_ranks_are_not) {
   const auto job = [](const std::vector<std::string>& lists) {
-    return env::detect(parse(lists), {}, pid).job;
+    return env::detect(parse(lists), {}, own_pid).job;
   };
   EXPECT_EQ(job({torchrun}), job({torchrun, "RANK=4 LOCAL_RANK=0"}));
   EXPECT_NE(job({torchrun}), job({torchrun, "MASTER_PORT=2"}));
@@ -114,8 +114,8 @@ TEST(Detection, jobs_are_told_apart_and_their_ranks_are_not) {
 }
 
 TEST(Detection, a_batch_script_without_srun_gets_a_hint) {
-  EXPECT_THAT(env::detect(parse({batch}), {}, pid).hint, testing::HasSubstr("srun"));
-  EXPECT_EQ(env::detect(parse({batch, "SLURM_NTASKS=1"}), {}, pid).hint, "");
+  EXPECT_THAT(env::detect(parse({batch}), {}, own_pid).hint, testing::HasSubstr("srun"));
+  EXPECT_EQ(env::detect(parse({batch, "SLURM_NTASKS=1"}), {}, own_pid).hint, "");
 }
 
 TEST(Detection, a_bad_environment_names_its_variable) {

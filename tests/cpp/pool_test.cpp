@@ -8,7 +8,6 @@
 #include <set>
 #include <thread>
 
-#include "os/guardian.h"
 #include "pool/layout.h"
 #include "ranks.h"
 #include "sched/chunks.h"
@@ -19,14 +18,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using Sizes = std::vector<std::size_t>;
-
-// Under the harness's deadline and its check for leaked descriptors.
-void alone(const std::function<void()>& body) {
-  run_processes(1, [&](int /*index*/) {
-    body();
-    EXPECT_FALSE(os::has_children());
-  });
-}
 
 Ints up_to(int count) {
   Ints numbers(static_cast<std::size_t>(count));
@@ -163,7 +154,7 @@ TEST(Pool, reports_the_first_failure_after_running_all_other_items_once) {
   alone([&] {
     for (const auto& [fault, message] : faults) {
       const Starts starts(1000);
-      const auto function = [&, &fault = fault](int x) {
+      const auto function = [&](int x) {
         ++starts[x];
         if (x == 70 || x == 900) fault();
         return x;

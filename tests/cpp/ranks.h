@@ -17,8 +17,8 @@
 namespace shoal::test {
 
 /// Runs `body` in `count` forked processes, each with its index. Their failed expectations fail the
-/// test, and so does one that hangs, leaks a descriptor or ends by a signal without being in
-/// `doomed`.
+/// test, and so does one that hangs, leaks a descriptor or a mapping, or ends by a signal
+/// without being in `doomed`. In the tests for races, they are threads instead.
 void run_processes(int count, const std::function<void(int)>& body,
                    const std::vector<int>& doomed = {});
 
@@ -84,6 +84,9 @@ class Shared {
  private:
   os::Mapping mapping_{os::create_memory_file("test", 4096), 4096, os::Sharing::shared};
 };
+
+/// Runs `body` in a process of its own, which must be left without children.
+void alone(const std::function<void()>& body);
 
 /// Polls until `condition` holds. The harness's deadline bounds it.
 void wait_for(const std::function<bool()>& condition);

@@ -1,9 +1,12 @@
 import itertools
+import signal
 import textwrap
 
 import pytest
 
 pytest.register_assert_rewrite("jobs")
+# A shell starts background jobs with Ctrl-C ignored, which the tests' programs would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 PRELUDE = """\
 import os, signal, sys, time

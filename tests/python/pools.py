@@ -87,12 +87,21 @@ def descendants(pid=None):
     return set(found)
 
 
+def descriptors(pid="self"):
+    """What each of a process's descriptors leads to."""
+    targets = {}
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(OSError):
+            targets[path] = os.readlink(path)
+    return targets
+
+
 def shared_bytes():
     """In all pools' files for large data that this process has open."""
     total = 0
-    for path in Path("/proc/self/fd").iterdir():
+    for path, target in descriptors().items():
         with contextlib.suppress(OSError):
-            if "shoal-pool-data" in os.readlink(path):
+            if "shoal-pool-data" in target:
                 total += path.stat().st_blocks * 512
     return total
 
@@ -101,11 +110,7 @@ def shared_bytes():
 def leaving_nothing():
     def holdings():
         gc.collect()
-        links = set()
-        for path in Path("/proc/self/fd").iterdir():
-            with contextlib.suppress(OSError):
-                links.add(os.readlink(path))
-        shared = {each for each in links if "shoal" in each}
+        shared = {each for each in descriptors().values() if "shoal" in each}
         return descendants(), set(os.listdir("/proc/self/task")), shared
 
     # These two last.

@@ -1,14 +1,12 @@
 """The command `shoal info`, and the CPU count that it shares with the library."""
 
-import contextlib
 import json
 import os
 import sys
-import uuid
-from pathlib import Path
 
 import shoal
-from jobs import SHOAL, cannot_run, output_of, require
+from jobs import SHOAL, output_of, require
+from surroundings import under_cpu_quota
 
 
 def test_info_describes_the_machine_and_the_launcher():
@@ -34,26 +32,9 @@ def test_info_shows_a_bad_environment_instead_of_failing():
     assert "error: RANK=x must be" in output_of(SHOAL, "info", env=dict(RANK="x", WORLD_SIZE="2"))
 
 
-@contextlib.contextmanager
-def cgroup_under_quota():
-    """Yields a cgroup whose parent may use half a CPU."""
-    v1 = Path("/sys/fs/cgroup/cpu")
-    parent = (v1 if v1.is_dir() else v1.parent) / f"shoal-test-{uuid.uuid4()}"
-    with contextlib.ExitStack() as stack:
-        try:
-            for directory in (parent, parent / "child"):
-                directory.mkdir()
-                stack.callback(directory.rmdir)
-            (parent / ("cpu.cfs_quota_us" if v1.is_dir() else "cpu.max")).write_text("50000")
-        except OSError as error:
-            cannot_run(f"cannot make a cgroup with a CPU quota: {error}")
-        yield parent / "child"
-
-
 def test_cpu_count_honours_affinity_and_a_parent_cgroups_quota():
     count = (sys.executable, "-c", "import shoal; print(shoal.cpu_count())")
     assert output_of("taskset", "-c", min(os.sched_getaffinity(0)), *count) == "1\n"
-    with cgroup_under_quota() as cgroup:
-        inside = ("sh", "-c", f'echo $$ > {cgroup}/cgroup.procs; exec "$@"', "sh")
+    with under_cpu_quota() as inside:
         assert output_of(*inside, *count) == "1\n"
         assert json.loads(output_of(*inside, SHOAL, "info", "--json"))["cpus"]["quota"] == 1

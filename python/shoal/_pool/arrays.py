@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 import pickle
 import sys
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from shoal import _core
+from shoal._arrays import parse_shape
 
 
 def shared_array(shape: int | tuple[int, ...], dtype: Any = float) -> np.ndarray[Any, Any]:
@@ -18,12 +18,10 @@ def shared_array(shape: int | tuple[int, ...], dtype: Any = float) -> np.ndarray
 
     Every process sees what the others write. The memory lasts until the last view of it is gone.
     """
-    sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    sizes = parse_shape("shared_array", shape)
     dtype = np.dtype(dtype)
     if dtype.hasobject:
         raise TypeError("shared_array: Python objects cannot be shared between processes.")
-    if min(sizes, default=0) < 0:
-        raise ValueError(f"shared_array: the shape {sizes} has a negative size.")
     memory = _core.shared_bytes(min(math.prod(sizes) * dtype.itemsize, sys.maxsize))
     return np.ndarray(sizes, dtype, memory)
 

@@ -14,8 +14,9 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
 from shoal import _core
+from shoal._background import start_thread
 from shoal._core import Feeding, Read
-from shoal._pool.crew import Crew, start_thread
+from shoal._pool.crew import Crew
 
 _PROGRESS_INTERVAL = 0.1
 # Reading from these never waits.
@@ -146,7 +147,8 @@ class Call:
         """Never waits for the workers."""
         try:
             if self._manner.read_ahead is not None:
-                start_thread(self._feed_all)  # Its items may be slow to come, or never end.
+                # Its items may be slow to come, or never end.
+                start_thread("shoal-pool", self._feed_all)
             elif self._crew.is_feeding() or self._feed() is not Feeding.DONE:
                 self._crew.feed_later(self._feed_all)
         except BaseException:

@@ -15,6 +15,7 @@ from multiprocessing import util
 from typing import Any
 
 from shoal import _core
+from shoal._background import start_thread
 from shoal._errors import Error
 from shoal._pool import start, worker
 from shoal._pool.failures import Translator
@@ -78,8 +79,8 @@ class Crew:
         self._unfed: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._feeds_waiting: set[object] = set()
         self._at_exit = util.Finalize(None, at_exit, (self,), exitpriority=_EXIT_PRIORITY)
-        self._feeder = start_thread(self._feed_all)
-        self._courier = start_thread(functools.partial(self._deliver_all, engine))
+        self._feeder = start_thread("shoal-pool", self._feed_all)
+        self._courier = start_thread("shoal-pool", functools.partial(self._deliver_all, engine))
 
     def seeder(self, *, is_single: bool) -> Callable[[int], None] | None:
         """Single calls count as the items of one long map."""
@@ -165,9 +166,3 @@ class Crew:
                 deliver()
         except BaseException:  # The other callbacks must still run.
             traceback.print_exc()
-
-
-def start_thread(body: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(target=body, name="shoal-pool", daemon=True)
-    thread.start()
-    return thread

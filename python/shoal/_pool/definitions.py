@@ -9,7 +9,7 @@ import sys
 import tokenize
 import types
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeGuard
+from typing import Any
 
 
 def main_namespace() -> dict[str, Any]:
@@ -33,7 +33,7 @@ def names_after_import() -> set[str]:
             tree = ast.parse(file.read())
     except (AttributeError, OSError, SyntaxError, ValueError):
         return names
-    guarded = (each for guard in filter(_is_main_guard, tree.body) for each in guard.body)
+    guarded = (each for guard in _main_guards(tree) for each in guard.body)
     rebound = (each.names for each in ast.walk(tree) if isinstance(each, ast.Global))
     return names.difference(*map(_bound_by, guarded), *rebound)
 
@@ -113,8 +113,13 @@ def _globals_of(code: types.CodeType, operation: str) -> frozenset[str]:
     return frozenset(own).union(*(_globals_of(each, operation) for each in inner))
 
 
-def _is_main_guard(node: ast.AST) -> TypeGuard[ast.If]:
-    return isinstance(node, ast.If) and "__name__ == '__main__'" in ast.unparse(node.test)
+def _main_guards(node: ast.AST) -> Iterator[ast.If]:
+    tests = ("__name__ == '__main__'", "'__main__' == __name__")
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.If) and any(each in ast.unparse(child.test) for each in tests):
+            yield child
+        elif isinstance(child, ast.If | ast.Try | ast.With):
+            yield from _main_guards(child)
 
 
 def _bound_by(node: ast.AST) -> Iterator[str]:

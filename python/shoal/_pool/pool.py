@@ -63,6 +63,16 @@ class Pool:
             seed=seed,
             progress=progress,
         )
+        self._launch(options)
+
+    @classmethod
+    def _without_main(cls, processes: int) -> Pool:
+        """Its workers never import the main module, so that needs no guard."""
+        pool = cls.__new__(cls)
+        pool._launch(Options(processes=processes, shares_main=False))
+        return pool
+
+    def _launch(self, options: Options) -> None:
         self._crew = Crew(options, at_exit=Crew.terminate)
         self._processes = self._crew.workers  # Libraries read this of the standard pool.
         self._state = "RUN"

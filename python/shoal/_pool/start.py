@@ -41,7 +41,7 @@ def start(
 def _fork(engine: _core.PoolEngine, process: worker.WorkerProcess) -> None:
     util._flush_std_streams()  # type: ignore[attr-defined]
     _core.prepare_to_fork()
-    if (pid := os.fork()) == 0:
+    if (pid := worker.fork()) == 0:
         engine.close_parents_end()
         worker.guard(engine.inherited(), process)
     engine.supervise(pid)

@@ -12,6 +12,7 @@ import os
 import random
 import sys
 import traceback
+import types
 from collections.abc import Callable, Sequence
 from multiprocessing import resource_tracker, spawn, util
 from typing import Any, NoReturn
@@ -58,6 +59,20 @@ class WorkerProcess(multiprocessing.process.BaseProcess):
         self._worker.serve(dumps, functools.partial(failures.pack, dumps))
 
 
+def fork() -> int:
+    """As `multiprocessing` does, it keeps the child's line to the parent's resource tracker.
+
+    From Python 3.13 on, a plain fork closes that. The child's own tracker would then remove the
+    shared memory that the child had used.
+    """
+    intent = getattr(resource_tracker, "_fork_intent", types.SimpleNamespace())
+    intent.preserve_fd = True
+    try:
+        return os.fork()
+    finally:
+        intent.preserve_fd = False
+
+
 def guard(inherited: list[int], process: WorkerProcess | None) -> NoReturn:
     """Becomes the guardian, and in each of its children a worker.
 
@@ -68,7 +83,7 @@ def guard(inherited: list[int], process: WorkerProcess | None) -> NoReturn:
         if process is not None:  # The parent's exit handlers are not a worker's.
             atexit._clear()
             atexit.register(util._exit_function)  # type: ignore[attr-defined]
-        worker = _core.guard_pool(inherited, os.fork)
+        worker = _core.guard_pool(inherited, fork)
         try:
             changes, exact = worker.thread_plan()
             _threads.follow_core(changes, exactly=exact)

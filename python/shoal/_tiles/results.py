@@ -45,7 +45,7 @@ class Outputs:
 
     @classmethod
     def given(cls, out: Any, rows: int) -> Outputs:
-        is_many = isinstance(out, tuple | list)
+        is_many = isinstance(out, tuple)
         if is_many and not out:
             raise ValueError("tiled: out holds no array.")
         for each in (arrays := tuple(out) if is_many else (out,)):

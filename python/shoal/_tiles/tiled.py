@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from shoal import _core
-from shoal._sizes import parse_size
+from shoal._arguments import parse_size
 from shoal._tiles.overlap import is_overwritten_early
 from shoal._tiles.results import Array, Outputs
 from shoal._tiles.work import Sizing, Work

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 import shoal
-from shoal import _core
+from shoal import _core, _exit
 from shoal._work import hold
 from shoal.torch import _rendezvous, _sparse
 from shoal.torch._work import Completer, Work
@@ -99,6 +98,7 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
         super().__init__(core.rank, core.size)
         self._open: tuple[_core.Group, Completer] | None = core, Completer(core)
         self._store = store
+        _exit.also_in_this_child()
         self._name = self._description = ""
         # Checkpoints ask for the device types. A real backend here would silently run all that is
         # not overridden.
@@ -124,7 +124,7 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
 
     def shutdown(self) -> None:
         # While an exception is on its way, the peers may never make the calls that are pending.
-        self._close(abandon=sys.exc_info()[0] not in (None, SystemExit))
+        self._close(abandon=_exit.is_unwinding())
 
     def abort(self) -> None:
         self._close(abandon=True)

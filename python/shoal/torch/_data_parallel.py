@@ -124,12 +124,9 @@ class DataParallel(torch.nn.Module):  # type: ignore[misc]
             self._overlap.zero_grad(self.parameters(), set_to_none)
 
     def stats(self) -> GradStats:
-        """As for `shoal.GradSync`. Gradient 0 says which parameters were used.
-
-        The trainable parameters follow from 1, in the order of `parameters()`.
-        """
+        """As for `shoal.GradSync`. The buckets hold positions in `parameters()`."""
         self.flush()
-        return self._gradients.sync.stats()
+        return self._gradients.stats()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(

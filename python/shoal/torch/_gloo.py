@@ -24,6 +24,7 @@ import torch
 import torch.distributed as dist
 
 from shoal import _core, _exit
+from shoal._background import start_thread
 
 # The core has the deadlines. One of Gloo's own would close every connection when it passes.
 _NEVER = datetime.timedelta(days=36500)
@@ -105,12 +106,12 @@ class Carrier:
         self._sends: queue.SimpleQueue[tuple[int, Any] | None] = queue.SimpleQueue()
         self._is_ending = threading.Event()
         self._is_dying = self._is_closed = False
-        self._poster = _start(self._post_sends)
-        self._finisher = _start(self._finish_sends)
-        self._receiver = _start(self._receive)
+        self._poster = start_thread("shoal-gloo", self._post_sends)
+        self._finisher = start_thread("shoal-gloo", self._finish_sends)
+        self._receiver = start_thread("shoal-gloo", self._receive)
         _running.add(self)
         _exit.also_in_this_child()
-        self._closer = _start(self._close_when_done)
+        self._closer = start_thread("shoal-gloo", self._close_when_done)
 
     def _lose(self, rank: int) -> None:
         self._bridge.lose(rank, "ended or lost its connection")
@@ -161,7 +162,9 @@ class Carrier:
                 if rank in open_tracks:
                     open_tracks.pop(rank).join(_PATIENCE_AFTER_FAILURE)
                 if _is_switch(room):
-                    open_tracks[rank] = _start(functools.partial(self._receive_track, rank))
+                    open_tracks[rank] = start_thread(
+                        "shoal-gloo", functools.partial(self._receive_track, rank)
+                    )
                     self._tracks.append(open_tracks[rank])
                 else:
                     self._bridge.deliver(rank, room)
@@ -209,12 +212,6 @@ def _from_any(gloo: Any, room: list[Any]) -> Any:
 
 def _from_track(gloo: Any, rank: int, room: list[Any]) -> Any:
     return gloo.recv(room, rank, _TRACK)
-
-
-def _start(body: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(target=body, name="shoal-gloo", daemon=True)
-    thread.start()
-    return thread
 
 
 def _close_all() -> None:

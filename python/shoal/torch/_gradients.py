@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 
 from shoal._errors import Error
-from shoal._grad_sync import GradSync
+from shoal._grad_sync import GradStats, GradSync
 from shoal._group import Group
 
 # Gradient 0 of the GradSync has an element per parameter: 1 on ranks that have a gradient for it.
@@ -28,6 +29,7 @@ class Gradients:
     def __init__(self, module: Any, group: Group, options: Mapping[str, Any]) -> None:
         named = dict(module.named_parameters())
         self._names = [name for name, each in named.items() if each.requires_grad]
+        self._positions = [at for at, each in enumerate(named.values()) if each.requires_grad]
         self._frozen = [each for each in named.values() if not each.requires_grad]
         self.params = [named[name] for name in self._names]
         for earlier in {_owners.get(id(each)) for each in self.params}:
@@ -56,11 +58,24 @@ class Gradients:
             param.register_post_accumulate_grad_hook(functools.partial(send, index))
             for index, param in enumerate(self.params)
         ]
-        self._remove_hooks = weakref.finalize(self, _remove, hooks)
+        self._handles = list(hooks)
+        self._remove_hooks = weakref.finalize(self, _remove, self._handles)
         self._hooks = [
             (param._post_accumulate_grad_hooks, hook.id)
             for param, hook in zip(self.params, hooks, strict=True)
         ]
+
+    def remove_with_own(self, hooks: Iterable[Any]) -> None:
+        self._handles += hooks
+
+    def stats(self) -> GradStats:
+        """With the parameters' positions in the module for the gradients' numbers."""
+        stats = self.sync.stats()
+        buckets = [
+            [self._positions[index - 1] for index in bucket if index != _USAGE]
+            for bucket in stats.buckets
+        ]
+        return dataclasses.replace(stats, buckets=buckets)
 
     def _retire(self) -> None:
         if self.on_retire is not None:

@@ -129,7 +129,6 @@ class Overlap:
         self._lock = threading.RLock()
         self._behind: dict[_Layer, None] = {}
         self.attach(gradients)
-        _exit.also_in_this_child()
 
     def attach(self, gradients: Gradients) -> None:
         self._gradients = gradients
@@ -141,9 +140,11 @@ class Overlap:
         gradients.on_retire = self.flush
         # Autograd adds to `.grad` without a word to `__torch_function__`.
         flush = weakref.WeakMethod(self.flush)
-        for param in gradients.params:
-            if param.requires_grad:
-                param.register_hook(lambda _: (flush() or _nothing)())
+        gradients.remove_with_own(
+            param.register_hook(lambda _: (flush() or _nothing)())
+            for param in gradients.params
+            if param.requires_grad
+        )
 
     def turn_off(self) -> None:
         """TorchDynamo would trace the watchers."""

@@ -16,6 +16,7 @@ import torch.distributed as dist
 
 import shoal
 from shoal import _core, _exit
+from shoal._background import start_thread
 
 
 class Completer:
@@ -37,11 +38,13 @@ class Completer:
             return _complete(work, future)  # A callback's own call cannot queue behind it.
         with self._lock:
             _active.add(self)
-            if work.is_message:  # It may finish in any order, or never.
+            if work._is_message:  # It may finish in any order, or never.
                 self._for_messages = [each for each in self._for_messages if each.is_alive()]
-                self._for_messages.append(_start(lambda: _complete(work, future)))
+                self._for_messages.append(
+                    start_thread("shoal-futures", lambda: _complete(work, future))
+                )
                 return None
-            self._in_order = self._in_order or _start(self._run)
+            self._in_order = self._in_order or start_thread("shoal-futures", self._run)
             return self._collectives.put((work, future))
 
     def _run(self) -> None:
@@ -65,18 +68,12 @@ class Completer:
 
 def _ends_soon(work: Work) -> bool:
     """Waits about as long as handing the future to a thread and back would take."""
-    end = time.perf_counter() + (0 if work.is_message else 300e-6)
+    end = time.perf_counter() + (0 if work._is_message else 300e-6)
     while not work.is_completed():
         if time.perf_counter() >= end:
             return False
         os.sched_yield()
     return True
-
-
-def _start(body: Any) -> threading.Thread:
-    thread = threading.Thread(target=body, name="shoal-futures", daemon=True)
-    thread.start()
-    return thread
 
 
 def _complete(work: Work, future: Any) -> None:
@@ -111,7 +108,7 @@ class Work(dist.Work):  # type: ignore[misc]
         self._calls = calls
         self._result = result
         self._completer = completer
-        self.is_message = is_message
+        self._is_message = is_message
 
     def is_completed(self) -> bool:
         return all(call.done() for call in self._calls)

@@ -88,6 +88,7 @@ Packet Crossing::take_paced(int rank, std::size_t number, std::size_t count) {
 void Crossing::finish() {
   Health& health = channel_.health();
   const auto check = [&](os::Seconds waited) {
+    channel_.check_peers();
     if (waited < health.patience().timeout + (2 * grace)) return;
     channel_.fail(FailureKind::timeout, roster_.rank(),
                   fmt::format("the network has not taken the data of rank {} after {:g} s.",

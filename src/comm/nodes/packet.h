@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "comm/nodes/network.h"
+#include "comm/tuning.h"
 #include "comm/view.h"
 
 // What shoal puts into packets.
@@ -37,7 +38,8 @@ static_assert(sizeof(Envelope) == 64);
 /// The id under which processes that end ask about each other, and not about a group.
 inline constexpr std::uint64_t no_group = 0;
 
-inline constexpr std::size_t largest_payload = largest_packet - sizeof(Envelope);
+// Sums of 16-bit floats travel widened.
+static_assert(sizeof(Envelope) + (2 * Tuning{}.packet) <= largest_packet);
 
 /// Its bytes are not set. Large ones are reused, since fresh memory costs more than a transfer.
 Packet allocate_packet(std::size_t bytes);

@@ -1,6 +1,7 @@
-"""Sizes that shoal measures unless the user fixes them."""
+"""Checks of arguments that several calls take."""
 
 import operator
+import os
 from typing import Any
 
 
@@ -18,3 +19,9 @@ def parse_size(called: str, name: str, value: Any) -> int | None:
     if not 0 < size < 2**63:
         raise ValueError(problem)
     return size
+
+
+def encode_path(called: str, path: str | bytes | os.PathLike[str]) -> bytes:
+    if b"\0" in (encoded := os.fsencode(path)):
+        raise ValueError(f"{called}: the path holds a null byte.")
+    return encoded

@@ -1,0 +1,16 @@
+# shoal_unite(TARGET...): compiles the sources of each directory as one unit, which takes half
+# the time. Names must therefore be unique in a directory, even in an unnamed namespace.
+function(shoal_unite)
+  if(DEFINED CMAKE_UNITY_BUILD AND NOT CMAKE_UNITY_BUILD)
+    return()
+  endif()
+  foreach(target ${ARGN})
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+    get_target_property(sources ${target} SOURCES)
+    foreach(source ${sources})
+      cmake_path(GET source PARENT_PATH directory)
+      string(MAKE_C_IDENTIFIER "in_${directory}" group)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    endforeach()
+  endforeach()
+endfunction()
