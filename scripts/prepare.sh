@@ -13,7 +13,7 @@ declare -A debian=(
   [test]="libgtest-dev libgmock-dev iproute2"
   [mpi]="openmpi-bin libopenmpi-dev mpich libmpich-dev"
   [slurm]="slurmctld slurmd slurm-client munge"
-  [clang]="clang-19 libclang-rt-19-dev"
+  [clang]="clang-19 libclang-rt-19-dev llvm-19"
   [arm]="g++-aarch64-linux-gnu qemu-user"
 )
 declare -A fedora=(
@@ -103,5 +103,5 @@ side_by_side=$(($(nproc) < 8 ? 3 : 6))
 run_gtest() {
   say "Running $1"
   seq 0 $((2 * side_by_side - 1)) | GTEST_TOTAL_SHARDS=$((2 * side_by_side)) \
-    xargs -P $side_by_side -I SHARD env GTEST_SHARD_INDEX=SHARD "$@" --gtest_brief=1
+    xargs -P $side_by_side -I {} env GTEST_SHARD_INDEX={} "$@" --gtest_brief=1
 }
