@@ -62,7 +62,7 @@ void compute(std::size_t steps) {
 
 }  // namespace
 
-struct Meeting {
+struct Rig::Meeting {
   std::atomic<std::uint64_t> arrivals;
   os::Bell bell;
 };

@@ -64,6 +64,7 @@ class Rig {
   Sample run(const Load& load, os::Seconds duration);
 
  private:
+  struct Meeting;
   class Runner;
 
   os::Mapping shared_;

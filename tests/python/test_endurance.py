@@ -76,7 +76,7 @@ def test_a_thousand_groups_with_shared_arrays(world):
 
 
 @on_ranks(1, ends_the_job=True)
-def test_a_million_pool_tasks(_):
+def test_a_million_pool_tasks(world):
     with shoal.Pool(2) as pool:
 
         def thousand():
@@ -91,13 +91,13 @@ def test_a_million_pool_tasks(_):
 
 
 @on_ranks(1, ends_the_job=True)
-def test_a_thousand_shared_arrays_of_a_pool(_):
+def test_a_thousand_shared_arrays_of_a_pool(world):
     with shoal.Pool(2) as pool:
         expect_flat(lambda: pool.map(np.sum, shoal.shared_array((4, 10_000))), 1000)
 
 
 @on_ranks(1, ends_the_job=True)
-def test_a_thousand_pools(_):
+def test_a_thousand_pools(world):
     def use_a_pool():
         with shoal.Pool(1, context=multiprocessing.get_context("fork")) as pool:
             assert pool.map(square, [3]) == [9]

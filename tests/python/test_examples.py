@@ -20,15 +20,8 @@ def test_the_pytorch_example_learns_the_digits():
 
 
 def test_a_cmake_project_finds_and_uses_the_installed_library(tmp_path):
-    library, prefix, project = tmp_path / "library", tmp_path / "prefix", tmp_path / "project"
-    # With the compiler and the flags of the build under test, ccache has every object already.
-    cache = (ROOT / "build/CMakeCache.txt").read_text()
-    same = [
-        f"-D{each}" for each in re.findall(r"^CMAKE_CXX_COMPILER(?:_LAUNCHER)?:.*", cache, re.M)
-    ]
-    output_of("cmake", "-S", ROOT, "-B", library, "-GNinja", "-DSHOAL_DEVELOP=ON", *same)
-    output_of("cmake", "--build", library, "--target", "src/all")
-    output_of("cmake", "--install", library, "--prefix", prefix)
+    prefix, project = tmp_path / "prefix", tmp_path / "project"
+    output_of("cmake", "--install", ROOT / "build", "--component", "cpp", "--prefix", prefix)
     output_of("cmake", "-S", ROOT / "examples", "-B", project, f"-DCMAKE_PREFIX_PATH={prefix}")
     output_of("cmake", "--build", project)
     out = output_of(prefix / "bin/shoal", "run", "-n", 3, project / "line_fit")

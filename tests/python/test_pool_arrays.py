@@ -174,7 +174,8 @@ def test_impossible_shared_arrays_are_refused():
     for kind, arguments in [
         (TypeError, (3, object)),
         (ValueError, (-1,)),
-        (MemoryError, (10**30,)),
+        (ValueError, (10**30,)),
+        (MemoryError, ((10**15, 10**15),)),
     ]:
         with pytest.raises(kind):
             shoal.shared_array(*arguments)

@@ -83,7 +83,8 @@ class PoolOfThreads {
     return std::to_string(index) + std::string(index % 2 * padding, 'x');
   }
 
-  [[noreturn]] static void wait_to_be_dismissed(int lifeline) {
+  [[noreturn]] void wait_to_be_dismissed(int lifeline) const {
+    engine_->close_parents_end();
     pool::Order order{};
     while (read(lifeline, &order, sizeof(order)) > 0 && order.kind != pool::Order::Kind::finish) {
     }

@@ -23,8 +23,7 @@ std::list<SharedMapping> mappings;
 
 }  // namespace
 
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming,
-// misc-use-internal-linkage)
+// NOLINTBEGIN(*-identifier*): the linker gives these names.
 extern "C" {
 
 decltype(mmap) __real_mmap;
@@ -58,7 +57,7 @@ int __wrap_munmap(void* address, std::size_t bytes) {
 }
 
 }  // extern "C"
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming, misc-use-internal-linkage)
+// NOLINTEND(*-identifier*)
 
 namespace shoal::test {
 

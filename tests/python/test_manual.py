@@ -1,0 +1,78 @@
+"""Runs the examples of the README and the docs as they stand there, and follows their links."""
+
+import os
+import re
+import shlex
+import sys
+
+import pytest
+
+from jobs import ROOT, SHOAL, output_of, require
+
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"]
+
+
+def blocks(language):
+    for page in PAGES:
+        found = re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+        for number, code in enumerate(found, 1):
+            yield pytest.param(code, id=f"{page.stem}-{number}")
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_a_python_example_runs_on_two_ranks(code, tmp_path):
+    (tmp_path / "example.py").write_text(code)
+    launcher = [require(MPIRUN[0]), *MPIRUN[1:]] if "mpi4py" in code else [SHOAL, "run"]
+    output_of(*launcher, "-n", 2, sys.executable, "example.py", cwd=tmp_path)
+
+
+def test_the_cpp_examples_compile_and_run_on_two_ranks(tmp_path):
+    lines = [line for each in blocks("cpp") for line in f"{{\n{each.values[0]}}}".splitlines()]
+    includes = [line for line in lines if line.startswith("#")]
+    body = [line for line in lines if line not in includes]
+    start = (
+        "int main() { int level; MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);"
+    )
+    (tmp_path / "examples.cpp").write_text(
+        "\n".join([*includes, start, *body, "MPI_Finalize(); }"])
+    )
+    library = ROOT / "build/src"
+    flags = ["-std=c++20", f"-I{ROOT}/include", f"-L{library}", f"-Wl,-rpath,{library}", "-lshoal"]
+    output_of(require("mpicxx.openmpi"), "examples.cpp", *flags, cwd=tmp_path)
+    output_of(*MPIRUN, "-n", 2, "./a.out", cwd=tmp_path)
+
+
+def commands():
+    """Those for one machine. The tests of launchers, clusters and installs have the rest."""
+    lines = {line for each in blocks("sh") for line in each.values[0].splitlines()}
+    words = {tuple(shlex.split(line, comments=True)) for line in lines if line[-1:] != "\\"}
+    wanted = (
+        each
+        for each in words
+        if each[:1] in [("shoal",), ("python",)]
+        or each[:2] in [("torchrun", "--nproc-per-node"), ("mpirun", "-n")]
+    )
+    return sorted(wanted)
+
+
+@pytest.mark.parametrize("words", commands(), ids=" ".join)
+def test_a_command_runs_and_prints_what_the_manual_shows(words, tmp_path):
+    (tmp_path / "train.py").write_text("import shoal; shoal.world().barrier()")
+    command = [*MPIRUN, *words[1:]] if words[0] == "mpirun" else words
+    path = f"{os.path.dirname(SHOAL)}:{os.environ['PATH']}"
+    out = output_of(*command, cwd=tmp_path, env=dict(PATH=path))
+    manual = "".join(page.read_text() for page in PAGES)
+    if shown := re.search(rf"{re.escape(' '.join(words))}\n```\n\n```text\n(.*?)```", manual, re.S):
+        assert out == shown[1]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    prose = "".join(page.read_text().split("```")[::2])
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
