@@ -20,7 +20,7 @@ def blocks(language):
             yield pytest.param(code, id=f"{page.stem}-{number}")
 
 
-@pytest.mark.parametrize("code", blocks("python"))
+@pytest.mark.parametrize("code", list(blocks("python")))
 def test_a_python_example_runs_on_two_ranks(code, tmp_path):
     (tmp_path / "example.py").write_text(code)
     launcher = [require(MPIRUN[0]), *MPIRUN[1:]] if "mpi4py" in code else [SHOAL, "run"]

@@ -36,6 +36,8 @@ class DataParallel(torch.nn.Module):  # type: ignore[misc]
 
     __module__ = "shoal.torch"
 
+    module: Any
+
     def __init__(
         self,
         module: Any,
