@@ -107,7 +107,7 @@ int sweep(const Invocation& invocation) {
   } catch (const std::invalid_argument& error) {
     return complain(app, error.what());
   }
-  const os::OutputFile picture(svg_file);
+  os::check_writable(svg_file);
   {
     Progress progress;
     tile::run_sweep(sweep, topology, options.duration, [&](double share) { progress.show(share); });
@@ -117,7 +117,7 @@ int sweep(const Invocation& invocation) {
   } else {
     fmt::print("{}The picture is in {}.\n", sweep_tables(sweep, topology), svg_file);
   }
-  picture.replace(sweep_svg(sweep, topology));
+  os::OutputFile(svg_file).replace(sweep_svg(sweep, topology));
   return 0;
 }
 

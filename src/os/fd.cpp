@@ -82,8 +82,9 @@ std::vector<std::size_t> readable(std::span<const int> fds, Seconds patience) {
   return ready;
 }
 
-bool write_all(int fd, std::string_view text) {
-  while (!text.empty()) {
+bool write_all(int fd, std::string_view text, void (*between)()) {
+  for (bool is_first = true; !text.empty(); is_first = false) {
+    if (!is_first && between != nullptr) between();
     const ssize_t written = write(fd, text.data(), text.size());
     if (written >= 0) {
       text.remove_prefix(static_cast<std::size_t>(written));

@@ -48,6 +48,14 @@ bool is_missing(const std::filesystem::path& path) {
   return access(path.c_str(), F_OK) != 0 && errno != EACCES;
 }
 
+void check_writable(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_other(path, ignored)) return;  // A pipe's reader would see its end.
+  const bool is_new = !std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+  const OutputFile trial(path);
+  if (is_new) unlink(path.c_str());
+}
+
 std::string read_text(const std::filesystem::path& path) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) throw FileError("read", path, errno);
@@ -81,7 +89,7 @@ void OutputFile::replace(std::string_view text) const {
 }
 
 void OutputFile::append(std::string_view text) const {
-  if (!write_all(file_.get(), text)) throw FileError("write", path_, errno);
+  if (!write_all(file_.get(), text, check_interrupts)) throw FileError("write", path_, errno);
 }
 
 void OutputFile::step_back(std::size_t bytes) const {

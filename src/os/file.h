@@ -28,6 +28,9 @@ class FileError : public Error {
 /// False if it exists, or if a directory on the way may not be searched.
 bool is_missing(const std::filesystem::path& path);
 
+/// Throws if an OutputFile could not be opened there, and leaves no new file behind.
+void check_writable(const std::filesystem::path& path);
+
 /// UTF-16 with a byte-order mark is converted to UTF-8. Anything else stays as it is.
 std::string read_text(const std::filesystem::path& path);
 

@@ -100,6 +100,22 @@ TEST_P(Api, dropped_work_is_waited_for) {
   });
 }
 
+TEST_P(Api, dropped_work_prints_an_error_unless_it_was_seen) {
+  run_ranks({.ranks = 2}, [](const Group& group) {
+    Ints x(1 + group.rank());
+    testing::internal::CaptureStderr();
+    if (const Work work = group.all_reduce_async(x); group.rank() == 0) {
+      EXPECT_THROW(work.wait(), MismatchError);
+    }
+    const std::string printed = testing::internal::GetCapturedStderr();
+    EXPECT_EQ(printed.find("nobody waited for it: all_reduce") != std::string::npos,
+              group.rank() == 1);
+  });
+}
+
+static_assert(dtype_of<const bool>() == DType::boolean);
+static_assert(dtype_of<const BFloat16>() == DType::bfloat16);
+
 TEST_P(Api, bad_arguments_throw_and_leave_the_group_usable) {
   run_ranks({.ranks = 2}, [](const Group& group) {
     using Invalid = std::invalid_argument;

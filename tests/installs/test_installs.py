@@ -3,7 +3,6 @@
 SHOAL_TEST_PYTHONS lists the interpreters. Each install is a whole build, so this takes a while.
 """
 
-import glob
 import os
 import re
 import shutil
@@ -56,12 +55,9 @@ def test_an_sdist_with_clang(clone, tmp_path):
 def test_a_repaired_wheel_without_the_systems_libraries_or_mpi(clone, tmp_path):
     build(PYTHONS[-1], "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", clone / "dist", clone)
     build("auditwheel", "repair", "-w", tmp_path, *clone.glob("dist/*.whl"))
-    names = ("hwloc", "hwy", "fmt", "udev", "mpi", "mpich")
-    libraries = {
-        os.path.realpath(each)
-        for name in names
-        for each in glob.glob(f"/usr/lib*/**/lib{name}.so*", recursive=True)
-    }
+    listed = output_of(require("ldconfig"), "-p")
+    paths = re.findall(r"=> (\S+/lib(?:hwloc|hwy|fmt|udev|mpi|mpich)\.so\S*)", listed)
+    libraries = set(map(os.path.realpath, paths))
     assert libraries
     without = with_mounts(*(["mount", "--bind", "/dev/null", each] for each in libraries))
     expect_demo(PYTHONS[-1], *tmp_path.glob("*.whl"), tmp_path, without)

@@ -1,5 +1,6 @@
 import itertools
 import signal
+import sys
 import textwrap
 
 import pytest
@@ -12,6 +13,11 @@ PRELUDE = """\
 import os, signal, sys, time
 def say(*words):
     os.write(1, (" ".join(map(str, words)) + "\\n").encode())
+"""
+if sys.version_info >= (3, 14):  # Few of the programs have a main guard.
+    PRELUDE += """\
+import multiprocessing
+multiprocessing.context._default_context._default_context = multiprocessing.get_context("fork")
 """
 
 

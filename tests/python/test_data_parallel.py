@@ -252,3 +252,18 @@ def test_a_rank_that_dies_in_backward_is_an_exception_on_the_others(script, over
     result = run(SHOAL, "run", "-n", 2, program)
     assert (result.returncode, result.stdout) == (0, "lost 1\n"), result.stderr
     assert "Traceback" not in result.stderr
+
+
+@on_ranks(1)
+def test_stats_give_positions_of_parameters_and_a_new_wrapper_replaces_the_hooks(world):
+    import torch
+
+    import shoal.torch
+
+    net = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))
+    net[0].bias.requires_grad = False
+    for _ in range(3):
+        model = shoal.torch.DataParallel(net, 1, group=world)
+        model.overlap(torch.optim.SGD(net.parameters()))
+    assert [each for bucket in model.stats().buckets for each in bucket] == [0, 2, 3]
+    assert len(net[0].weight._backward_hooks) == 1

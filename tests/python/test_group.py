@@ -229,3 +229,9 @@ def test_a_wait_lets_other_threads_run(g):
     else:
         g.recv(np.ones(2000))
         g.barrier()
+
+
+def test_async_op_counts_by_its_truth():
+    world, x = shoal.world(), np.ones(1)
+    assert world.all_reduce(x, async_op=0) is world.broadcast(x, async_op=None) is x
+    assert world.all_reduce(x, async_op=1).wait() is x

@@ -232,3 +232,13 @@ def test_random_kills_lose_no_other_item(count, chunksize):
             stop.set()
             killer.join()
     assert lost <= len(kills)
+
+
+def test_a_stopped_worker_holds_up_neither_a_call_with_a_timeout_nor_a_join():
+    with shoal.Pool(1, task_timeout=2, retries=1) as pool:
+        os.kill(stopped := pool.apply(pid_of), signal.SIGSTOP)
+        assert pool.apply(pid_of) != stopped
+    with shoal.Pool(1) as pool:
+        os.kill(pool.apply(pid_of), signal.SIGSTOP)
+        pool.close()
+        pool.join()

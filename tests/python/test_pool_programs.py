@@ -92,6 +92,28 @@ def test_spawned_workers_import_the_main_module_and_a_missing_guard_is_explained
     assert "if __name__ == '__main__':" in result.stderr
 
 
+def test_a_main_block_is_known_by_either_order_and_inside_other_statements(script):
+    program = script("""
+        import contextlib, multiprocessing, shoal
+        with contextlib.nullcontext():
+            if "__main__" == __name__:
+                def double(x):
+                    return 2 * x
+                with shoal.Pool(1, context=multiprocessing.get_context("spawn")) as pool:
+                    say(pool.apply(double, [2]))
+    """)
+    assert output_of(sys.executable, program) == "4\n"
+
+
+def test_measuring_the_overhead_needs_no_main_guard(script):
+    program = script("""
+        import multiprocessing, shoal
+        multiprocessing.set_start_method("spawn")
+        say(shoal.plan(1, 1, overhead="auto").makespan > 1)
+    """)
+    assert output_of(sys.executable, program) == "True\n"
+
+
 def test_workers_get_their_share_of_threads_even_after_the_parent_used_openmp(script):
     program = script("""
         import numpy, shoal, threadpoolctl, torch

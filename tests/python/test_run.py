@@ -99,6 +99,10 @@ def test_a_bad_command_line_gets_one_line(arguments, status, message):
     assert message in line
 
 
+def test_a_count_with_a_leading_zero_is_decimal():
+    assert output_of(SHOAL, "run", "-n", "010", "echo") == "\n" * 10
+
+
 # Each rank starts a grandchild that leaves its session, and then says that it is ready.
 WITH_DAEMON = """
     if os.fork() == 0:

@@ -119,6 +119,7 @@ def test_a_second_call_returns_the_same_or_raises(script):
             env = shoal.setup(threads=1, timeout=50, start_method="spawn")
         assert multiprocessing.get_start_method() == "spawn"
         assert shoal.setup() is shoal.setup(threads=1, timeout=50, launcher="none") is env
+        assert shoal.setup(dict(mp_cfg={})) is env
         others = dict(threads=2, timeout=9, launcher="mpi", open_files=9, start_method="fork")
         for name, value in others.items():
             with pytest.raises(ValueError, match=f"{name}=.* contradicts the earlier call"):
@@ -140,6 +141,7 @@ def test_a_second_call_returns_the_same_or_raises(script):
             "contradicts resource_limit",
             dict(env_cfg={"resource_limit": 8}, open_files=9),
         ),
+        (TypeError, "timeout in dist_cfg", dict(env_cfg=dict(dist_cfg=dict(timeout="1 h")))),
         (ValueError, "port 70000", dict(env_cfg=dict(dist_cfg=dict(port=70000)))),
         (ValueError, "launcher must be one of.*slurm", dict(launcher="srun")),
         (ValueError, "at least 1", dict(threads=0)),

@@ -42,11 +42,12 @@ def test_it_shows_progress_and_prints_tables_and_advice(tmp_path):
     assert "Recommended: tiles of" in result.stdout
 
 
-def test_ctrl_c_leaves_no_process(tmp_path):
+def test_ctrl_c_leaves_no_process_and_no_picture(tmp_path):
     with Job(SHOAL, "sweep", "--array-size", "4MiB", cwd=tmp_path) as job:
         assert job.process.stderr.readline() == "Measuring: 0%\n"
         job.process.send_signal(signal.SIGINT)
         assert job.finish().returncode == -signal.SIGINT
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

@@ -226,3 +226,16 @@ def test_a_forked_child_neither_records_nor_writes(tmp_path, script):
     """)
     assert output_of(sys.executable, program, tmp_path / "run.json") == "0\n"
     assert list(load(tmp_path / "run.json")) == ["main"]
+
+
+def test_ctrl_c_ends_the_wait_for_a_reader_that_has_stalled(script):
+    program = script("""
+        import shoal
+        with shoal.trace("/dev/stdout"):
+            for _ in range(20_000):
+                shoal.world().barrier()
+    """)
+    with Job(sys.executable, program) as job:
+        os.read(job.process.stdout.fileno(), 1)
+        job.process.send_signal(signal.SIGINT)
+        assert job.process.wait(100) == -signal.SIGINT
