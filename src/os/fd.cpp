@@ -83,14 +83,14 @@ std::vector<std::size_t> readable(std::span<const int> fds, Seconds patience) {
 }
 
 bool write_all(int fd, std::string_view text, void (*between)()) {
-  for (bool is_first = true; !text.empty(); is_first = false) {
-    if (!is_first && between != nullptr) between();
+  while (!text.empty()) {
     const ssize_t written = write(fd, text.data(), text.size());
     if (written >= 0) {
       text.remove_prefix(static_cast<std::size_t>(written));
     } else if (errno == EAGAIN) {
       pollfd room{.fd = fd, .events = POLLOUT, .revents = 0};
-      poll(&room, 1, -1);
+      poll(&room, 1, between != nullptr ? 25 : -1);
+      if (between != nullptr) between();
     } else if (errno != EINTR) {
       return false;
     }

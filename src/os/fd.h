@@ -58,8 +58,8 @@ std::string read_some(int fd);
 /// the first. Negative ones are skipped. A signal ends the wait early.
 std::vector<std::size_t> readable(std::span<const int> fds, Seconds patience);
 
-/// Writes all of `text`. Returns false, with errno set, if the descriptor takes no more. Before
-/// each further attempt it calls `between`, if given, which may throw.
+/// Writes all of `text`. Returns false, with errno set, if the descriptor takes no more. While
+/// one that does not block is full, it calls `between` now and then, which may throw.
 bool write_all(int fd, std::string_view text, void (*between)() = nullptr);
 
 /// The whole of a small file, or nothing if it cannot be opened.

@@ -74,6 +74,7 @@ std::string read_text(const std::filesystem::path& path) {
 OutputFile::OutputFile(std::filesystem::path path)
     : path_(std::move(path)), file_(open_to_write(path_)) {
   if (!file_) throw FileError("write", path_, errno);
+  fcntl(file_.get(), F_SETFL, O_NONBLOCK);  // So that Ctrl-C ends the wait for a pipe's reader.
 }
 
 void OutputFile::cut_at(std::int64_t offset) const {
