@@ -6,6 +6,7 @@ import enum
 import os
 import sys
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 
 class Stage(enum.IntEnum):
@@ -15,8 +16,14 @@ class Stage(enum.IntEnum):
     NETWORKS = enum.auto()
 
 
+class _Child(NamedTuple):
+    pid: int
+    bootstrap: Any
+    """The frame in which `multiprocessing` catches the child's exception, and keeps its status."""
+
+
 _duties: dict[Stage, Callable[[], None]] = {}
-_finalized_pid = 0
+_child: _Child | None = None
 
 
 def on_exit(stage: Stage, duty: Callable[[], None]) -> None:
@@ -26,12 +33,15 @@ def on_exit(stage: Stage, duty: Callable[[], None]) -> None:
 
 def also_in_this_child() -> None:
     """A child that `multiprocessing` has forked skips atexit, but runs that module's finalizers."""
-    global _finalized_pid
+    global _child
     util = sys.modules.get("multiprocessing.util")
-    if util is None or _finalized_pid == os.getpid():
+    if util is None or (_child is not None and _child.pid == os.getpid()):
         return
     if sys.modules["multiprocessing"].parent_process() is not None:
-        _finalized_pid = os.getpid()
+        frame: Any = sys._current_frames()[sys.modules["threading"].main_thread().ident]
+        while frame is not None and frame.f_code.co_name != "_bootstrap":
+            frame = frame.f_back
+        _child = _Child(os.getpid(), frame)
         util.Finalize(None, _finish, exitpriority=0)
 
 
@@ -42,6 +52,8 @@ def is_unwinding() -> bool:
 
 def is_dying() -> bool:
     """At exit, whether that is because of an exception."""
+    if _child is not None and _child.bootstrap and _child.bootstrap.f_locals.get("exitcode"):
+        return True
     has_failed = getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1")
     return has_failed or is_unwinding()
 

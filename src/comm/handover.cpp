@@ -99,7 +99,8 @@ std::optional<std::string> hand_out(os::Fd listener, const os::Fd& file, int gue
                                     Watch watch) {
   os::Checks checks;
   std::vector<os::Fd> connections;
-  const std::uint64_t most_silent = os::limit_on(os::Resource::open_files).soft.value_or(4096) / 4;
+  // Watching the members may take three quarters of the descriptors.
+  const std::uint64_t most_silent = os::limit_on(os::Resource::open_files).soft.value_or(4096) / 8;
   while (guests > 0) {
     std::vector<int> fds{listener.get()};
     for (const os::Fd& connection : connections) fds.push_back(connection.get());

@@ -13,7 +13,7 @@
 namespace shoal::comm {
 
 /// Joining compares it. Raise it with any change to these layouts or to the algorithms' protocol.
-inline constexpr std::uint32_t layout_version = 1;
+inline constexpr std::uint32_t layout_version = 2;
 
 /// Of one group on one node.
 inline constexpr int max_ranks = 1024;

@@ -20,8 +20,8 @@ class RandomCalls {
         most_bytes_(most_bytes),
         trial_(world, most_bytes, dice_.bits()) {}
 
-  void step() {
-    if (dice_.one_in(12)) regroup();
+  void step(bool may_split) {
+    if (may_split && dice_.one_in(12)) regroup();
     Dice own(dice_.bits());
     const std::size_t count = own.bits() % (most_bytes_ / sizeof(int));
     switch (own.below(10)) {
@@ -115,6 +115,10 @@ class Episode {
       if (process == 0) return strike();
       run_ranks(job_, [&](const Group& world) { take_part(world); });
     });
+    // The others may first hear of a survivor that has given up.
+    if (fault_ == Fault::kill && !splits_) {
+      EXPECT_TRUE(*was_named_);
+    }
   }
 
  private:
@@ -136,10 +140,11 @@ class Episode {
       const Group world = fault_ == Fault::freeze ? impatient(joined) : joined;
       RandomCalls calls(world, dice_.bits(), job_.tuning ? 20'000 : 400'000);
       do {
-        for (int step = 0; step < 4; ++step) calls.step();
+        for (int step = 0; step < 4; ++step) calls.step(splits_);
       } while (!world.broadcast_object(fault_ == Fault::pause && has_continued_->load()));
     } catch (const PeerError& error) {
       EXPECT_NE(fault_, Fault::pause) << error.what();
+      if (error.rank() == victim_) *was_named_ = true;
     } catch (const TimeoutError& error) {
       EXPECT_EQ(fault_, Fault::freeze) << error.what();
     }
@@ -156,7 +161,9 @@ class Episode {
   Dice dice_;
   Fault fault_ = dice_.fault();
   Job job_{.patience = {.timeout = os::Seconds(30)}};
+  bool splits_ = !dice_.one_in(3);
   int victim_;
+  Shared<bool> was_named_;
   Shared<int> started_;
   Shared<int> ended_;
   Shared<int> victim_pid_;

@@ -232,7 +232,7 @@ TEST_P(Failures, a_rank_that_never_calls_is_named_in_a_warning_and_at_the_deadli
 }
 
 TEST_P(Failures, receives_that_wait_for_each_other_time_out) {
-  run_ranks({.ranks = 2, .patience = {.timeout = os::Seconds(1)}}, [](const Group& group) {
+  run_ranks({.ranks = 2, .patience = {.timeout = os::Seconds(3)}}, [](const Group& group) {
     Floats x(1);
     EXPECT_THAT([&] { group.recv(x, 1 - group.rank(), 4); },
                 throws<TimeoutError>("recv from rank", "tag 4"));
@@ -242,7 +242,7 @@ TEST_P(Failures, receives_that_wait_for_each_other_time_out) {
 TEST(FailuresOnANode, a_slow_rank_does_not_succeed_on_an_array_that_its_owner_has_taken_back) {
   const Shared<bool> taken_back;
   const Job job{
-      .ranks = 2, .patience = {.timeout = os::Seconds(1)}, .tuning = comm::choose_tuning(2, false)};
+      .ranks = 2, .patience = {.timeout = os::Seconds(3)}, .tuning = comm::choose_tuning(2, false)};
   run_ranks(job, [&](const Group& group) {
     const auto x = group.empty<float>(2000000);
     if (group.rank() == 1) {

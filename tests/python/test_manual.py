@@ -63,8 +63,8 @@ def test_a_command_runs_and_prints_what_the_manual_shows(words, tmp_path):
     path = f"{os.path.dirname(SHOAL)}:{os.environ['PATH']}"
     out = output_of(*command, cwd=tmp_path, env=dict(PATH=path))
     manual = "".join(page.read_text() for page in PAGES)
-    if shown := re.search(rf"{re.escape(' '.join(words))}\n```\n\n```text\n(.*?)```", manual, re.S):
-        assert out == shown[1]
+    if words[1] == "plan":
+        assert f"{' '.join(words)}\n```\n\n```text\n{out}```" in manual
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

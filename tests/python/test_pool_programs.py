@@ -174,7 +174,8 @@ BUSY = """
         "shoal.Pool(2).map(work, range(9))",
         "with shoal.Pool(2) as pool: list(pool.imap(work, range(9)))",
         "with shoal.ProcessPoolExecutor(2) as pool: [pool.submit(work, x) for x in range(9)]",
-        "shoal.ProcessPoolExecutor(2).map(work, range(9)), time.sleep(3600)",
+        # Python loses a Ctrl-C that comes in a finalizer, or just before a long sleep.
+        "kept = shoal.ProcessPoolExecutor(2).map(work, range(9)); any(map(time.sleep, [1] * 999))",
     ],
     ids=["map", "imap", "shutdown", "exit"],
 )

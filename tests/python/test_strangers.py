@@ -24,7 +24,7 @@ RANK = """
 GUEST = r"""
     import socket, struct
     namespace = os.stat("/proc/self/ns/pid").st_ino
-    hello = struct.pack("8sIiiiQ", b"shoal!\n", 1, 1, 2, os.getpid(), namespace)
+    hello = struct.pack("8sIiiiQ", b"shoal!\n", 2, 1, 2, os.getpid(), namespace)
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as host:
         host.connect("\0" + sys.argv[1])
         try:
@@ -49,14 +49,17 @@ def start_rank(script):
 def socket_of(host):
     """The name under which this job's rank 0 waits for the others."""
 
-    def names():
+    names = []
+
+    def has_found_it():
         own = set(descriptors(host.process.pid).values())
         rows = map(str.split, Path("/proc/net/unix").read_text().splitlines())
         named = (row[7] for row in rows if len(row) > 7 and f"socket:[{row[6]}]" in own)
-        return [name[1:] for name in named if name.count("/") == 2]
+        names.extend(name[1:] for name in named if name.count("/") == 2)
+        return names
 
-    wait_for(names, "rank 0 to listen")
-    return names()[0]
+    wait_for(has_found_it, "rank 0 to listen")
+    return names[0]
 
 
 def test_stray_bytes_and_silent_connections_do_not_disturb_joining(start_rank):

@@ -110,6 +110,29 @@ def test_ranks_that_multiprocessing_starts_finish_their_background_calls(script,
 
 
 @pytest.mark.parametrize("method", START_METHODS)
+def test_such_a_rank_does_not_wait_for_them_when_it_raises(script, method):
+    program = script(f"""
+        import multiprocessing, numpy as np, shoal
+
+        def be_rank(rank, job):
+            os.environ.update(RANK=str(rank), WORLD_SIZE="2", MASTER_PORT=str(job))
+            if rank == 1:
+                shoal.world().barrier(async_op=True)
+                raise KeyError
+            try:
+                shoal.world().recv(np.empty(1), 1)
+            except shoal.PeerError as error:
+                say("lost", error.rank)
+
+        if __name__ == "__main__":
+            for rank in range(2):
+                context = multiprocessing.get_context("{method}")
+                context.Process(target=be_rank, args=(rank, os.getpid())).start()
+    """)
+    assert output_of(sys.executable, program) == "lost 1\n"
+
+
+@pytest.mark.parametrize("method", START_METHODS)
 def test_a_worker_that_used_shared_memory_of_the_standard_kind_leaves_it(script, method):
     program = script(f"""
         import multiprocessing, shoal

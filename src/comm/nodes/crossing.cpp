@@ -87,17 +87,19 @@ Packet Crossing::take_paced(int rank, std::size_t number, std::size_t count) {
 
 void Crossing::finish() {
   Health& health = channel_.health();
+  // A group that breaks in a later call does not spoil this one.
+  const auto is_over = [&] { return ticket_.use_count() == 1 || channel_.is_spoilt(); };
   const auto check = [&](os::Seconds waited) {
+    if (is_over()) return;
     channel_.check_peers();
     if (waited < health.patience().timeout + (2 * grace)) return;
     channel_.fail(FailureKind::timeout, roster_.rank(),
                   fmt::format("the network has not taken the data of rank {} after {:g} s.",
                               roster_.rank(), health.patience().timeout.count()));
   };
-  // Nothing rings for a ticket. A group that breaks in a later call does not spoil this one.
-  os::poll_until(
-      uplink_.bell(), [&] { return ticket_.use_count() == 1 || channel_.is_spoilt(); }, check,
-      [&] { return std::min(uplink_.poll(), os::Seconds(250e-6)); });
+  // Nothing rings for a ticket.
+  os::poll_until(uplink_.bell(), is_over, check,
+                 [&] { return std::min(uplink_.poll(), os::Seconds(250e-6)); });
 }
 
 }  // namespace shoal::comm
