@@ -175,7 +175,7 @@ BUSY = """
         "with shoal.Pool(2) as pool: list(pool.imap(work, range(9)))",
         "with shoal.ProcessPoolExecutor(2) as pool: [pool.submit(work, x) for x in range(9)]",
         # Python loses a Ctrl-C that comes in a finalizer, or just before a long sleep.
-        "kept = shoal.ProcessPoolExecutor(2).map(work, range(9)); any(map(time.sleep, [1] * 999))",
+        "kept = shoal.ProcessPoolExecutor(2).map(work, range(9))\n        while 1: time.sleep(1)",
     ],
     ids=["map", "imap", "shutdown", "exit"],
 )
