@@ -71,7 +71,16 @@ def test_a_cmake_project(compiler, clone, tmp_path):
     build("cmake", "--install", clone / "out", "--prefix", prefix)
     shutil.move(clone / "examples", project)
     shutil.rmtree(clone)
-    build("cmake", "-S", project, "-B", project, f"-DCMAKE_PREFIX_PATH={prefix}", CXX=compiler)
+    build(
+        "cmake",
+        "-S",
+        project,
+        "-B",
+        project,
+        "-GNinja",
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+        CXX=compiler,
+    )
     build("cmake", "--build", project)
     out = output_of(prefix / "bin/shoal", "run", "-n", 3, project / "line_fit")
     assert out == "3 ranks: y = 3.000 x + 2.000\n"

@@ -22,7 +22,9 @@ def test_the_pytorch_example_learns_the_digits():
 def test_a_cmake_project_finds_and_uses_the_installed_library(tmp_path):
     prefix, project = tmp_path / "prefix", tmp_path / "project"
     output_of("cmake", "--install", ROOT / "build", "--component", "cpp", "--prefix", prefix)
-    output_of("cmake", "-S", ROOT / "examples", "-B", project, f"-DCMAKE_PREFIX_PATH={prefix}")
+    output_of(
+        "cmake", "-S", ROOT / "examples", "-B", project, "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}"
+    )
     output_of("cmake", "--build", project)
     out = output_of(prefix / "bin/shoal", "run", "-n", 3, project / "line_fit")
     assert out == "3 ranks: y = 3.000 x + 2.000\n"
