@@ -88,39 +88,29 @@ def test_mpi4py_groups_and_a_pool_share_a_process(script, first):
 
 
 @pytest.mark.parametrize("method", START_METHODS)
-def test_ranks_that_multiprocessing_starts_finish_their_background_calls(script, method):
+@pytest.mark.parametrize(
+    ("last_words", "heard"),
+    [
+        ("world.send(x, 0, async_op=True)", "1000000\n"),
+        ("world.barrier(async_op=True), 1 / 0", "lost 1\n"),
+    ],
+    ids=["returns", "raises"],
+)
+def test_a_rank_of_multiprocessing_finishes_its_background_calls_unless_it_raises(
+    script, method, last_words, heard
+):
     program = script(f"""
         import multiprocessing, numpy as np, shoal
 
         def be_rank(rank, job):
             os.environ.update(RANK=str(rank), WORLD_SIZE="2", MASTER_PORT=str(job))
-            x = np.full(1_000_000, rank)
+            world, x = shoal.world(), np.full(1_000_000, rank)
             if rank == 1:
-                shoal.world().send(x, 0, async_op=True)
-            else:
-                shoal.world(), time.sleep(0.2), shoal.world().recv(x)
-                say(x.sum())
-
-        if __name__ == "__main__":
-            for rank in range(2):
-                context = multiprocessing.get_context("{method}")
-                context.Process(target=be_rank, args=(rank, os.getpid())).start()
-    """)
-    assert output_of(sys.executable, program) == "1000000\n"
-
-
-@pytest.mark.parametrize("method", START_METHODS)
-def test_such_a_rank_does_not_wait_for_them_when_it_raises(script, method):
-    program = script(f"""
-        import multiprocessing, numpy as np, shoal
-
-        def be_rank(rank, job):
-            os.environ.update(RANK=str(rank), WORLD_SIZE="2", MASTER_PORT=str(job))
-            if rank == 1:
-                shoal.world().barrier(async_op=True)
-                raise KeyError
+                return {last_words}
+            time.sleep(0.2)
             try:
-                shoal.world().recv(np.empty(1), 1)
+                world.recv(x, 1)
+                say(x.sum())
             except shoal.PeerError as error:
                 say("lost", error.rank)
 
@@ -129,7 +119,7 @@ def test_such_a_rank_does_not_wait_for_them_when_it_raises(script, method):
                 context = multiprocessing.get_context("{method}")
                 context.Process(target=be_rank, args=(rank, os.getpid())).start()
     """)
-    assert output_of(sys.executable, program) == "lost 1\n"
+    assert output_of(sys.executable, program) == heard
 
 
 @pytest.mark.parametrize("method", START_METHODS)
