@@ -20,9 +20,11 @@ namespace {
 
 constexpr unsigned deadline_seconds = 240;
 
-std::ptrdiff_t open_descriptors() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+std::ptrdiff_t entries_in(const char* directory) {
+  return std::distance(std::filesystem::directory_iterator(directory), {});
 }
+
+std::ptrdiff_t open_descriptors() { return entries_in("/proc/self/fd"); }
 
 std::ptrdiff_t shared_mappings() {
   const std::string maps = os::read_file("/proc/self/maps").value_or("");
@@ -30,7 +32,7 @@ std::ptrdiff_t shared_mappings() {
                                [](auto word) { return word.starts_with("/memfd:shoal"); });
 }
 
-[[noreturn]] void be_child(int index, const std::function<void(int)>& body) {
+[[noreturn]] void be_child(int index, const std::function<void(int)>& body, bool seeks_leaks) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   alarm(deadline_seconds);
   const std::ptrdiff_t descriptors = open_descriptors();
@@ -42,7 +44,7 @@ std::ptrdiff_t shared_mappings() {
   }
   EXPECT_EQ(open_descriptors(), descriptors);
   EXPECT_EQ(shared_mappings(), mappings);
-  if (index == 0 && __lsan_do_recoverable_leak_check != nullptr) {
+  if (seeks_leaks && __lsan_do_recoverable_leak_check != nullptr) {
     EXPECT_EQ(__lsan_do_recoverable_leak_check(), 0);
   }
   std::fflush(nullptr);
@@ -54,11 +56,13 @@ std::ptrdiff_t shared_mappings() {
 void run_processes(int count, const std::function<void(int)>& body,
                    const std::vector<int>& doomed) {
   std::fflush(nullptr);
+  // What only another thread holds would look lost in a child.
+  const bool has_one_thread = entries_in("/proc/self/task") == 1;
   std::vector<int> pids;
   for (int index = 0; index < count; ++index) {
     const int pid = fork();
     ASSERT_GE(pid, 0);
-    if (pid == 0) be_child(index, body);
+    if (pid == 0) be_child(index, body, index == 0 && has_one_thread);
     pids.push_back(pid);
   }
   for (int index = 0; index < count; ++index) {
