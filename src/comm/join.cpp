@@ -128,14 +128,13 @@ std::optional<std::string> admit(const Segment& segment, const Roster& roster, c
   return std::nullopt;
 }
 
-// The host counts as present while it waits for guests.
 std::vector<int> absent_from(const Segment& segment) {
   std::vector<int> absent;
-  for (int peer = segment.size() - 1; peer > 0 || (peer == 0 && absent.empty()); --peer) {
+  for (int peer = 0; peer < segment.size(); ++peer) {
     // Acquire: pairs with the release in wait_for_members().
     if (!segment.member(peer).is_seated.load(std::memory_order_acquire)) absent.push_back(peer);
   }
-  std::ranges::reverse(absent);
+  if (absent.size() > 1) std::erase(absent, 0);  // The host is only waiting for its guests.
   return absent;
 }
 

@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from jobs import ROOT, output_of, require
+from jobs import ROOT, expect_digits_learnt, output_of, require
 from surroundings import with_mounts
 
 PYTHONS = os.environ.get("SHOAL_TEST_PYTHONS", "").split() or [sys.executable]
@@ -36,7 +36,7 @@ def expect_demo(python, requirement, scratch, inside=(), **variables):
     shutil.copy(ROOT / "examples/digits.py", scratch)
     shutil.rmtree(scratch / "clone")
     out = output_of(*inside, venv / "bin/shoal", "run", "-n", 4, "digits.py", cwd=scratch)
-    assert float(re.search(r"([\d.]+)% of \d+ held-out", out)[1]) >= 95
+    expect_digits_learnt(out)
     assert "All 4 ranks hold the same bits" in out
     pooled = "import shoal; print(shoal.Pool(2).map(abs, [-1]), shoal.plan(2, 4).makespan)"
     assert output_of(*inside, venv / "bin/python", "-c", pooled, cwd=scratch) == "[1] 2.0\n"

@@ -5,6 +5,7 @@ import functools
 import importlib
 import inspect
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -38,6 +39,15 @@ def require(program):
     if path is None:
         cannot_run(f"{program} is not installed")
     return path
+
+
+def mpirun():
+    """Open MPI's, on this machine."""
+    return [require("mpirun.openmpi"), "--allow-run-as-root", "--oversubscribe"]
+
+
+def expect_digits_learnt(out):
+    assert float(re.search(r"([\d.]+)% of \d+ held-out", out)[1]) >= 95
 
 
 class Job:

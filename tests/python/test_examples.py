@@ -1,22 +1,20 @@
 """The examples, run as their comments say."""
 
-import re
-
 import pytest
 
-from jobs import ROOT, SHOAL, output_of
+from jobs import ROOT, SHOAL, expect_digits_learnt, output_of
 
 
 @pytest.mark.parametrize("ranks", [1, 3, 4])
 def test_the_demo_learns_the_digits(ranks):
     out = output_of(SHOAL, "run", "-n", ranks, ROOT / "examples/digits.py")
-    assert float(re.search(r"([\d.]+)% of \d+ held-out", out)[1]) >= 95
+    expect_digits_learnt(out)
     assert f"All {ranks} ranks hold the same bits" in out
 
 
 def test_the_pytorch_example_learns_the_digits():
     out = output_of(SHOAL, "run", "-n", 2, ROOT / "examples/torch_digits.py")
-    assert float(re.search(r"([\d.]+)% of \d+ held-out", out)[1]) >= 95
+    expect_digits_learnt(out)
 
 
 def test_a_cmake_project_finds_and_uses_the_installed_library(tmp_path):

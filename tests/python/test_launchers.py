@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from jobs import ROOT, SHOAL, Job, output_of, require, run
+from jobs import ROOT, SHOAL, Job, mpirun, output_of, require, run
 
 REPORT = """
     import dataclasses, json, subprocess
@@ -46,13 +46,7 @@ def launch(request):
             ]
             return [require("torchrun"), *options, "--nproc-per-node", ranks, "--no-python"]
         if launcher == "mpirun":
-            return [
-                require("mpirun.openmpi"),
-                "--allow-run-as-root",
-                "--oversubscribe",
-                "-n",
-                ranks,
-            ]
+            return [*mpirun(), "-n", ranks]
         if launcher == "mpiexec":
             return [require("mpiexec.mpich"), "-launcher", "fork", "-n", ranks]
         return [*request.getfixturevalue("in_slurm"), "srun", "--oversubscribe", "-n", ranks]

@@ -7,10 +7,9 @@ import sys
 
 import pytest
 
-from jobs import ROOT, SHOAL, output_of, require
+from jobs import ROOT, SHOAL, mpirun, output_of, require
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
-MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"]
 
 
 def blocks(language):
@@ -23,7 +22,7 @@ def blocks(language):
 @pytest.mark.parametrize("code", list(blocks("python")))
 def test_a_python_example_runs_on_two_ranks(code, tmp_path):
     (tmp_path / "example.py").write_text(code)
-    launcher = [require(MPIRUN[0]), *MPIRUN[1:]] if "mpi4py" in code else [SHOAL, "run"]
+    launcher = mpirun() if "mpi4py" in code else [SHOAL, "run"]
     output_of(*launcher, "-n", 2, sys.executable, "example.py", cwd=tmp_path)
 
 
@@ -40,7 +39,7 @@ def test_the_cpp_examples_compile_and_run_on_two_ranks(tmp_path):
     library = ROOT / "build/src"
     flags = ["-std=c++20", f"-I{ROOT}/include", f"-L{library}", f"-Wl,-rpath,{library}", "-lshoal"]
     output_of(require("mpicxx.openmpi"), "examples.cpp", *flags, cwd=tmp_path)
-    output_of(*MPIRUN, "-n", 2, "./a.out", cwd=tmp_path)
+    output_of(*mpirun(), "-n", 2, "./a.out", cwd=tmp_path)
 
 
 def commands():
@@ -59,7 +58,7 @@ def commands():
 @pytest.mark.parametrize("words", commands(), ids=" ".join)
 def test_a_command_runs_and_prints_what_the_manual_shows(words, tmp_path):
     (tmp_path / "train.py").write_text("import shoal; shoal.world().barrier()")
-    command = [*MPIRUN, *words[1:]] if words[0] == "mpirun" else words
+    command = [*mpirun(), *words[1:]] if words[0] == "mpirun" else words
     path = f"{os.path.dirname(SHOAL)}:{os.environ['PATH']}"
     out = output_of(*command, cwd=tmp_path, env=dict(PATH=path))
     manual = "".join(page.read_text() for page in PAGES)

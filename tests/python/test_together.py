@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import shoal
-from jobs import on_ranks, output_of, require
+from jobs import mpirun, on_ranks, output_of
 from pools import START_METHODS, die, square
 
 
@@ -82,8 +82,7 @@ def test_mpi4py_groups_and_a_pool_share_a_process(script, first):
                     assert comm.allreduce(pool.apply(abs, [-step])) == ours.wait()[-1]
             say(comm.rank == world.rank, half.all_gather_object(comm.rank))
     """)
-    mpirun = [require("mpirun.openmpi"), "--allow-run-as-root", "--oversubscribe"]
-    out = output_of(*mpirun, "-n", 3, sys.executable, program)
+    out = output_of(*mpirun(), "-n", 3, sys.executable, program)
     assert sorted(out.splitlines()) == ["True [0, 2]", "True [0, 2]", "True [1]"]
 
 

@@ -54,15 +54,14 @@ class Gradients:
         self._unused: set[int] = set()
         # The hooks must not keep this alive: a model may outlive its wrapper, and get another.
         send = functools.partial(Gradients._on_gradient, weakref.proxy(self))
-        hooks = [
+        self._handles = [
             param.register_post_accumulate_grad_hook(functools.partial(send, index))
             for index, param in enumerate(self.params)
         ]
-        self._handles = list(hooks)
         self._remove_hooks = weakref.finalize(self, _remove, self._handles)
         self._hooks = [
             (param._post_accumulate_grad_hooks, hook.id)
-            for param, hook in zip(self.params, hooks, strict=True)
+            for param, hook in zip(self.params, self._handles, strict=True)
         ]
 
     def remove_with_own(self, hooks: Iterable[Any]) -> None:
