@@ -3,17 +3,22 @@
 import argparse
 import os
 import re
+import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 ROOT = Path(__file__).parents[1]
 SHOAL = str(Path(sys.executable).with_name("shoal"))
 OPEN_MPI = ["mpirun.openmpi", "--allow-run-as-root"]
 MPICH = ["mpiexec.mpich"]
+MESSAGE_SIZES = [8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20]
 
 Part = Callable[[argparse.Namespace], None]
+Name = TypeVar("Name")
+Figure = TypeVar("Figure")
 
 
 def output_of(command: Sequence[object], **variables: str) -> str:
@@ -27,6 +32,39 @@ def output_of(command: Sequence[object], **variables: str) -> str:
     if result.returncode != 0:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stdout}{result.stderr}")
     return result.stdout
+
+
+def figures_of(command: Sequence[object]) -> list[float]:
+    return [float(word) for word in output_of(command).split()]
+
+
+def take_turns(
+    names: Iterable[Name], measure: Callable[[Name], Figure], rounds: int
+) -> dict[Name, list[Figure]]:
+    """Each round starts with another contender."""
+    found: dict[Name, list[Figure]] = {name: [] for name in names}
+    order = list(found)
+    for _ in range(rounds):
+        for name in order:
+            found[name].append(measure(name))
+        order.append(order.pop(0))
+    return found
+
+
+def medians(
+    names: Iterable[Name], measure: Callable[[Name], float], rounds: int
+) -> dict[Name, float]:
+    found = take_turns(names, measure, rounds)
+    return {name: statistics.median(each) for name, each in found.items()}
+
+
+def column_medians(rows: Iterable[Iterable[float]]) -> list[float]:
+    return [statistics.median(column) for column in zip(*rows, strict=True)]
+
+
+def own_memory(field: str) -> int:
+    """In bytes. `field` is one of /proc/self/status, such as VmRSS."""
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
 
 
 def print_machine() -> None:

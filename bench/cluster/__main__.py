@@ -4,7 +4,6 @@ import argparse
 import collections
 import json
 import os
-import statistics
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from bench.common import (
     OPEN_MPI,
     ROOT,
+    column_medians,
     format_seconds,
     output_of,
     print_machine,
@@ -64,10 +64,7 @@ def against_mpi(placement: str, runs: int, sizes: Sequence[int]) -> Results:
     out = on_two_nodes(2, placement, ROOT / "build/bench/cluster_ompi", runs, *sizes)
     for name, size, *figures in (line.split(",") for line in out.splitlines()):
         calls[name, int(size)].append(map(float, figures))
-    return {
-        key: Figures(*map(statistics.median, zip(*each, strict=True)))
-        for key, each in calls.items()
-    }
+    return {key: Figures(*column_medians(each)) for key, each in calls.items()}
 
 
 def against_gloo(ranks_each: int, placement: str, seconds: float, what: str) -> dict[str, float]:

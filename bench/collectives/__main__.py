@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench.common import (
+    MESSAGE_SIZES,
     MPICH,
     OPEN_MPI,
     ROOT,
     SHOAL,
+    figures_of,
     format_bytes,
     format_seconds,
     output_of,
@@ -22,15 +24,14 @@ from bench.common import (
 )
 
 HERE = Path(__file__).parent
-SIZES = [8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20]
 
 # Operation: its sizes, and the targets for the geometric mean and for the worst size.
 TARGETS = {
-    "all_reduce": (SIZES, 2.5, 1.3),
-    "all_reduce_empty": (SIZES[2:], 4.0, 2.0),
-    "broadcast": (SIZES, 1.5, 1.0),
-    "all_gather": (SIZES, 1.3, 1.0),
-    "reduce_scatter": (SIZES, 1.3, 1.0),
+    "all_reduce": (MESSAGE_SIZES, 2.5, 1.3),
+    "all_reduce_empty": (MESSAGE_SIZES[2:], 4.0, 2.0),
+    "broadcast": (MESSAGE_SIZES, 1.5, 1.0),
+    "all_gather": (MESSAGE_SIZES, 1.3, 1.0),
+    "reduce_scatter": (MESSAGE_SIZES, 1.3, 1.0),
 }
 
 # With glibc's defaults, MPI would pay for fresh pages in its temporary buffers on every large call.
@@ -88,7 +89,7 @@ def main_rows(options: argparse.Namespace) -> Iterator[list[str]]:
         mean = statistics.geometric_mean(ratios)
         yield [
             operation.replace("_empty", " on `empty`"),
-            *[""] * (len(SIZES) - len(sizes)),
+            *[""] * (len(MESSAGE_SIZES) - len(sizes)),
             *(f"{result.ratio:.2f}x ({format_seconds(result.shoal)})" for result in results),
             f"**{mean:.2f}x**",
             verdict(f"mean {mean_target}x", mean >= mean_target)
@@ -113,8 +114,7 @@ def other_rows(options: argparse.Namespace) -> Iterator[list[str]]:
 
 
 def cost_rows(options: argparse.Namespace) -> Iterator[list[str]]:
-    out = output_of([SHOAL, "run", "-n", 2 * options.ranks, HERE / "costs.py"])
-    staging, idle, notice = map(float, out.split())
+    staging, idle, notice = figures_of([SHOAL, "run", "-n", 2 * options.ranks, HERE / "costs.py"])
     yield [
         "Staging memory per rank",
         format_bytes(int(staging)),
@@ -137,7 +137,12 @@ def main() -> None:
     )
     options = parser.parse_args()
     print_machine()
-    header = [f"{options.ranks} ranks", *map(format_bytes, SIZES), "Geometric mean", "Target"]
+    header = [
+        f"{options.ranks} ranks",
+        *map(format_bytes, MESSAGE_SIZES),
+        "Geometric mean",
+        "Target",
+    ]
     print_table(header, main_rows(options))
     print_table(["all_reduce", "shoal", "Open MPI", "Ratio", "Target"], other_rows(options))
     print_table([f"{2 * options.ranks} ranks", "Measured", "Target"], cost_rows(options))

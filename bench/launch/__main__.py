@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -14,6 +13,7 @@ from bench.common import (
     ROOT,
     SHOAL,
     format_seconds,
+    medians,
     output_of,
     print_machine,
     print_table,
@@ -32,10 +32,10 @@ WITH_GLOO = (
 )
 
 
-def medians(contenders: Mapping[str, Callable[[], float]], runs: int) -> dict[str, float]:
-    """The contenders take turns. The first turn only warms the caches."""
-    turns = [{name: run() for name, run in contenders.items()} for _ in range(runs + 1)][1:]
-    return {name: statistics.median(turn[name] for turn in turns) for name in contenders}
+def warm_medians(contenders: Mapping[str, Callable[[], float]], runs: int) -> dict[str, float]:
+    for run in contenders.values():
+        run()
+    return medians(contenders, lambda name: contenders[name](), runs)
 
 
 def start(launcher: list[object], source: str, **variables: str) -> Callable[[], float]:
@@ -84,7 +84,7 @@ def start_rows(runs: int) -> Iterator[list[str]]:
         ),
     }
     own = start([SHOAL, "run", "-n", RANKS], WITH_SHOAL)
-    times = medians({"shoal": own} | {name: run for name, (_, run) in peers.items()}, runs)
+    times = warm_medians({"shoal": own} | {name: run for name, (_, run) in peers.items()}, runs)
     yield ["`shoal run`", format_seconds(times["shoal"]), "", ""]
     for name, (target, _) in peers.items():
         ratio = times[name] / times["shoal"]
@@ -104,7 +104,7 @@ def thread_rows(runs: int) -> Iterator[list[str]]:
 
     every_cpu = str(len(os.sched_getaffinity(0)))
     for size in (256, 2048):
-        times = medians(
+        times = warm_medians(
             {"share": product(size), "all": product(size, OMP_NUM_THREADS=every_cpu)}, runs
         )
         yield [

@@ -1,7 +1,6 @@
 """The calibrated schedule model beside the live pool, and what tracing costs."""
 
 import argparse
-import statistics
 import sys
 import time
 from collections.abc import Iterator
@@ -10,8 +9,10 @@ from pathlib import Path
 import shoal
 from bench.common import (
     SHOAL,
+    column_medians,
+    figures_of,
     format_seconds,
-    output_of,
+    medians,
     parser_for,
     print_table,
     run_parts,
@@ -47,17 +48,18 @@ def predictions(options: argparse.Namespace) -> None:
         model = {"costs": costs, "overhead": overheads[size], "item_bytes": size}
         plans = [shoal.plan(options.workers, policy=each, **model) for each in (None, "stdlib")]
         plans.append(shoal.plan(options.workers, chunksize=1, **model))
-        times: list[list[float]] = [[] for _ in plans]
-        for _ in range(options.rounds):
-            for plan, taken in zip(plans, times, strict=True):
-                start = time.perf_counter()
-                results = pool.starmap(spin_with, items, plan.chunksize)
-                taken.append(time.perf_counter() - start)
-                if results != costs:
-                    sys.exit(f"{label} gave wrong results")
+
+        def measure(which: int) -> float:
+            start = time.perf_counter()
+            results = pool.starmap(spin_with, items, plans[which].chunksize)
+            seconds = time.perf_counter() - start
+            if results != costs:
+                sys.exit(f"{label} gave wrong results")
+            return seconds
+
         cells = [label]
-        for plan, taken in zip(plans, map(statistics.median, times), strict=True):
-            errors.append(plan.makespan / taken - 1)
+        for which, taken in medians(range(len(plans)), measure, options.rounds).items():
+            errors.append(plans[which].makespan / taken - 1)
             cells.append(f"{format_seconds(taken)}, {errors[-1]:+.1%}")
         return cells
 
@@ -82,14 +84,14 @@ def answers(options: argparse.Namespace) -> None:
                 planned = time.perf_counter()
                 str(schedule)
                 times.append((planned - start, time.perf_counter() - planned))
-            yield [label, *(format_seconds(statistics.median(t)) for t in zip(*times, strict=True))]
+            yield [label, *map(format_seconds, column_medians(times))]
 
     print_table(["On 24 workers", "`plan`", "Printing it"], rows())
 
 
 def tracing(options: argparse.Namespace) -> None:
-    command = [SHOAL, "run", "-n", 2, "-m", "bench.plan.tracing", options.rounds]
-    off, on = map(float, output_of(command).split())
+    command = [SHOAL, "run", "-n", options.workers, "-m", "bench.plan.tracing", options.rounds]
+    off, on = figures_of(command)
     row = ["8 B `all_reduce` from Python", format_seconds(off), format_seconds(on)]
     print_table(["Call", "Not traced", "Traced"], [row])
 

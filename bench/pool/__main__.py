@@ -15,9 +15,11 @@ import numpy as np
 
 import shoal
 from bench.common import (
+    column_medians,
+    figures_of,
     format_bytes,
     format_seconds,
-    output_of,
+    medians,
     parser_for,
     print_table,
     run_parts,
@@ -27,16 +29,6 @@ from bench.pool import work
 from bench.pool.contenders import CONTENDERS, Map
 
 Times = dict[str, float]
-
-
-def medians(names: Sequence[str], measure: Callable[[str], float], rounds: int) -> Times:
-    """The contenders take turns, and each round starts with another."""
-    times: dict[str, list[float]] = {name: [] for name in names}
-    for turn in range(rounds):
-        for place in range(len(names)):
-            name = names[(turn + place) % len(names)]
-            times[name].append(measure(name))
-    return {name: statistics.median(each) for name, each in times.items()}
 
 
 def timed(run: Map, function: Any, items: Sequence[Any], is_right: Callable[[Any], bool]) -> float:
@@ -146,7 +138,7 @@ def cpu_seconds(pid: int) -> float:
     return total
 
 
-def idle(_: argparse.Namespace) -> None:
+def idle(options: argparse.Namespace) -> None:
     def row(workers: int) -> list[str]:
         with shoal.Pool(workers) as pool:
             pool.map(work.spin, [1e-3] * 4 * workers)
@@ -156,19 +148,23 @@ def idle(_: argparse.Namespace) -> None:
             share = (cpu_seconds(os.getpid()) - before) / 10
         return [str(workers), f"{share:.2%}", verdict("under 1%", share < 0.01)]
 
-    print_table(["Idle workers", "Of one core", "Target"], map(row, (2, 128)))
+    print_table(["Idle workers", "Of one core", "Target"], map(row, (options.workers, 128)))
 
 
-def growth(_: argparse.Namespace) -> None:
+def growth(options: argparse.Namespace) -> None:
     def rows() -> Iterator[list[str]]:
         for count in (1_000_000, 3_000_000, 10_000_000):
             row = [f"{count:,}"]
             for method in ("map", "imap"):
-                command = [sys.executable, "-m", "bench.pool.growth", method, count]
-                runs = [output_of(command).split() for _ in range(3)]
-                seconds, size = (
-                    statistics.median(map(float, each)) for each in zip(*runs, strict=True)
-                )
+                command = [
+                    sys.executable,
+                    "-m",
+                    "bench.pool.growth",
+                    method,
+                    count,
+                    options.workers,
+                ]
+                seconds, size = column_medians(figures_of(command) for _ in range(options.rounds))
                 row += [format_seconds(seconds), format_bytes(int(size))]
             yield row
 

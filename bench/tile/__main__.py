@@ -1,18 +1,19 @@
 """shoal.tiled beside plain NumPy and numexpr, on a complex array of 128 MiB."""
 
 import argparse
-import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from bench.common import (
     SHOAL,
+    column_medians,
+    figures_of,
     format_bytes,
     format_seconds,
-    output_of,
     parser_for,
     print_table,
     run_parts,
+    take_turns,
     verdict,
 )
 
@@ -34,14 +35,13 @@ class Result(NamedTuple):
 
 def measure(runs: Sequence[Run], expression: str, rounds: int) -> list[Result]:
     """They take turns, each time in a fresh process."""
-    found: list[list[list[float]]] = [[] for _ in runs]
-    for _ in range(rounds):
-        for run, each in zip(runs, found, strict=True):
-            program = ["-m", "bench.tile.contender", run.name, expression, run.cores]
-            each.append(
-                list(map(float, output_of([SHOAL, "run", "-n", run.copies, *program]).split()))
-            )
-    return [Result(*map(statistics.median, zip(*each, strict=True))) for each in found]
+
+    def once(run: Run) -> list[float]:
+        program = ["-m", "bench.tile.contender", run.name, expression, run.cores]
+        return figures_of([SHOAL, "run", "-n", run.copies, *program])
+
+    found = take_turns(runs, once, rounds)
+    return [Result(*column_medians(found[run])) for run in runs]
 
 
 def speed(options: argparse.Namespace) -> None:

@@ -1,7 +1,6 @@
 """Times one contender in this fresh process. Prints its first and median time, and its memory."""
 
 import contextlib
-import re
 import statistics
 import sys
 import time
@@ -13,6 +12,7 @@ import numexpr
 import numpy as np
 
 import shoal
+from bench.common import own_memory
 
 SHAPE = (8192, 32, 32)
 CALLS = 7
@@ -58,23 +58,19 @@ def prepare(name: str, expression: str, cores: int) -> Iterator[tuple[Any, Calla
         yield a, calls.get(name, lambda: tiled(f, a, out=out, pool=pool, tile_bytes=size))
 
 
-def memory(field: str) -> int:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
-
-
 def main() -> None:
     name, expression, cores = sys.argv[1], sys.argv[2], int(sys.argv[3])
     world = shoal.world()
     with prepare(name, expression, cores) as (a, call):
         Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
-        before, times = memory("VmRSS"), []
+        before, times = own_memory("VmRSS"), []
         for _ in range(CALLS):
             result = None
             world.barrier()
             start = time.perf_counter()
             result = call()
             times.append(time.perf_counter() - start)
-        extra = memory("VmHWM") - before
+        extra = own_memory("VmHWM") - before
         world.barrier()
         if not np.allclose(result, EXPRESSIONS[expression][0](a), rtol=0, atol=1e-14):
             sys.exit(f"{name} gave wrong results")

@@ -8,9 +8,8 @@ import torch.distributed as dist
 from torch import nn
 
 import shoal.torch
+from bench.common import MESSAGE_SIZES
 from bench.torch.timing import groups, mlp, time_all_reduce, time_steps, world
-
-SIZES = [8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20]
 
 
 def time_training(net: nn.Module, batch: tuple[int, ...]) -> dict[str, float]:
@@ -35,7 +34,7 @@ def sweep_buckets() -> tuple[dict[str, float], dict[str, object]]:
 
 encoder_layer = nn.TransformerEncoderLayer(256, 4, 1024, dropout=0, batch_first=True)
 results = (
-    {size: time_all_reduce(size) for size in SIZES},
+    {size: time_all_reduce(size) for size in MESSAGE_SIZES},
     {
         "Small MLP": time_training(mlp(64, 256, 256, 10), (64, 64)),
         "Wide MLP": time_training(mlp(*[1024] * 9), (32, 1024)),

@@ -30,7 +30,7 @@ def seconds_of(call: Callable[[], object]) -> float:
     return max(world.all_gather_object(time.perf_counter() - start))
 
 
-def medians(contenders: Mapping[str, Callable[[], float]]) -> dict[str, float]:
+def shuffled_medians(contenders: Mapping[str, Callable[[], float]]) -> dict[str, float]:
     """The contenders take shuffled turns of three calls. The first only warms the caches."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     end, turns = time.monotonic() + SECONDS * len(contenders), 0
@@ -50,7 +50,9 @@ def time_all_reduce(size: int) -> dict[str, float]:
             sys.exit("wrong result")
         return seconds
 
-    return medians({name: functools.partial(once, group) for name, group in groups.items()})
+    return shuffled_medians(
+        {name: functools.partial(once, group) for name, group in groups.items()}
+    )
 
 
 def time_steps(
@@ -81,7 +83,7 @@ def time_steps(
             step()
         return lambda: seconds_of(steps if burst > 1 else step) / burst
 
-    times = medians({name: stepper(name, model) for name, model in models.items()})
+    times = shuffled_medians({name: stepper(name, model) for name, model in models.items()})
     synced = [list(each.parameters()) for name, each in models.items() if name != "no sync"]
     for weights in synced[1:]:
         torch.testing.assert_close(weights, synced[0])
