@@ -31,6 +31,7 @@ add_executable(shoal_tests
   join_test.cpp
   launcher_test.cpp
   lines_test.cpp
+  naps_test.cpp
   nodes_test.cpp
   pool_test.cpp
   processes.cpp

@@ -91,6 +91,7 @@ void Fabric::send(int address, Packet packet, std::shared_ptr<void> ticket) {
   const std::scoped_lock lock(mutex_);
   const bool is_watched = ticket != nullptr;
   contacts_.insert(address);
+  if (envelope_of(packet.data.get()).lane == Lane::opening) naps_.note_new_call();
   post(address, std::move(packet), std::move(ticket));
   poll_locked();
   if (!is_watched && network_ && network_->busy()) pump_bell_.ring();
@@ -133,16 +134,15 @@ std::optional<std::string> Fabric::departure(std::uint64_t group, int address) {
 }
 
 void Fabric::poll_locked() {
-  if (network_ && network_->poll(*this)) last_move_ = os::Clock::now();
+  if (network_ && network_->poll(*this)) naps_.note_move(os::Clock::now());
 }
 
 os::Seconds Fabric::poll() {
   if (!needs_polls_) return os::forever;
   const std::scoped_lock lock(mutex_);
   poll_locked();
-  // A nap adds little to the wait that came before it.
-  const double idle = os::Seconds(os::Clock::now() - last_move_).count();
-  return os::Seconds(std::clamp(idle / 8, 50e-6, idle < 1 ? 1e-3 : 5e-3));
+  const auto now = os::Clock::now();
+  return os::on_own_thread() ? naps_.in_background(now) : naps_.in_foreground(now);
 }
 
 void Fabric::receive(int address, Packet packet) {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "comm/health.h"
+#include "comm/nodes/naps.h"
 #include "comm/nodes/packet.h"
 #include "os/wait.h"
 
@@ -117,7 +118,7 @@ class Fabric final : Network::Listener {
   std::set<int> parted_;  ///< Those that have taken their leave, or are lost.
   std::set<int> contacts_;
   std::set<int> unconfirmed_;
-  os::Clock::time_point last_move_ = os::Clock::now();
+  Naps naps_{os::Clock::now()};
   bool is_retired_ = false;
   bool has_said_farewell_ = false;
   bool has_seen_failure_ = false;
