@@ -8,6 +8,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/array.cpp
   bindings/backend.cpp
   bindings/bridge.cpp
+  bindings/dlpack.cpp
   bindings/error.cpp
   bindings/gil.cpp
   bindings/grad_sync.cpp

@@ -2,14 +2,12 @@
 
 import copy
 import functools
-import json
 import sys
 
-import torch.distributed as dist
 from torch import nn
 
 import shoal.torch
-from bench.torch.timing import groups, mlp, time_all_reduce, time_steps, world
+from bench.torch.timing import finish, groups, mlp, time_all_reduce, time_steps, world
 
 WIDTH, LAYERS = 512, 8
 
@@ -43,7 +41,4 @@ def time_training() -> dict[str, float]:
     return time_steps(models, (balanced_batch(net), WIDTH), burst=8)
 
 
-result = time_training() if sys.argv[2] == "training" else time_all_reduce(16 << 20)
-if world.rank == 0:
-    print(json.dumps(result))
-dist.destroy_process_group()
+finish(time_training() if sys.argv[2] == "training" else time_all_reduce(16 << 20))

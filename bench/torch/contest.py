@@ -2,14 +2,12 @@
 
 import copy
 import dataclasses
-import json
 
-import torch.distributed as dist
 from torch import nn
 
 import shoal.torch
 from bench.common import MESSAGE_SIZES
-from bench.torch.timing import groups, mlp, time_all_reduce, time_steps, world
+from bench.torch.timing import finish, groups, mlp, time_all_reduce, time_steps
 
 
 def time_training(net: nn.Module, batch: tuple[int, ...]) -> dict[str, float]:
@@ -42,6 +40,4 @@ results = (
     },
     sweep_buckets(),
 )
-if world.rank == 0:
-    print(json.dumps(results))
-dist.destroy_process_group()
+finish(results)

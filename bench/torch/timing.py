@@ -1,7 +1,9 @@
 """What the ranks of a contest with Gloo share. The first argument is the seconds per contender."""
 
 import functools
+import gc
 import itertools
+import json
 import random
 import statistics
 import sys
@@ -88,6 +90,15 @@ def time_steps(
     for weights in synced[1:]:
         torch.testing.assert_close(weights, synced[0])
     return times
+
+
+def finish(result: object) -> None:
+    if world.rank == 0:
+        print(json.dumps(result))
+    dist.destroy_process_group()
+    # Gloo's threads must end first: one that drops a tensor while Python shuts down aborts.
+    groups.clear()
+    gc.collect()
 
 
 def mlp(*widths: int) -> nn.Module:

@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "arguments.h"
+#include "dlpack.h"
 #include "numpy.h"
 
 namespace shoal::python {
@@ -71,8 +72,40 @@ comm::View view_of_ndarray(std::string_view called, nb::handle value, Access acc
                              {PyArray_STRIDES(array), axes});
 }
 
-// PyTorch is not linked, so Python looks at the tensor.
+std::optional<DType> dtype_of(nb::dlpack::dtype dtype) {
+  using enum nb::dlpack::dtype_code;
+  const npy_intp bytes = dtype.bits / 8;
+  if (dtype.lanes != 1) return std::nullopt;
+  switch (static_cast<nb::dlpack::dtype_code>(dtype.code)) {
+    case Int:
+      return widened(DType::int16, 3, bytes);  // PyTorch also calls narrower ones 8 bits wide.
+    case Float:
+      return bytes == 2 ? DType::float16 : widened(DType::float32, 2, bytes);
+    case Bfloat:
+      return DType::bfloat16;
+    default:
+      return std::nullopt;
+  }
+}
+
+// The common tensors, in one piece.
+std::optional<comm::View> view_of_plain_tensor(nb::handle value) {
+  const auto tensor = describe_plain_tensor(value);
+  const auto dtype = tensor ? dtype_of(tensor->dtype) : std::nullopt;
+  if (!tensor || !dtype) return std::nullopt;
+  std::int64_t count = 1;
+  for (int axis = tensor->ndim - 1; axis >= 0; count *= tensor->shape[axis--]) {
+    if (tensor->strides[axis] != count) return std::nullopt;
+  }
+  return comm::View(static_cast<std::byte*>(tensor->data) + tensor->byte_offset,
+                    static_cast<std::size_t>(count), *dtype);
+}
+
+// PyTorch is not linked, so Python looks at any other tensor, and says what is wrong with it.
 Array array_of_tensor(std::string_view called, nb::handle value, Access access) {
+  if (auto view = view_of_plain_tensor(value)) {
+    return {.view = *std::move(view), .owner = nb::borrow(value), .is_tensor = true};
+  }
   static PyObject* describe = nullptr;  // Guarded by the GIL, which the import may release.
   if (describe == nullptr) {
     describe =

@@ -26,6 +26,7 @@ def test_tensors_come_back_as_tensors(g):
         same(g.scatter(mine if g.rank == 1 else None, 1), inputs[1][part].to(dtype))
         same(g.share(mine if g.rank == 1 else None, 1), inputs[1].to(dtype))
         same(g.all_reduce(g.empty((6, 1000), dtype).copy_(mine)), total)
+        same(g.all_reduce(mine.contiguous()[1:]), total[1:])
         assert g.all_reduce(mine) is mine
         same(mine, total)
     assert g.share(torch.empty(0, 4)).shape == g.all_gather(torch.empty(0, 4)).shape == (0, 4)
@@ -42,6 +43,11 @@ def test_unusual_tensors_are_handled_or_refused(g):
     assert g.all_reduce(torch.ones(2) if g.rank else np.ones(2, np.float32)).tolist() == [2, 2]
     conjugate = torch.tensor([1j]).conj()
     assert g.all_gather(conjugate).tolist() == [-1j, -1j]
+    negated = torch.tensor(1j).conj().imag
+    assert g.all_gather(negated).tolist() == [-1, -1]
+    original = torch.ones(2)
+    assert g.all_reduce(original._lazy_clone()).tolist() == [2, 2]
+    assert original.tolist() == [1, 1]
 
     common = g.share(torch.zeros(3))
     common += g.rank  # PyTorch cannot forbid this, so the write stays private.
@@ -50,10 +56,14 @@ def test_unusual_tensors_are_handled_or_refused(g):
 
     for error, message, tensor in [
         (ValueError, "conjugated", conjugate),
+        (ValueError, "negated", negated),
         (ValueError, "on meta", torch.ones(1, device="meta")),
         (ValueError, "dense", torch.ones(1).to_sparse()),
+        (ValueError, "dense", torch.ones(1).to_mkldnn()),
+        (ValueError, "dense", torch.nested.nested_tensor([torch.ones(1), torch.ones(2)])),
         (ValueError, "share memory", torch.ones(1).expand(4)),
         (TypeError, "float8_e5m2", torch.ones(1).to(torch.float8_e5m2)),
+        (TypeError, "int4", torch.empty(1, dtype=torch.int4)),
     ]:
         with pytest.raises(error, match=message):
             g.all_reduce(tensor)

@@ -16,18 +16,18 @@ from shoal.torch import _rendezvous, _sparse
 from shoal.torch._work import Completer, Work
 
 _KIND = dist.ReduceOp.RedOpType
-_PREMUL_SUM = _KIND.PREMUL_SUM.value
-# By number, because hashing or comparing one of these enums takes a microsecond.
+_PREMUL_SUM = hash(_KIND.PREMUL_SUM)
+# A ReduceOp hashes like its kind, and that is by far the quickest way to learn which it is.
 _OPS = {
-    _KIND.SUM.value: "sum",
+    hash(_KIND.SUM): "sum",
     _PREMUL_SUM: "sum",
-    _KIND.AVG.value: "avg",
-    _KIND.PRODUCT.value: "prod",
-    _KIND.MIN.value: "min",
-    _KIND.MAX.value: "max",
-    _KIND.BAND.value: "band",
-    _KIND.BOR.value: "bor",
-    _KIND.BXOR.value: "bxor",
+    hash(_KIND.AVG): "avg",
+    hash(_KIND.PRODUCT): "prod",
+    hash(_KIND.MIN): "min",
+    hash(_KIND.MAX): "max",
+    hash(_KIND.BAND): "band",
+    hash(_KIND.BOR): "bor",
+    hash(_KIND.BXOR): "bxor",
 }
 Tensors = Sequence[Any]
 
@@ -44,12 +44,9 @@ class _Call(NamedTuple):
     out_counts: Sequence[int] = ()
 
 
-def _listed(tensors: Any) -> Tensors:
-    return tensors if isinstance(tensors, (list, tuple)) else [tensors]
-
-
 def _only(called: str, items: Any) -> Any:
-    items = _listed(items)
+    if not isinstance(items, (list, tuple)):
+        return items
     if len(items) != 1:
         raise ValueError(f"{called}: expected one tensor per process, not {len(items)}.")
     return items[0]
@@ -62,8 +59,8 @@ def _counts(tensors: Tensors) -> list[int]:
 def _reduction(opts: Any) -> tuple[str, Any]:
     """The core's name for the reduction, and the factor of PREMUL_SUM."""
     # DDP's `join` passes no options, and ProcessGroup's own overloads take a bare ReduceOp.
-    op = getattr(opts, "reduceOp", _KIND.SUM if opts is None else opts)
-    kind = getattr(op, "op", op).value
+    op = _KIND.SUM if opts is None else getattr(opts, "reduceOp", opts)
+    kind = hash(op)
     return _OPS[kind], op.factor if kind == _PREMUL_SUM else None
 
 
