@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import sys
 
 import pytest
@@ -197,6 +198,20 @@ def test_gloo_leaves_nothing_behind_and_can_start_again(script):
             time.sleep(0.05)
     """)
     output_of(*across(by_hand, 2, 2, sys.executable, program))
+
+
+@pytest.mark.parametrize("own", [os.SCHED_OTHER, os.SCHED_BATCH])
+def test_gloos_thread_does_not_preempt_and_the_program_keeps_its_policy(script, own):
+    program = script(f"""
+        import pathlib, torch.distributed, shoal
+        os.sched_setscheduler(0, {own}, os.sched_param(0))
+        shoal.world().barrier()
+        tasks = pathlib.Path("/proc/self/task").iterdir()
+        [loop] = [each for each in tasks if (each / "comm").read_text() == "gloo_tcp_loop\\n"]
+        say(os.sched_getscheduler(0), os.sched_getscheduler(int(loop.name)))
+    """)
+    out = output_of(*across(by_hand, 2, 2, sys.executable, program))
+    assert out.splitlines() == [f"{own} {os.SCHED_BATCH}"] * 2
 
 
 def test_a_rank_that_has_done_its_part_may_end_while_its_peer_is_busy(script):

@@ -16,7 +16,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,24 @@ _SWITCH = np.zeros(4, np.uint8)
 
 def _is_switch(room: Any) -> bool:
     return bool(room.data[: len(_SWITCH)] == _SWITCH.data)
+
+
+@contextlib.contextmanager
+def _new_threads_never_preempt() -> Iterator[None]:
+    """Gloo's thread spins while another holds a connection's lock, so it must not take that CPU.
+
+    Threads inherit the policy of the one that starts them. One that the user chose stays.
+    """
+    is_changed = False
+    with contextlib.suppress(OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            is_changed = True
+    try:
+        yield
+    finally:
+        if is_changed:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 class _LentStore(dist.Store):  # type: ignore[misc]
@@ -97,7 +115,8 @@ class Carrier:
         self._timeout = timeout
         self._store = _LentStore(store)
         limit = datetime.timedelta(seconds=timeout)
-        self._gloo = dist.ProcessGroupGloo(self._store, rank, size, limit)
+        with _new_threads_never_preempt():
+            self._gloo = dist.ProcessGroupGloo(self._store, rank, size, limit)
         if "TORCH_GLOO_LAZY_INIT" not in os.environ:  # All connections have been made.
             del self._store.store
         self._inboxes: list[_Inbox] = []
