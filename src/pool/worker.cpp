@@ -15,6 +15,8 @@ namespace {
 constexpr std::size_t most_known_jobs = 32;
 // An idle worker wakes this often, to let go of what finished jobs have left.
 constexpr os::Seconds nap{1};
+// Workers that hold nothing wake at most this often, all of them together.
+constexpr double naps_per_second = 16;
 // Loading a function may import libraries, which is not the item's doing.
 constexpr os::Seconds loading_allowance{60};
 
@@ -44,8 +46,10 @@ void Worker::serve(Runtime& runtime) {
     if (find_chunk()) continue;
     announce();
     forget_ended_jobs();
+    const os::Seconds long_nap = std::max(nap, os::Seconds(board_.workers() / naps_per_second));
     runtime.idle([&] {
-      claimer_.wait(nap, [&] { return regions_.has_news(board_.header()); });
+      claimer_.wait(jobs_.empty() ? long_nap : nap,
+                    [&] { return regions_.has_news(board_.header()); });
       os::check_interrupts();
     });
   }
