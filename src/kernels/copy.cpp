@@ -6,6 +6,8 @@
 #include <cstring>
 #include <utility>
 
+#include "os/hints.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/copy.cpp"
 #include <hwy/foreach_target.h>
@@ -17,6 +19,10 @@ namespace shoal::kernels::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+
+// Stores take their lines one after another, where prefetches take many at once. On Intel Xeon this
+// makes staging a fifth faster. It gains nothing in a loop that also reads the lines.
+constexpr std::size_t bytes_ahead = 1024;
 
 // Needs at least one vector of bytes. The first and the last vector cover the unaligned ends, so
 // that no store in between splits a cache line. `store` writes the vector at an aligned offset.
@@ -31,11 +37,17 @@ HWY_INLINE void copy_vectors(std::byte* to, const std::byte* from, std::size_t b
 #pragma GCC unroll 4
   for (std::size_t at = step - (reinterpret_cast<std::uintptr_t>(to) & (step - 1));
        at + step < bytes; at += step) {
+    // The lines beyond the end may be another core's.
+    if (Store::is_cached && at + bytes_ahead < bytes) {
+      os::prefetch_to_write(target + at + bytes_ahead);
+    }
     store(hn::LoadU(d, source + at), d, target + at, at);
   }
 }
 
 struct Cached {
+  static constexpr bool is_cached = true;
+
   template <class V, class D>
   HWY_INLINE void operator()(V value, D d, std::uint8_t* to, std::size_t /*at*/) const {
     hn::Store(value, d, to);
@@ -44,6 +56,7 @@ struct Cached {
 
 template <class Store>
 struct Scribbling {
+  static constexpr bool is_cached = Store::is_cached;
   std::byte* source;
 
   template <class V, class D>
@@ -54,6 +67,8 @@ struct Scribbling {
 };
 
 struct Uncached {
+  static constexpr bool is_cached = false;
+
   template <class V, class D>
   HWY_INLINE void operator()(V value, D d, std::uint8_t* to, std::size_t /*at*/) const {
     hn::Stream(value, d, to);
