@@ -111,9 +111,11 @@ void gather(Channel& channel, const View& in, const View& out, const Blocks& blo
       [&](std::size_t round) {
         if (!receives) return;
         for_each_rank(channel, [&](int peer) {
-          const Range part = blocks[peer].stretch(round, piece);
-          if (peer != me) return relay.get(out, part, peer, round);
-          out.deliver(part.offset, part.bytes, in, part.offset - blocks[me].offset);
+          if (peer != me) return relay.get(out, blocks[peer].stretch(round, piece), peer, round);
+          // The own block is copied just ahead of its staging. One loop then both reads and writes
+          // memory, and staging finds the piece in the cache.
+          const Range own = round == 0 ? all.stretch(0, 3 * piece) : all.stretch(round + 2, piece);
+          out.deliver(blocks[me].offset + own.offset, own.bytes, in, own.offset);
         });
       });
 }
