@@ -1,3 +1,4 @@
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 
 #include <memory>
@@ -63,8 +64,8 @@ class AllocatorScope {
 class PythonTiler {
  public:
   PythonTiler(std::uint64_t row_bytes, std::optional<std::uint64_t> tile_bytes,
-              std::uint64_t proposed, std::uint64_t limit, std::uint64_t least_rows)
-      : tiler_(row_bytes, tile_bytes, {proposed, limit}, least_rows) {
+              const std::array<std::uint64_t, 3>& proposal, std::uint64_t least_rows)
+      : tiler_(row_bytes, tile_bytes, {proposal[0], proposal[1], proposal[2]}, least_rows) {
     import_numpy();
     auto allocator = std::make_unique<Allocator>();
     recycler_ = &allocator->recycler;
@@ -123,15 +124,17 @@ void prefault(nb::handle value) {
 void bind_tile(nb::module_& module) {
   const auto plain = nb::arg();
   nb::class_<PythonTiler>(module, "Tiler")
-      .def(nb::init<std::uint64_t, std::optional<std::uint64_t>, std::uint64_t, std::uint64_t,
-                    std::uint64_t>(),
-           plain, nb::arg().none(), plain, plain, plain)
+      .def(nb::init<std::uint64_t, std::optional<std::uint64_t>,
+                    const std::array<std::uint64_t, 3>&, std::uint64_t>(),
+           plain, nb::arg().none(), plain, plain)
       .def("next_rows", &PythonTiler::next_rows)
       .def("run", &PythonTiler::run);
   module.attr("smallest_tile") = tile::smallest_tile;
   module.def("propose_tiles", [](int workers) {
-    const auto [size, limit] = tile::propose(tile::topology(), tile::workers_beside(workers));
-    return nb::make_tuple(size, limit, tile::last_level_bytes(tile::topology()));
+    const auto [size, limit, inner] =
+        tile::propose(tile::topology(), tile::workers_beside(workers));
+    return nb::make_tuple(nb::make_tuple(size, limit, inner),
+                          tile::last_level_bytes(tile::topology()));
   });
   module.def("store_uncached", store_uncached);
   module.def("prefault", prefault);

@@ -56,7 +56,9 @@ Proposal propose(const os::Topology& topology, int workers) {
   const auto rounded = [](std::uint64_t bytes) {
     return std::bit_floor(std::max(bytes, smallest_tile));
   };
-  return {.tile = rounded(std::min(shared / 8, 2 * inner)), .limit = rounded(shared / 6)};
+  return {.tile = rounded(std::min(shared / 8, 2 * inner)),
+          .limit = rounded(shared / 6),
+          .inner = rounded(inner / 4)};
 }
 
 }  // namespace shoal::tile

@@ -14,6 +14,8 @@ struct Proposal {
   std::uint64_t tile;
   /// Beyond this, the tiles of all workers together are likely to outgrow the shared cache.
   std::uint64_t limit;
+  /// Up to here, a tile and its temporaries are likely to stay in a worker's part of L2.
+  std::uint64_t inner;
 
   bool operator==(const Proposal&) const = default;
 };

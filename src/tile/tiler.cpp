@@ -70,7 +70,7 @@ std::size_t shoal::detail::for_each_tile(
     throw std::invalid_argument(
         "for_each_tile: tile_bytes, item_bytes and workers must be at least 1.");
   }
-  tile::Proposal proposal{tile::smallest_tile, tile::smallest_tile};
+  tile::Proposal proposal{tile::smallest_tile, tile::smallest_tile, tile::smallest_tile};
   if (!options.tile_bytes && count > tile::smallest_tile / item_bytes) {
     proposal = tile::propose(tile::topology(),
                              options.workers ? *options.workers : tile::workers_beside(1));

@@ -27,12 +27,12 @@ os::Topology server() {
 
 TEST(Planner, keeps_all_workers_tiles_within_a_shared_cache) {
   const os::Topology topology = desktop();
-  EXPECT_EQ(propose(topology, 1), (Proposal{512 * kib, 2 * mib}));
-  EXPECT_EQ(propose(topology, 10), (Proposal{256 * kib, 256 * kib}));
-  EXPECT_EQ(propose(topology, 20), (Proposal{128 * kib, 128 * kib}));
+  EXPECT_EQ(propose(topology, 1), (Proposal{512 * kib, 2 * mib, 64 * kib}));
+  EXPECT_EQ(propose(topology, 10), (Proposal{256 * kib, 256 * kib, 64 * kib}));
+  EXPECT_EQ(propose(topology, 20), (Proposal{128 * kib, 128 * kib, 32 * kib}));
   EXPECT_EQ(propose(topology, 500), propose(topology, 20));
   for (int workers = 1; workers <= 20; ++workers) {
-    const auto [tile, limit] = propose(topology, workers);
+    const auto [tile, limit, inner] = propose(topology, workers);
     EXPECT_LE(tile, limit);
     EXPECT_LE(6 * limit * workers, 20 * mib);
   }
@@ -41,10 +41,10 @@ TEST(Planner, keeps_all_workers_tiles_within_a_shared_cache) {
 TEST(Planner, counts_only_the_workers_that_share_each_cache) {
   os::Topology topology = server();
   EXPECT_EQ(propose(topology, 16), propose(topology, 1));
-  EXPECT_EQ(propose(topology, 128), (Proposal{512 * kib, 512 * kib}));
+  EXPECT_EQ(propose(topology, 128), (Proposal{512 * kib, 512 * kib, 256 * kib}));
   EXPECT_EQ(last_level_bytes(topology), 512 * mib);
   topology.cores.resize(8);  // As under taskset.
-  EXPECT_EQ(propose(topology, 8), (Proposal{512 * kib, 512 * kib}));
+  EXPECT_EQ(propose(topology, 8), (Proposal{512 * kib, 512 * kib, 256 * kib}));
 }
 
 TEST(Planner, copes_with_few_caches_or_none) {
@@ -55,7 +55,7 @@ TEST(Planner, copes_with_few_caches_or_none) {
 
 // Each call costs as much as `call_bytes` do, and bytes cost twice as much beyond `cliff`.
 std::uint64_t settled_size(double call_bytes, std::uint64_t cliff, std::uint64_t row_bytes = 8) {
-  Probe probe({.tile = mib, .limit = 4 * mib}, row_bytes);
+  Probe probe({.tile = mib, .limit = 4 * mib, .inner = 128 * kib}, row_bytes);
   for (int tile = 0; tile < 60 && !probe.is_settled(); ++tile) {
     const double time =
         (probe.size() > cliff ? 2 : 1) + (call_bytes / static_cast<double>(probe.size()));
@@ -72,6 +72,21 @@ TEST(Probe, follows_the_times_through_noise) {
   EXPECT_EQ(settled_size(200 * kib, 2 * mib), 2 * mib);
   EXPECT_EQ(settled_size(1e9, 64 * mib), 32 * mib);
   EXPECT_EQ(settled_size(0, 0, 3 * mib), 3 * mib);
+}
+
+TEST(Probe, finds_the_fast_sizes_far_below_a_slow_proposal) {
+  for (const std::uint64_t cliff : {128 * kib, 256 * kib}) {
+    EXPECT_EQ(settled_size(kib, cliff), cliff);
+  }
+}
+
+TEST(Probe, goes_below_its_first_size_while_that_pays) {
+  Probe probe({.tile = mib, .limit = mib, .inner = 256 * kib}, 8);
+  for (int tile = 0; tile < 60; ++tile) {
+    probe.record(static_cast<double>(std::max(probe.size(), 64 * kib)));
+  }
+  EXPECT_TRUE(probe.is_settled());
+  EXPECT_EQ(probe.size(), 64 * kib);
 }
 
 TEST(ForEachTile, covers_a_range_once_and_in_order) {

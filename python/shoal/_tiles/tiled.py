@@ -71,9 +71,9 @@ def _sizing_for(inputs: list[Array], fixed: int | None, workers: int) -> Sizing:
     row_bytes = sum(each.itemsize * math.prod(each.shape[1:]) for each in inputs)
     total = row_bytes * len(inputs[0])
     if total <= _core.smallest_tile:  # Not worth a look at the machine.
-        return Sizing(row_bytes, fixed, _core.smallest_tile, _core.smallest_tile, 1, False)
-    proposed, limit, cache_bytes = _core.propose_tiles(workers)
-    return Sizing(row_bytes, fixed, proposed, limit, _least_rows(inputs), total > cache_bytes)
+        return Sizing(row_bytes, fixed, (_core.smallest_tile,) * 3, 1, False)
+    proposal, cache_bytes = _core.propose_tiles(workers)
+    return Sizing(row_bytes, fixed, proposal, _least_rows(inputs), total > cache_bytes)
 
 
 def _least_rows(inputs: list[Array]) -> int:

@@ -14,8 +14,7 @@ from shoal._tiles.results import Array, Form, Outputs, unpack
 class Sizing:
     row_bytes: int
     fixed: int | None
-    proposed: int
-    limit: int
+    proposal: tuple[int, ...]
     least_rows: int
     outgrows_caches: bool
     """If the whole job does, its results would only push the temporaries out."""
@@ -28,9 +27,7 @@ class StoppedError(Exception):
 class Work:
     def __init__(self, f: Callable[..., Any], sizing: Sizing) -> None:
         self.f, self.sizing = f, sizing
-        self.tiler = _core.Tiler(
-            sizing.row_bytes, sizing.fixed, sizing.proposed, sizing.limit, sizing.least_rows
-        )
+        self.tiler = _core.Tiler(sizing.row_bytes, sizing.fixed, sizing.proposal, sizing.least_rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Work, (self.f, self.sizing)
