@@ -67,7 +67,8 @@ def predictions(options: argparse.Namespace) -> None:
         rows = (row(pool, label) for label in JOBS)
         print_table(["Items", "Adaptive", "stdlib's size", "Chunk size 1"], rows)
     worst = max(map(abs, errors))
-    print(f"The largest error is {worst:.1%}. {verdict(f'{ALLOWED:.0%}', worst <= ALLOWED)}\n")
+    summary = [f"{worst:.1%}", verdict(f"{ALLOWED:.0%}", worst <= ALLOWED)]
+    print_table(["Largest error", "Target"], [summary])
 
 
 def answers(options: argparse.Namespace) -> None:
