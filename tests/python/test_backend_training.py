@@ -81,6 +81,8 @@ def test_ddp_trains_as_on_gloo(g):
             train_with_ddp(group, g.rank, variant) for group in (dist.group.WORLD, gloo)
         )
         torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance, msg=variant)
+    # PowerSGD's callbacks hold the group, and Gloo aborts if its own thread is the last to let go.
+    dist.barrier(gloo)
     dist.destroy_process_group()
 
 
