@@ -128,6 +128,8 @@ void Supervisor::stop_if_overdue(int worker) {
 void Supervisor::look_at_pause(int worker) {
   int& ticks = watches_[static_cast<std::size_t>(worker)].paused_ticks;
   ticks = board_.slot(worker).is_paused.load(std::memory_order_relaxed) ? ticks + 1 : 0;
+  // It may have taken a wake-up with it.
+  if (ticks > 0 && (depose_lookout(worker) || ticks == 1)) board_.header().work.ring();
   if (ticks == ticks_before_warning) {
     os::warn(fmt::format("warning: worker {} of a pool has been stopped by a signal for {:g} s.",
                          worker, ticks * tick_interval.count()));
@@ -175,10 +177,14 @@ void Supervisor::account_for(int worker) {
     dispatcher_.lose_worker(worker, Outcome::crashed, "its worker " + slot.ending.describe());
   }
   stores_[1 + static_cast<std::size_t>(worker)]->sweep();
-  // It may have left a chunk, or taken a wake-up with it.
+  depose_lookout(worker);
+  board_.header().work.ring();  // It may have left a chunk, or taken a wake-up with it.
+}
+
+// While there is a lookout, a single call wakes nobody. Returns whether `worker` was it.
+bool Supervisor::depose_lookout(int worker) {
   std::int32_t lookout = worker + 1;
-  board_.header().lookout.compare_exchange_strong(lookout, 0, std::memory_order_relaxed);
-  board_.header().work.ring();
+  return board_.header().lookout.compare_exchange_strong(lookout, 0, std::memory_order_relaxed);
 }
 
 // Idle workers exit by themselves, which flushes their output.

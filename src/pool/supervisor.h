@@ -33,6 +33,7 @@ class Supervisor {
   void tick();
   void replace(int worker);
   void account_for(int worker);
+  bool depose_lookout(int worker);
   void stop_if_overdue(int worker);
   void look_at_pause(int worker);
   void time_out(int worker);

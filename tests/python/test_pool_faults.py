@@ -12,6 +12,7 @@ import signal
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -242,3 +243,16 @@ def test_a_stopped_worker_holds_up_neither_a_call_with_a_timeout_nor_a_join():
         os.kill(pool.apply(pid_of), signal.SIGSTOP)
         pool.close()
         pool.join()
+
+
+def test_a_worker_that_is_stopped_as_it_looks_out_for_calls_does_not_leave_the_others_asleep():
+    with shoal.Pool(160) as pool:  # So many wake by themselves only every ten seconds.
+        stopped = []
+        for _ in range(20):  # Some of the signals come in the moment that it looks out.
+            os.kill(pid := pool.apply_async(pid_of).get(5), signal.SIGSTOP)
+            wait_for(lambda pid=pid: "\tT " in Path(f"/proc/{pid}/status").read_text())
+            stopped.append(pid)
+        time.sleep(1.5)  # Those that have just worked take a shorter nap first.
+        assert pool.apply_async(pid_of).get(5) not in stopped
+        for pid in stopped:
+            os.kill(pid, signal.SIGCONT)
