@@ -26,6 +26,10 @@ def wait_for(condition, what="the condition"):
         time.sleep(0.01)
 
 
+def is_stopped(pid):
+    return "\tT " in Path(f"/proc/{pid}/status").read_text()
+
+
 def cannot_run(reason):
     """Skips a test for users, and fails it in CI."""
     import pytest

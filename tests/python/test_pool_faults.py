@@ -12,14 +12,13 @@ import signal
 import sys
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import pools
 import shoal
-from jobs import wait_for
+from jobs import is_stopped, wait_for
 from pools import die, invert, pid_of, square
 
 pytestmark = pytest.mark.usefixtures("leaves_nothing")
@@ -250,7 +249,7 @@ def test_a_worker_that_is_stopped_as_it_looks_out_for_calls_does_not_leave_the_o
         stopped = []
         for _ in range(20):  # Some of the signals come in the moment that it looks out.
             os.kill(pid := pool.apply_async(pid_of).get(5), signal.SIGSTOP)
-            wait_for(lambda pid=pid: "\tT " in Path(f"/proc/{pid}/status").read_text())
+            wait_for(lambda pid=pid: is_stopped(pid))
             stopped.append(pid)
         time.sleep(1.5)  # Those that have just worked take a shorter nap first.
         assert pool.apply_async(pid_of).get(5) not in stopped

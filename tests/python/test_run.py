@@ -4,12 +4,11 @@ import json
 import os
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
 import shoal
-from jobs import SHOAL, Job, output_of, run, wait_for
+from jobs import SHOAL, Job, is_stopped, output_of, run, wait_for
 
 
 def test_version():
@@ -184,7 +183,7 @@ def test_ctrl_z_stops_the_ranks_until_the_job_continues(script):
         pids = [job.process.pid, *(line.split()[0] for line in job.read_lines(2))]
 
         def stopped():
-            return {"\tT " in Path(f"/proc/{pid}/status").read_text() for pid in pids}
+            return {is_stopped(pid) for pid in pids}
 
         job.process.send_signal(signal.SIGTSTP)
         wait_for(lambda: stopped() == {True})
