@@ -29,6 +29,7 @@ enum class Operation : std::uint8_t {
   share,
   grad_sync,
   wait,
+  backward,  ///< A barrier that stands for a step of DataParallel among its group's calls.
 };
 
 /// How messages write a call.
@@ -39,7 +40,7 @@ struct Spelling {
 };
 
 /// Indexed by Operation.
-inline constexpr std::array<Spelling, 17> spellings{{
+inline constexpr std::array<Spelling, 18> spellings{{
     {.name = "join"},
     {.name = "barrier"},
     {.name = "broadcast", .rooted = true},
@@ -57,6 +58,7 @@ inline constexpr std::array<Spelling, 17> spellings{{
     {.name = "share", .rooted = true},
     {.name = "GradSync"},
     {.name = "wait"},
+    {.name = "DataParallel.backward"},
 }};
 
 constexpr const Spelling& spelling_of(Operation operation) {
