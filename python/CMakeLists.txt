@@ -10,6 +10,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/bridge.cpp
   bindings/dlpack.cpp
   bindings/error.cpp
+  bindings/exit.cpp
   bindings/gil.cpp
   bindings/grad_sync.cpp
   bindings/group.cpp

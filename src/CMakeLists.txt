@@ -5,6 +5,7 @@ add_library(shoal_objects OBJECT
   comm/channel.cpp
   comm/collectives.cpp
   comm/communicator.cpp
+  comm/deadlock.cpp
   comm/group.cpp
   comm/handover.cpp
   comm/health.cpp
@@ -25,10 +26,12 @@ add_library(shoal_objects OBJECT
   comm/roster.cpp
   comm/segment.cpp
   comm/sequencer.cpp
+  comm/shape.cpp
   comm/signature.cpp
   comm/subgroups.cpp
   comm/tuning.cpp
   comm/view.cpp
+  comm/wait_graph.cpp
   comm/work.cpp
   env/launcher.cpp
   env/threads.cpp
@@ -59,6 +62,7 @@ add_library(shoal_objects OBJECT
   os/socket.cpp
   os/sparse_file.cpp
   os/text.cpp
+  os/threads.cpp
   os/topology.cpp
   os/wait.cpp
   pool/board.cpp

@@ -152,10 +152,11 @@ env::ThreadPlan limit_threads(const os::Variables& variables, const comm::Roster
   return plan;
 }
 
-Setup first_set_up(const SetupOptions& options, std::shared_ptr<comm::Fabric> fabric) {
+Setup first_set_up(const SetupOptions& options, std::shared_ptr<comm::Fabric> fabric,
+                   const std::optional<env::Placement>& given) {
   const int pid = os::process_id();
   const os::Variables variables = os::environment();
-  const env::Placement place = env::detect(variables, options.launcher, pid);
+  const env::Placement place = given ? *given : env::detect(variables, options.launcher, pid);
   if (!place.hint.empty()) os::warn(place.hint);
   os::raise_open_files(options.open_files);
   if (!fabric && place.local_size < place.size) fabric = connect_nodes(place, variables, options);
@@ -190,14 +191,15 @@ bool wants_gloo(const env::Placement& place, const os::Variables& variables) {
   return place.local_size < place.size || (!place.knows_its_node && !is_loopback);
 }
 
-const Setup& set_up(const SetupOptions& options, const std::shared_ptr<comm::Fabric>& gloo) {
+const Setup& set_up(const SetupOptions& options, const std::shared_ptr<comm::Fabric>& gloo,
+                    const std::optional<env::Placement>& place) {
   check(options);
   const Turn turn;
   const Setup* done = latest.load(std::memory_order_acquire);
   if (done != nullptr && done->pid == os::process_id()) {
     check_agrees(options, *done);
   } else {
-    done = new Setup(first_set_up(options, gloo));
+    done = new Setup(first_set_up(options, gloo, place));
     latest.store(done, std::memory_order_release);
   }
   return *done;

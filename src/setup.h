@@ -3,6 +3,7 @@
 #include <shoal/setup.h>
 
 #include <memory>
+#include <optional>
 
 #include "comm/nodes/fabric.h"
 #include "env/launcher.h"
@@ -22,7 +23,9 @@ struct Setup {
 /// Whether the job may span nodes with only Gloo to connect them, which Python has to bring.
 bool wants_gloo(const env::Placement& place, const os::Variables& variables);
 
-/// setup() itself, on `gloo` if that is given. The result lives as long as the process.
-const Setup& set_up(const SetupOptions& options, const std::shared_ptr<comm::Fabric>& gloo = {});
+/// setup() itself, on `gloo` if that is given, and at `place` rather than where a launcher says.
+/// The result lives as long as the process.
+const Setup& set_up(const SetupOptions& options, const std::shared_ptr<comm::Fabric>& gloo = {},
+                    const std::optional<env::Placement>& place = {});
 
 }  // namespace shoal

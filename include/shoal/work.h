@@ -12,8 +12,9 @@ class Pending;
 }
 
 /// A call that runs in the background. Its buffers must stay alive and untouched until it is done,
-/// so the destructor waits for it, and prints an error that nobody has seen. If an exception is
-/// unwinding the stack, the destructor gives the call up instead, and this rank leaves the group.
+/// so the destructor waits for it. It prints an error that nobody has seen, and the process then
+/// exits with status 1 in place of 0. If an exception is unwinding the stack, the destructor gives
+/// the call up instead, and this rank leaves the group.
 class SHOAL_API [[nodiscard]] Work {
  public:
   /// Work that is already done.

@@ -61,7 +61,7 @@ comm::View view_of_ndarray(std::string_view called, nb::handle value, Access acc
         "{}: the array is not in native byte order. Use x.astype(x.dtype.newbyteorder(\"=\")).",
         called));
   }
-  if (access == Access::write && !PyArray_ISWRITEABLE(array)) {
+  if (access != Access::read && !PyArray_ISWRITEABLE(array)) {
     throw std::invalid_argument(fmt::format("{}: the output is read-only. Pass a copy.", called));
   }
   if (PyArray_IS_C_CONTIGUOUS(array)) {
@@ -89,7 +89,7 @@ std::optional<DType> dtype_of(nb::dlpack::dtype dtype) {
 }
 
 // The common tensors, in one piece.
-std::optional<comm::View> view_of_plain_tensor(nb::handle value) {
+std::optional<Array> array_of_plain_tensor(nb::handle value) {
   const auto tensor = describe_plain_tensor(value);
   const auto dtype = tensor ? dtype_of(tensor->dtype) : std::nullopt;
   if (!tensor || !dtype) return std::nullopt;
@@ -97,42 +97,68 @@ std::optional<comm::View> view_of_plain_tensor(nb::handle value) {
   for (int axis = tensor->ndim - 1; axis >= 0; count *= tensor->shape[axis--]) {
     if (tensor->strides[axis] != count) return std::nullopt;
   }
-  return comm::View(static_cast<std::byte*>(tensor->data) + tensor->byte_offset,
-                    static_cast<std::size_t>(count), *dtype);
+  return Array{.view = {static_cast<std::byte*>(tensor->data) + tensor->byte_offset,
+                        static_cast<std::size_t>(count), *dtype},
+               .owner = nb::borrow(value),
+               .is_tensor = true,
+               .shape = comm::Shape({tensor->shape, static_cast<std::size_t>(tensor->ndim)})};
+}
+
+// `cached` is guarded by the GIL, which the import may release.
+nb::handle python_helper(PyObject*& cached, const char* name) {
+  if (cached == nullptr) {
+    cached = nb::object(nb::module_::import_("shoal._arrays").attr(name)).release().ptr();
+  }
+  return cached;
 }
 
 // PyTorch is not linked, so Python looks at any other tensor, and says what is wrong with it.
 Array array_of_tensor(std::string_view called, nb::handle value, Access access) {
-  if (auto view = view_of_plain_tensor(value)) {
-    return {.view = *std::move(view), .owner = nb::borrow(value), .is_tensor = true};
-  }
-  static PyObject* describe = nullptr;  // Guarded by the GIL, which the import may release.
-  if (describe == nullptr) {
-    describe =
-        nb::object(nb::module_::import_("shoal._arrays").attr("describe_tensor")).release().ptr();
-  }
-  const auto fields =
-      nb::borrow<nb::tuple>(nb::handle(describe)(called, value, access == Access::write));
+  if (auto array = array_of_plain_tensor(value)) return *std::move(array);
+  static PyObject* describe = nullptr;
+  const auto fields = nb::borrow<nb::tuple>(
+      python_helper(describe, "describe_tensor")(called, value, access != Access::read));
+  const auto shape = nb::cast<std::vector<std::int64_t>>(fields[0].attr("shape"));
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   const auto* data = reinterpret_cast<const void*>(nb::cast<std::uintptr_t>(fields[1]));
   const auto dtype = static_cast<DType>(nb::cast<std::uint8_t>(fields[2]));
   Array array{.view = {data, nb::cast<std::size_t>(fields[3]), dtype},
               .owner = fields[0],
-              .is_tensor = true};
+              .is_tensor = true,
+              .shape = comm::Shape(shape)};
   if (!fields[4].is_none()) {
-    array.view = comm::View::strided(data, dtype,
-                                     nb::cast<std::vector<std::int64_t>>(array.owner.attr("shape")),
-                                     nb::cast<std::vector<std::int64_t>>(fields[4]));
+    array.view =
+        comm::View::strided(data, dtype, shape, nb::cast<std::vector<std::int64_t>>(fields[4]));
   }
   return array;
+}
+
+void raise_version(nb::handle tensor) {
+  static PyObject* raise = nullptr;
+  if (raise == nullptr) {
+    raise = nb::getattr(nb::module_::import_("torch._C"), "_increment_version").release().ptr();
+  }
+  nb::handle{raise}(nb::make_tuple(tensor));
 }
 
 }  // namespace
 
 Array to_array(std::string_view called, nb::handle value, Access access) {
   import_numpy();
-  if (!PyArray_Check(value.ptr())) return array_of_tensor(called, value, access);
-  return {.view = view_of_ndarray(called, value, access), .owner = nb::borrow(value)};
+  if (!PyArray_CheckExact(value.ptr())) {
+    if (!PyArray_Check(value.ptr())) {
+      Array tensor = array_of_tensor(called, value, access);
+      if (access == Access::write) raise_version(value);
+      return tensor;
+    }
+    static PyObject* check = nullptr;
+    python_helper(check, "check_plain")(called, value);
+  }
+  auto* array = reinterpret_cast<PyArrayObject*>(value.ptr());
+  return {
+      .view = view_of_ndarray(called, value, access),
+      .owner = nb::borrow(value),
+      .shape = comm::Shape({PyArray_DIMS(array), static_cast<std::size_t>(PyArray_NDIM(array))})};
 }
 
 std::vector<std::uint64_t> shape_of(const Array& array) {

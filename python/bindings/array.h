@@ -5,18 +5,24 @@
 #include <string_view>
 #include <vector>
 
+#include "comm/shape.h"
 #include "comm/view.h"
 #include "module.h"
 
 namespace shoal::python {
 
-enum class Access : std::uint8_t { read, write };
+enum class Access : std::uint8_t {
+  read,
+  write,         ///< Raises a tensor's version counter, so that autograd refuses what it has saved.
+  write_unseen,  ///< Leaves that counter alone, as most of Gloo's calls do.
+};
 
 /// A NumPy array or a PyTorch tensor, as the core sees it.
 struct Array {
   comm::View view;
   nb::object owner;  ///< Keeps the elements alive.
   bool is_tensor = false;
+  comm::Shape shape{};
 };
 
 /// Throws TypeError or ValueError, with `called` at the front, for what shoal cannot use.

@@ -22,6 +22,14 @@ comm::Operation operation_named(std::string_view name) {
   return static_cast<comm::Operation>(found - comm::spellings.begin());
 }
 
+// Gloo ends these three with a copy that autograd sees.
+Access writing_as_gloo(comm::Operation operation) {
+  using enum comm::Operation;
+  const bool is_seen =
+      operation == all_gather || operation == gather || operation == reduce_scatter;
+  return is_seen ? Access::write : Access::write_unseen;
+}
+
 // The elements of all `arrays`, one array after another.
 comm::View concatenate(std::string_view called, nb::handle arrays, Access access,
                        nb::list& owners) {
@@ -47,8 +55,10 @@ nb::object call(const Group& group, std::string_view name, nb::handle inputs, nb
                 int root, nb::handle op, std::vector<std::size_t> in_counts,
                 std::vector<std::size_t> out_counts, bool background) {
   nb::list owners;
-  comm::Call full(operation_named(name), concatenate(name, inputs, Access::read, owners),
-                  concatenate(name, outputs, Access::write, owners), root, to_op(name, op));
+  const comm::Operation operation = operation_named(name);
+  comm::Call full(operation, concatenate(name, inputs, Access::read, owners),
+                  concatenate(name, outputs, writing_as_gloo(operation), owners), root,
+                  to_op(name, op));
   full.in_counts = std::move(in_counts);
   full.out_counts = std::move(out_counts);
   return dispatch(group, full, background, owners);

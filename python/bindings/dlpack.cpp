@@ -20,7 +20,6 @@ struct Exchange {
 struct Torch {
   nb::handle tensor;
   nb::handle parameter;
-  nb::handle is_conj;
   nb::handle is_neg;
   const Exchange* exchange = nullptr;
 };
@@ -39,10 +38,16 @@ const Torch& loaded_torch() {
   if (exchange->major_version != 1 || exchange->describe == nullptr) return known;
   known = {.tensor = tensor.inc_ref(),
            .parameter = nb::getattr(module.attr("nn"), "Parameter").release(),
-           .is_conj = nb::getattr(tensor, "is_conj").release(),
            .is_neg = nb::getattr(tensor, "is_neg").release(),
            .exchange = exchange};
   return known;
+}
+
+// The address of a tensor whose storage was freed is just its offset, and so is unusually low.
+bool lacks_memory(nb::handle value, const nb::dlpack::dltensor& tensor) {
+  const auto address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
+  if (address >= std::uintptr_t{1} << 40U) return false;
+  return address == nb::cast<std::size_t>(value.attr("storage_offset")()) * tensor.dtype.bits / 8;
 }
 
 }  // namespace
@@ -50,14 +55,16 @@ const Torch& loaded_torch() {
 std::optional<nb::dlpack::dltensor> describe_plain_tensor(nb::handle value) {
   const Torch& torch = loaded_torch();
   if (!value.type().is(torch.tensor) && !value.type().is(torch.parameter)) return std::nullopt;
-  // DLPack has no word for these two, and PyTorch does not refuse them.
-  if (torch.is_conj(value).is(Py_True) || torch.is_neg(value).is(Py_True)) return std::nullopt;
+  // DLPack has no word for a lazy negation or conjugation, and PyTorch does not refuse them.
+  if (torch.is_neg(value).is(Py_True)) return std::nullopt;
   nb::dlpack::dltensor tensor;
   if (torch.exchange->describe(value.ptr(), &tensor) != 0) {
     PyErr_Clear();
     return std::nullopt;
   }
-  if (tensor.device.device_type != nb::device::cpu::value || tensor.data == nullptr) {
+  const bool is_complex = tensor.dtype.code == static_cast<int>(nb::dlpack::dtype_code::Complex);
+  if (tensor.device.device_type != nb::device::cpu::value || is_complex ||
+      lacks_memory(value, tensor)) {
     return std::nullopt;
   }
   return tensor;

@@ -11,8 +11,13 @@ namespace {
 
 template <class... Arguments>
 void set_error(const char* name, const Error& error, const Arguments&... arguments) {
-  const nb::object type = nb::module_::import_("shoal._errors").attr(name);
-  PyErr_SetObject(type.ptr(), type(to_text(error.what()), arguments...).ptr());
+  try {
+    const nb::object type = nb::module_::import_("shoal._errors").attr(name);
+    PyErr_SetObject(type.ptr(), type(to_text(error.what()), arguments...).ptr());
+  } catch (nb::python_error& interruption) {
+    // Ctrl-C reaches all ranks at once, so its handler often runs just as a peer's error is made.
+    interruption.restore();
+  }
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {

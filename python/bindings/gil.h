@@ -39,6 +39,7 @@ auto value_without_gil(Body body) {
   return std::move(*value);  // NOLINT(bugprone-unchecked-optional-access): else it has thrown.
 }
 
-void let_signals_interrupt_waits();
+/// Lets waits run signal handlers, and ask which of the package's threads are idle.
+void connect_waits_to_python();
 
 }  // namespace shoal::python

@@ -24,9 +24,19 @@ nb::object barrier(const Group& group, Truth background) {
   return dispatch(group, call, background);
 }
 
+// The backend of torch.distributed keeps Gloo's, by which shapes do not count, and autograd does
+// not learn of these calls' writes.
+enum class Rules : std::uint8_t { shoal, gloo };
+
+template <Rules rules>
+constexpr Access writing = rules == Rules::gloo ? Access::write_unseen : Access::write;
+
+template <Rules rules>
 nb::object all_reduce(const Group& group, nb::handle x, nb::handle op, Truth background) {
-  Array array = to_array("all_reduce", x, Access::write);
-  Call call(Operation::all_reduce, {}, std::move(array.view), 0, to_op("all_reduce", op));
+  const Op reduction = to_op("all_reduce", op);
+  Array array = to_array("all_reduce", x, writing<rules>);
+  Call call(Operation::all_reduce, {}, std::move(array.view), 0, reduction);
+  if (rules == Rules::shoal) call.shape = array.shape;
   return dispatch(group, call, background, array.owner);
 }
 
@@ -41,6 +51,7 @@ nb::object reduce(const Group& group, nb::handle x, nb::handle root_value, nb::h
   const int root = to_root(group, "reduce", root_value);
   Array array = to_array("reduce", x, group.rank() == root ? Access::write : Access::read);
   Call call(Operation::reduce, {}, std::move(array.view), root, to_op("reduce", op));
+  call.shape = array.shape;
   return dispatch(group, call, background, array.owner);
 }
 
@@ -51,6 +62,7 @@ nb::object broadcast(const Group& group, nb::handle x, nb::handle root_value, Tr
   if (!nb::isinstance<nb::list>(x) && !nb::isinstance<nb::tuple>(x)) {
     Array array = to_array("broadcast", x, access);
     call.out = std::move(array.view);
+    call.shape = array.shape;
     return dispatch(group, call, background, array.owner);
   }
   nb::list owners;
@@ -59,6 +71,7 @@ nb::object broadcast(const Group& group, nb::handle x, nb::handle root_value, Tr
     const Array array = to_array("broadcast", item, access);
     owners.append(array.owner);
     views.push_back(array.view);
+    call.shapes.push_back(array.shape);
     call.extents.push_back(comm::list_extent(array.view.dtype(), array.view.count()));
   }
   call.out = comm::View::joined(views);
@@ -120,14 +133,15 @@ nb::object from_root(const Group& group, nb::handle x, nb::handle root_value, Tr
   return describe(*made);
 }
 
-template <Message::Side side>
+template <Message::Side side, Rules rules>
 nb::object transfer(const Group& group, nb::handle x, nb::handle peer, nb::handle tag,
                     Truth background) {
   constexpr bool sends = side == Message::Side::send;
   const std::string_view called = sends ? "send" : "recv";
   const std::string_view role = sends ? "dst" : "src";
-  const Array array = to_array(called, x, sends ? Access::read : Access::write);
+  const Array array = to_array(called, x, sends ? Access::read : writing<rules>);
   Message message{side, array.view, any_source, to_int(called, "tag", tag)};
+  if (rules == Rules::shoal) message.shape = array.shape;
   if (sends || !peer.is_none()) {
     message.peer = to_int(called, role, peer);
     comm::check_rank(called, role, message.peer, group.size());
@@ -193,7 +207,8 @@ nb::class_<Group> bind_group(nb::module_& module) {
           },
           plain, any)
       .def("barrier", barrier, any)
-      .def("all_reduce", all_reduce, any, any, any)
+      .def("all_reduce", all_reduce<Rules::shoal>, any, any, any)
+      .def("all_reduce_as_gloo", all_reduce<Rules::gloo>, any, any, any)
       .def("reduce", reduce, any, any, any, any)
       .def("broadcast", broadcast, any, any, any)
       .def("all_gather", transform<Operation::all_gather>, any, any, any, any, any)
@@ -202,8 +217,10 @@ nb::class_<Group> bind_group(nb::module_& module) {
       .def("gather", transform<Operation::gather>, any, any, any, any, any)
       .def("scatter", from_root<Operation::scatter, comm::scatter_array>, any, any, any)
       .def("share", from_root<Operation::share, comm::share_array>, any, any, any)
-      .def("send", transfer<Message::Side::send>, any, any, any, any)
-      .def("recv", transfer<Message::Side::recv>, any, any, any, any)
+      .def("send", transfer<Message::Side::send, Rules::shoal>, any, any, any, any)
+      .def("send_as_gloo", transfer<Message::Side::send, Rules::gloo>, any, any, any, any)
+      .def("recv", transfer<Message::Side::recv, Rules::shoal>, any, any, any, any)
+      .def("recv_as_gloo", transfer<Message::Side::recv, Rules::gloo>, any, any, any, any)
       .def("broadcast_bytes", broadcast_bytes)
       .def("all_gather_bytes", all_gather_bytes)
       .def("split", split, any, any)

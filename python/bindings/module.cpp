@@ -17,8 +17,9 @@ NB_MODULE(_core, module) {
   for (const auto& name : shoal::kernels::op_names) ops.append(name);
   module.attr("ops") = nb::tuple(ops);
 
-  let_signals_interrupt_waits();
+  connect_waits_to_python();
   bind_errors();
+  bind_exit(module);
   bind_work(module);
   auto group = bind_group(module);
   bind_bridge(module);

@@ -14,6 +14,7 @@ namespace nb = nanobind;
 nb::object to_text(std::string_view message);
 
 void bind_errors();
+void bind_exit(nb::module_& module);
 void bind_work(nb::module_& module);
 nb::class_<Group> bind_group(nb::module_& module);
 void bind_backend(nb::module_& module, nb::class_<Group>& group);

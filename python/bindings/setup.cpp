@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 
 #include <algorithm>
 #include <stdexcept>
@@ -33,18 +35,30 @@ std::optional<Launcher> to_launcher(nb::handle value) {
   throw_type_error(message);
 }
 
-// Returns the environment's fields, the world group, the variables that were set, and
-// whether loaded libraries take the thread limit even if they run fewer.
+// `met` is a rank, a size and a key from torch.distributed. Returns the environment's fields, the
+// world group, the variables that were set, and whether loaded libraries take the thread limit even
+// if they run fewer.
 nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handle open_files,
-                              double timeout, const Bridge* bridge) {
+                              double timeout, const Bridge* bridge,
+                              const std::optional<std::tuple<int, int, std::string>>& met) {
   SetupOptions options{.launcher = to_launcher(launcher), .timeout = os::Seconds(timeout)};
   if (!threads.is_none()) options.threads = to_int("setup", "threads", threads);
   const std::int64_t files = to_int64("setup", "open_files", open_files);
   if (files < 0) throw std::invalid_argument("setup: open_files must not be negative.");
   options.open_files = static_cast<std::uint64_t>(files);
 
+  std::optional<env::Placement> given;
+  if (met) {
+    const auto& [rank, size, key] = *met;
+    given = {.launcher = Launcher::pytorch,
+             .rank = rank,
+             .size = size,
+             .local_rank = rank,
+             .local_size = size,
+             .job = key};
+  }
   const Setup* done = value_without_gil(
-      [&] { return &set_up(options, bridge != nullptr ? bridge->fabric() : nullptr); });
+      [&] { return &set_up(options, bridge != nullptr ? bridge->fabric() : nullptr, given); });
   const Environment& place = done->environment;
   const nb::dict fields;
   fields["rank"] = place.rank;
@@ -59,12 +73,11 @@ nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handl
   return nb::make_tuple(fields, Group(done->world), done->plan.changes, done->plan.exact);
 }
 
-// This process's rank and the job's size, if setup() should be given a Bridge.
-nb::object gloo_wanted(nb::handle launcher) {
+// This process's rank, the job's size, and whether setup() should be given a Bridge.
+nb::object detect_place(nb::handle launcher) {
   const os::Variables variables = os::environment();
   const env::Placement place = env::detect(variables, to_launcher(launcher), os::process_id());
-  if (!wants_gloo(place, variables)) return nb::none();
-  return nb::make_tuple(place.rank, place.size);
+  return nb::make_tuple(place.rank, place.size, wants_gloo(place, variables));
 }
 
 Group from_mpi(int handle, double timeout) {
@@ -77,8 +90,8 @@ void bind_setup(nb::module_& module) {
   const auto any = nb::arg().none();
   module.attr("default_timeout") = SetupOptions{}.timeout.count();
   module.attr("default_open_files") = SetupOptions{}.open_files;
-  module.def("setup", set_up_from_python, any, any, any, nb::arg(), any);
-  module.def("gloo_wanted", gloo_wanted, any);
+  module.def("setup", set_up_from_python, any, any, any, nb::arg(), any, any);
+  module.def("detect_place", detect_place, any);
   module.def("from_mpi", from_mpi);
   module.def("cpu_count", cpu_count);
 }

@@ -23,7 +23,10 @@ nb::object Work::wait() const {
 }
 
 void bind_work(nb::module_& module) {
-  nb::class_<Work>(module, "Work").def("done", &Work::done).def("wait", &Work::wait);
+  nb::class_<Work>(module, "Work")
+      .def("done", &Work::done)
+      .def("failed", &Work::failed)
+      .def("wait", &Work::wait);
 }
 
 }  // namespace shoal::python

@@ -19,6 +19,8 @@ class Work {
   ~Work();
 
   [[nodiscard]] bool done() const { return pending_->done(); }
+  /// Of one that is done.
+  [[nodiscard]] bool failed() const { return pending_->failed(); }
   [[nodiscard]] nb::object wait() const;
 
  private:

@@ -36,12 +36,44 @@ def _torch_code(called: str, dtype: object) -> int:
     return _TORCH_CODES[dtype]
 
 
+def check_plain(called: str, x: Any) -> None:
+    """Refuses an array or a tensor whose values are more, or other, than what its memory holds."""
+    kind = type(x)
+    if is_tensor(x):
+        if x.is_meta:
+            raise TypeError(f"{called}: the tensor is on meta, so it has no values.")
+        if kind.__torch_dispatch__ is sys.modules["torch"].Tensor.__torch_dispatch__:
+            return
+        instead = "a plain tensor, such as x.to_local() or x.wait()"
+    else:
+        ndarray = sys.modules["numpy"].ndarray
+        is_masked = _is_instance(x, "numpy.ma", "MaskedArray")
+        if kind.__array_ufunc__ is ndarray.__array_ufunc__ and not is_masked:
+            return
+        instead = "x.filled(value), or x.data and x.mask" if is_masked else "np.asarray(x)"
+    raise TypeError(
+        f"{called}: a {kind.__name__} is more than the numbers in its memory. Pass {instead}."
+    )
+
+
+def _address_of(called: str, x: Any) -> int:
+    """A tensor inside `torch.func` has no storage, and FSDP frees that of its parameters."""
+    try:
+        address = int(x.data_ptr())
+    except RuntimeError:
+        address = 0
+    if x.numel() > 0 and address <= x.storage_offset() * x.element_size():
+        raise TypeError(f"{called}: the tensor has no memory of its own, or that has been freed.")
+    return address
+
+
 def describe_tensor(
     called: str, x: Any, written: bool
 ) -> tuple[Any, int, int, int, list[int] | None]:
     """For the core: the tensor to keep alive, its address, dtype, count and any byte strides."""
     if not _is_instance(x, "torch", "Tensor"):
         raise _not_an_array(called, x)
+    check_plain(called, x)
     if not x.is_cpu:
         raise ValueError(f"{called}: the tensor is on {x.device}, but shoal works on CPU tensors.")
     if x.layout is not sys.modules["torch"].strided or x.is_nested:
@@ -55,7 +87,7 @@ def describe_tensor(
         x = x.resolve_conj().resolve_neg()
     code = _torch_code(called, x.dtype)
     strides = None if x.is_contiguous() else [step * x.element_size() for step in x.stride()]
-    return x, x.data_ptr(), code, x.numel(), strides
+    return x, _address_of(called, x), code, x.numel(), strides
 
 
 def is_tensor(x: object) -> bool:
@@ -92,6 +124,8 @@ def output(called: str, x: Any, out: Any, shape: tuple[int, ...]) -> Any:
         return out
     if _is_instance(x, "numpy", "ndarray"):
         return sys.modules["numpy"].empty(shape, x.dtype)
+    if type(x) is not sys.modules["torch"].Tensor:
+        check_plain(called, x)
     return x.new_empty(shape)
 
 

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from shoal import _core
+
 
 class Stage(enum.IntEnum):
     DEFERRED_STEPS = enum.auto()
@@ -31,9 +33,11 @@ def on_exit(stage: Stage, duty: Callable[[], None]) -> None:
     _duties[stage] = duty
 
 
-def also_in_this_child() -> None:
-    """A child that `multiprocessing` has forked skips atexit, but runs that module's finalizers."""
+def watch() -> None:
+    """For a process that has joined a group: makes sure that it learns how it ends."""
     global _child
+    _core.watch_exit()
+    # A child that `multiprocessing` has forked skips atexit, but runs that module's finalizers.
     util = sys.modules.get("multiprocessing.util")
     if util is None or (_child is not None and _child.pid == os.getpid()):
         return
@@ -46,16 +50,25 @@ def also_in_this_child() -> None:
 
 
 def is_unwinding() -> bool:
-    """Whether an exception is on its way, other than that of `sys.exit`."""
-    return sys.exc_info()[0] not in (None, SystemExit)
+    """Whether an exception is on its way, other than that of a `sys.exit` that means success."""
+    error = sys.exc_info()[1]
+    return error.code not in (None, 0) if isinstance(error, SystemExit) else error is not None
 
 
 def is_dying() -> bool:
-    """At exit, whether that is because of an exception."""
+    """At exit, whether that is because of an exception or of `sys.exit` with a failure."""
     if _child is not None and _child.bootstrap and _child.bootstrap.f_locals.get("exitcode"):
         return True
     has_failed = getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1")
-    return has_failed or is_unwinding()
+    return has_failed or _core.exit_fails() or is_unwinding()
+
+
+def fail() -> None:
+    """At exit, turns a status of 0 into 1."""
+    _core.fail_at_exit()
+    if _child is not None and _child.pid == os.getpid():  # It skips the C library's handlers too.
+        plain_exit = os._exit
+        os._exit = lambda status: plain_exit(status or 1)  # type: ignore[assignment]
 
 
 def _finish() -> None:

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from shoal import _core, _env_cfg, _threads
+from shoal import _core, _env_cfg, _spawned, _threads
 from shoal._group import Group
 
 
@@ -38,6 +38,8 @@ class _State:
     environment: Environment
     world: Group
     pid: int
+    is_alone_by_default: bool
+    """It has found no other ranks, though some may yet show."""
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Those that Python has applied, and that a later call must not contradict."""
 
@@ -58,6 +60,7 @@ def setup(
 
     A later call returns the same environment. It raises ValueError if one of its arguments is
     neither the default nor what is in force. A child of a rank is a job of its own, of one process.
+    Without a launcher, the ranks are those of `torch.distributed`, if that is initialised.
 
     Args:
         env_cfg: MMEngine's configuration of that name. Its `dist_cfg` initialises PyTorch.
@@ -85,13 +88,16 @@ def setup(
     if state is not None:
         _check_agrees(settings, state.settings)
 
-    bridge = None if state else _connect_over_gloo(launcher, float(timeout))
+    bridge, met = (None, None) if state else _find_ranks(launcher, float(timeout))
     fields, group, changes, exact = _core.setup(
-        launcher, threads, open_files, float(timeout), bridge
+        launcher, threads, open_files, float(timeout), bridge, met
     )
     if state is None:
-        state = _state = _State(Environment(**fields), Group(group), os.getpid())
+        state = _state = _State(Environment(**fields), Group(group), os.getpid(), group.size == 1)
         _threads.follow_core(changes, exactly=exact)
+    state.is_alone_by_default &= launcher == "auto"
+    if state.is_alone_by_default:
+        _spawned.check_is_alone()
     if start_method is not None:
         _set_start_method(start_method)
     _env_cfg.apply(config, state.environment, state.world)
@@ -99,17 +105,30 @@ def setup(
     return state.environment
 
 
-def _connect_over_gloo(launcher: str, timeout: float) -> _core.Bridge | None:
+def _find_ranks(
+    launcher: str, timeout: float
+) -> tuple[_core.Bridge | None, tuple[int, int, str] | None]:
+    """What the core needs from PyTorch: a way to other nodes, and a place that only it knows."""
+    rank, size, wants_gloo = _core.detect_place(launcher)
+    if not timeout > 0:  # The core refuses it.
+        return None, None
+    if size > 1 or launcher != "auto":
+        return _connect_over_gloo(rank, size, timeout) if wants_gloo else None, None
+    if (met := _spawned.meet(timeout)) is not None:
+        return met
+    _spawned.check_is_alone()
+    return None, None
+
+
+def _connect_over_gloo(rank: int, size: int, timeout: float) -> _core.Bridge | None:
     """Without PyTorch, the core says what to install."""
-    if (place := _core.gloo_wanted(launcher)) is None or not timeout > 0:
-        return None
     import importlib.util
 
     if importlib.util.find_spec("torch") is None:
         return None
     from shoal.torch._rendezvous import connect_world
 
-    return connect_world(*place, timeout)
+    return connect_world(rank, size, timeout)
 
 
 def _agreed(name: str, argument: Any, default: object, key: str, configured: object) -> Any:
@@ -154,6 +173,8 @@ def world() -> Group:
     if _state is None:
         setup()
     assert _state is not None
+    if _state.is_alone_by_default:
+        _spawned.check_is_alone()
     return _state.world
 
 

@@ -46,6 +46,7 @@ class _Operator:
     def _call(self, *arrays: _Any) -> tuple[_Any, ...]:
         for each in arrays:
             _arrays.shape_of(self._name, each)
+            _arrays.check_plain(self._name, each)
         if not any(getattr(each, "requires_grad", False) for each in arrays):
             return self._forward(*arrays)
         from shoal.torch._adjoints import differentiate

@@ -68,6 +68,7 @@ class Checker {
     signature_.form = call_.extents.empty() ? Form::flat : with_extents;
     signature_.dtype = view.dtype();
     signature_.count = view.count();
+    signature_.shape = call_.shape;
     if (!call_.extents.empty()) signature_.extents = call_.extents;
   }
 
@@ -205,6 +206,30 @@ std::ptrdiff_t start_of(const Blocks& blocks, int rank) {
   return static_cast<std::ptrdiff_t>(blocks[rank].offset);
 }
 
+// A hash of the whole list could not let a flat array match any shape. So the ranks find the
+// largest and the smallest code of each array, leaving out the flat ones.
+[[gnu::noinline]] void compare_shapes(Collectives& group, const Call& call) {
+  std::vector<std::uint64_t> bounds;
+  for (const Shape shape : call.shapes) {
+    bounds.insert(bounds.end(), {shape.code(), shape.is_flat() ? 0 : ~shape.code()});
+  }
+  group.reduce(Buffer(bounds), Op::max, std::nullopt);
+  for (std::size_t at = 0; at < call.shapes.size(); ++at) {
+    const Shape one = Shape::from_code(bounds[2 * at]);
+    const Shape other = Shape::from_code(~bounds[(2 * at) + 1]);
+    if (one.is_flat() || one.matches(other)) continue;
+    const std::vector<Shape> all = group.all_gather_value(call.shapes[at]);
+    const auto passed = [&](Shape shape) {
+      return fmt::format("rank {} passed {}",
+                         std::ranges::find(all, shape.code(), &Shape::code) - all.begin(),
+                         describe_list_extent(call.extents[at], shape));
+    };
+    group.channel().fail(
+        FailureKind::mismatch, group.rank(),
+        fmt::format("as array {} of the list, {}, but {}.", at, passed(one), passed(other)));
+  }
+}
+
 [[gnu::noinline]] void execute_gather(Collectives& group, const Call& call,
                                       std::optional<int> root) {
   const Blocks blocks = blocks_of(call.out_counts, call.in);
@@ -273,6 +298,7 @@ Signature check(const Call& call, int rank, int size) {
 void execute(Collectives& group, const Call& call) {
   switch (call.operation) {
     case Operation::broadcast:
+      if (!call.shapes.empty()) compare_shapes(group, call);
       return group.broadcast(call.out, call.root);
     case Operation::all_reduce:
       return group.reduce(call.out, call.op, std::nullopt);

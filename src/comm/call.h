@@ -31,6 +31,9 @@ struct Call {
   /// The shape of `in`, if the result's layout depends on it. For a broadcast of several arrays,
   /// their list_extent()s.
   std::vector<std::uint64_t> extents;
+  /// Of `out`, in a call that works in place, or of each of its arrays.
+  Shape shape;
+  std::vector<Shape> shapes;
   /// For the uneven forms: how `in` and `out` divide among the ranks.
   std::vector<std::size_t> in_counts;
   std::vector<std::size_t> out_counts;

@@ -46,10 +46,14 @@ void Channel::run_untraced(const Signature& signature, os::FunctionRef<void()> b
   try {
     body();
   } catch (...) {
-    if (!finished_) health_.report_giving_up(where());
+    give_up();
     throw;
   }
   finish();
+}
+
+void Channel::give_up() {
+  if (!finished_) health_.report_giving_up(where());
 }
 
 void Channel::finish() {
@@ -82,22 +86,31 @@ void Channel::wait_for_all(const HasArrived& has_arrived) {
   };
   if (all_arrived()) return;
   Deadline deadline(health_.patience());
+  Stall stall;
   os::wait_until(
       segment_.control().bell, [&] { return all_arrived() || is_spoilt(); },
-      [&](os::Seconds waited) { check_wait(has_arrived, waited, deadline); });
+      [&](os::Seconds waited) { check_wait(has_arrived, waited, deadline, stall); });
   // A group that broke in a later call does not spoil this one.
   if (!all_arrived()) health_.raise();
 }
 
-void Channel::check_wait(os::FunctionRef<bool(int)> has_arrived, os::Seconds waited,
-                         Deadline& deadline) {
-  auto failure = find_lost_peer();
-  // The flags are read after the deaths, since a peer may have done its part and then gone.
+std::vector<int> Channel::missing_seats(os::FunctionRef<bool(int)> has_arrived) const {
   std::vector<int> missing;
   for (int peer = 0; peer < size(); ++peer) {
     if (!has_arrived(peer)) missing.push_back(peer);
   }
+  return missing;
+}
+
+void Channel::check_wait(os::FunctionRef<bool(int)> has_arrived, os::Seconds waited,
+                         Deadline& deadline, Stall& stall) {
+  auto failure = find_lost_peer();
+  // The flags are read after the deaths, since a peer may have done its part and then gone.
+  const std::vector<int> missing = missing_seats(has_arrived);
   if (missing.empty()) return;
+  // A deadlock comes first, since its error may be what a peer has died of.
+  health_.check_deadlock(stall, waited,
+                         [&] { return health_.wait_for(ranks_at(missing), where()); });
   if (!failure) {
     // One warning is enough: from the lowest rank that waits.
     const auto missing_below = std::ranges::lower_bound(missing, rank()) - missing.begin();
@@ -124,7 +137,7 @@ void Channel::open() {
   if (next < size()) wait_for_all(has_opened);
   for (int peer = 0; peer < size(); ++peer) {
     if (peer != rank() && segment_.header(peer, turn_).fingerprint != fingerprint_) {
-      fail_with_mismatch();
+      return compare_calls();
     }
   }
 }
@@ -204,10 +217,23 @@ Channel::Caller Channel::caller_at(int seat) const {
           {segment_.header(seat, turn_).fingerprint, member.extent_count, member.extents}};
 }
 
-void Channel::fail_with_mismatch() {
-  int odd = 1;
-  while (caller_at(odd).call.fingerprint == caller_at(0).call.fingerprint) ++odd;
-  fail_with_mismatch(caller_at(odd), caller_at(0));
+Channel::Caller Channel::model_caller() const { return caller_at(model_seat()); }
+
+int Channel::model_seat() const {
+  int seat = 0;
+  while (seat < size() && segment_.header(seat, turn_).fingerprint.shape().is_flat()) ++seat;
+  return seat % size();
+}
+
+// For calls that are not all the same. Every rank comes to the same conclusion.
+[[gnu::noinline]] void Channel::compare_calls() {
+  const int model = model_seat();
+  for (int seat = 0; seat < size(); ++seat) {
+    if (!segment_.header(seat, turn_)
+             .fingerprint.matches(segment_.header(model, turn_).fingerprint)) {
+      fail_with_mismatch(caller_at(seat), caller_at(model));
+    }
+  }
 }
 
 void Channel::fail_with_mismatch(const Caller& one, const Caller& other) {

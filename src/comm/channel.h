@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "comm/deadlock.h"
 #include "comm/health.h"
 #include "comm/segment.h"
 #include "comm/signature.h"
@@ -98,8 +99,12 @@ class Channel {
   };
   [[noreturn]] void fail_with_mismatch(const Caller& one, const Caller& other);
 
-  /// Of this rank's call, once it has opened an exchange.
-  [[nodiscard]] Description description() const { return caller_at(rank()).call; }
+  /// The call that stands for those of all ranks here, once they have opened an exchange: the first
+  /// whose array has a shape, or else the first.
+  [[nodiscard]] Caller model_caller() const;
+
+  /// Breaks the group because of the exception in flight, unless the call has finished.
+  void give_up();
 
   /// Such as `all_reduce, call 12 on group "world"`.
   [[nodiscard]] std::string where() const;
@@ -118,11 +123,14 @@ class Channel {
   void wake_if_last(const HasArrived& has_arrived);
   template <class HasArrived>
   void wait_for_all(const HasArrived& has_arrived);
-  void check_wait(os::FunctionRef<bool(int)> has_arrived, os::Seconds waited, Deadline& deadline);
+  void check_wait(os::FunctionRef<bool(int)> has_arrived, os::Seconds waited, Deadline& deadline,
+                  Stall& stall);
+  [[nodiscard]] std::vector<int> missing_seats(os::FunctionRef<bool(int)> has_arrived) const;
   [[nodiscard]] std::optional<Failure> find_lost_peer() const;
   [[nodiscard]] std::vector<int> ranks_at(std::span<const int> seats) const;
   [[nodiscard]] Caller caller_at(int seat) const;
-  [[noreturn]] void fail_with_mismatch();
+  [[nodiscard]] int model_seat() const;
+  void compare_calls();
 
   const Segment& segment_;
   Health& health_;

@@ -29,8 +29,7 @@ std::shared_ptr<Communicator> Communicator::create(const os::Fd& file, const Mem
 }
 
 Communicator::Communicator(const os::Fd& file, const Membership& members)
-    : fork_generation_(os::fork_generation()),
-      roster_(members.roster),
+    : roster_(members.roster),
       segment_(file, roster_.seat(), roster_.near_count()),
       health_(segment_, roster_, members.name, members.patience),
       channel_(segment_, health_),
@@ -59,7 +58,24 @@ void Communicator::run(const Signature& signature, os::FunctionRef<void(Collecti
   check_process();
   check_not_nested();
   const auto job = [&] { channel_.run(signature, [&] { body(*collectives_); }); };
-  if (!sequencer_.try_run(job)) run_queued(signature.operation, job);
+  using Turn = Sequencer::Caller::Turn;
+  const Sequencer::Caller caller(sequencer_);
+  if (caller.turn() == Turn::conflict) fail_with_threads(signature.operation);
+  caller.turn() == Turn::now ? job() : run_queued(signature.operation, job);
+  // This call may have met the one that the peers made on their other thread. Relaxed: it is only
+  // a flag.
+  if (has_had_two_callers_.load(std::memory_order_relaxed)) fail_with_threads(signature.operation);
+}
+
+void Communicator::fail_with_threads(Operation operation) {
+  has_had_two_callers_.store(true, std::memory_order_relaxed);
+  health_.report(
+      {FailureKind::mismatch, rank(),
+       fmt::format("{} on group \"{}\": two threads of rank {} are in collective calls at "
+                   "once, so their order may differ between ranks.\nGive each thread a "
+                   "group of its own, from split(), or let them take turns.",
+                   name_of(operation), name(), rank())});
+  health_.raise();
 }
 
 void Communicator::run_queued(Operation operation, os::FunctionRef<void()> job) {
@@ -67,7 +83,7 @@ void Communicator::run_queued(Operation operation, os::FunctionRef<void()> job) 
   try {
     queued->wait();
   } catch (...) {
-    if (!queued->done()) {
+    if (!queued->done() && !in_forked_child()) {
       health_.report_giving_up(fmt::format("{} on group \"{}\"", name_of(operation), name()));
       queued->wait_regardless();
     }
@@ -145,7 +161,7 @@ void Pending::wait() const {
     if (trace::is_on())
       timed.emplace(trace::Event{.kind = trace::Kind::wait,
                                  .group = std::string_view(communicator_->name())});
-    completion_->wait();
+    transfer_ != nullptr ? communicator_->mailbox_.wait(*transfer_) : completion_->wait();
   }
   was_told_.store(true, std::memory_order_relaxed);
   completion_->rethrow();

@@ -18,7 +18,6 @@
 #include "comm/nodes/uplink.h"
 #include "comm/segment.h"
 #include "comm/sequencer.h"
-#include "os/self.h"
 
 namespace shoal::comm {
 
@@ -74,7 +73,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
     if (!in_forked_child()) health_.leave();
   }
 
-  [[nodiscard]] bool in_forked_child() const { return os::fork_generation() != fork_generation_; }
+  [[nodiscard]] bool in_forked_child() const { return segment_.in_forked_child(); }
   void check_process() const {
     if (in_forked_child()) refuse_forked_child();
   }
@@ -91,10 +90,10 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   }
   [[noreturn]] void refuse_forked_child() const;
   [[noreturn]] void refuse_nested_wait() const;
+  [[noreturn]] void fail_with_threads(Operation operation);
   void run_queued(Operation operation, os::FunctionRef<void()> job);
   void check(const Message& message) const;
 
-  std::uint32_t fork_generation_;
   Roster roster_;
   Segment segment_;
   Health health_;
@@ -102,6 +101,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::unique_ptr<Uplink> uplink_;
   std::unique_ptr<Collectives> collectives_;
   Mailbox mailbox_;
+  std::atomic<bool> has_had_two_callers_{false};
   Sequencer sequencer_;
 };
 
@@ -110,6 +110,8 @@ class Pending {
  public:
   Pending(std::shared_ptr<Communicator> communicator, std::shared_ptr<Completion> completion)
       : communicator_(std::move(communicator)), completion_(std::move(completion)) {}
+  Pending(std::shared_ptr<Communicator> communicator, const TransferPtr& transfer)
+      : communicator_(std::move(communicator)), completion_(transfer), transfer_(transfer.get()) {}
   Pending(const Pending&) = delete;
   Pending& operator=(const Pending&) = delete;
   ~Pending() { give_up(); }
@@ -123,6 +125,9 @@ class Pending {
   }
 
   [[nodiscard]] bool done() const;
+
+  /// Of a call that is done.
+  [[nodiscard]] bool failed() const { return completion_->failed(); }
 
   /// Waits for the call and throws its error.
   void wait() const;
@@ -138,6 +143,7 @@ class Pending {
  private:
   std::shared_ptr<Communicator> communicator_;
   std::shared_ptr<Completion> completion_;
+  Transfer* transfer_ = nullptr;  ///< The same, if it is a message.
   mutable std::atomic<bool> was_told_{false};
 };
 

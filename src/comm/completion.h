@@ -3,6 +3,7 @@
 #include <atomic>
 #include <exception>
 
+#include "comm/deadlock.h"
 #include "os/wait.h"
 
 namespace shoal::comm {
@@ -21,7 +22,8 @@ class Completion {
 
   /// Needs no deadline of its own: the thread that runs the call has one.
   void wait() {
-    wait([](os::Seconds /*waited*/) {});
+    Stall stall;
+    wait([&](os::Seconds waited) { stall.check_passively(waited); });
   }
   void wait(os::FunctionRef<void(os::Seconds)> check) {
     os::wait_until(bell_, [&] { return done(); }, check);
@@ -32,6 +34,9 @@ class Completion {
     while (!bell_.sleep_unless([&] { return done(); }, os::check_interval)) {
     }
   }
+
+  /// Of a call that is done.
+  [[nodiscard]] bool failed() const { return error_ != nullptr; }
 
   /// Throws the error of a call that is done, if it has one.
   void rethrow() const {

@@ -40,10 +40,13 @@ std::optional<Failure> Deadline::check(os::Seconds waited, std::string_view wher
                                        std::span<const int> missing, bool may_warn) {
   if (missing.empty()) return std::nullopt;
   if (waited >= patience_.timeout) {
-    return Failure{FailureKind::timeout, missing.front(),
-                   fmt::format("{}: timed out after {:g} s waiting for {}.\nIf it is only slow, "
-                               "pass a longer `timeout` to setup().",
-                               where, patience_.timeout.count(), list_ranks(missing))};
+    const std::string cycle = suspected_deadlock();
+    return Failure{
+        FailureKind::timeout, missing.front(),
+        fmt::format("{}: timed out after {:g} s waiting for {}.\n{}", where,
+                    patience_.timeout.count(), list_ranks(missing),
+                    cycle.empty() ? "If it is only slow, pass a longer `timeout` to setup()."
+                                  : "It seems that " + cycle)};
   }
   if (waited >= patience_.warn_after && may_warn && !warned_) {
     warned_ = true;
@@ -117,8 +120,33 @@ bool Health::adopt(const Failure& failure) {
 }
 
 void Health::report_giving_up(std::string_view where) {
+  if (in_forked_child()) return;  // A signal handler has forked in the middle of the call.
   report({FailureKind::peer, roster_.rank(),
           fmt::format("{}: rank {} {}", where, roster_.rank(), describe_current_exception())});
+}
+
+Wait Health::wait_for(std::span<const int> ranks, std::string_view where, bool for_any) const {
+  Wait wait{.text = fmt::format("rank {} (process {}) waits for {}{} in {}", roster_.rank(),
+                                os::process_id(), for_any && ranks.size() > 1 ? "any of " : "",
+                                list_ranks(ranks), where),
+            .for_any = for_any};
+  const auto has_left = [&](int rank) {
+    // Relaxed: the wait is described again at each check.
+    return roster_.is_near(rank) &&
+           segment_.member(roster_.seat_of(rank)).has_left.load(std::memory_order_relaxed) != 0;
+  };
+  if (std::ranges::any_of(ranks, has_left)) return wait;  // It is about to end, with a PeerError.
+  for (const int rank : ranks) {
+    // No process has the id zero, so a rank on another node is never found to be waiting.
+    wait.pids.push_back(roster_.is_near(rank) ? segment_.pid(roster_.seat_of(rank)) : 0);
+  }
+  return wait;
+}
+
+void Health::check_deadlock(Stall& stall, os::Seconds waited, os::FunctionRef<Wait()> describe) {
+  if (auto verdict = stall.check(waited, describe)) {
+    report({FailureKind::mismatch, roster_.rank(), *std::move(verdict)});
+  }
 }
 
 void Health::leave() {
@@ -138,7 +166,7 @@ void Health::watch_members() {
   for (int rank = 0; rank < segment_.size(); ++rank) {
     Peer& peer = peers_[index(rank)];
     if (peer.pid != 0 || rank == segment_.rank()) continue;
-    peer.pid = segment_.member(rank).pid.load(std::memory_order_relaxed);
+    peer.pid = segment_.pid(rank);
     if (peer.pid != 0) living_[index(rank)] = os::Process::watch(peer.pid);
   }
 }

@@ -13,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "comm/deadlock.h"
 #include "comm/roster.h"
 #include "comm/segment.h"
 #include "os/clock.h"
@@ -94,6 +95,16 @@ class Health {
   /// Reports that this rank abandons the call at `where`, because of the exception in flight.
   void report_giving_up(std::string_view where);
 
+  /// This rank's wait for all of `ranks`, or with `for_any` for one of them, in the call at
+  /// `where`.
+  [[nodiscard]] Wait wait_for(std::span<const int> ranks, std::string_view where,
+                              bool for_any = false) const;
+
+  /// Makes the check of `stall`, and breaks the group if that finds a deadlock.
+  void check_deadlock(Stall& stall, os::Seconds waited, os::FunctionRef<Wait()> describe);
+
+  [[nodiscard]] bool in_forked_child() const { return segment_.in_forked_child(); }
+
   /// Ends this rank's waits, and tells the others that it will make no more calls.
   void leave();
 
@@ -111,6 +122,7 @@ class Health {
   std::string name_;
   Patience patience_;
   std::atomic<bool> has_left_{false};
+  DeadlockScope deadlock_scope_{segment_};
 
   struct Peer {
     int pid = 0;  ///< Zero until it has arrived.

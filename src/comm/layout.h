@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "comm/notice.h"
 #include "comm/signature.h"
 #include "os/wait.h"
 
@@ -13,7 +14,7 @@
 namespace shoal::comm {
 
 /// Joining compares it. Raise it with any change to these layouts or to the algorithms' protocol.
-inline constexpr std::uint32_t layout_version = 2;
+inline constexpr std::uint32_t layout_version = 3;
 
 /// Of one group on one node.
 inline constexpr int max_ranks = 1024;
@@ -57,11 +58,20 @@ struct alignas(line) Member {
   std::atomic<std::uint64_t> finished_calls;
   std::uint64_t extent_count;  ///< Of the last call that had any, to describe a mismatch.
   decltype(Description::extents) extents;
+  /// Set by a rank that finds this one in a deadlock: this one's epoch times max_ranks, plus the
+  /// seat that has the verdict.
+  std::atomic<std::uint64_t> deadlock;
 
   FailureKind failure_kind;  ///< Written at most once, before Control::failed_member.
   std::int32_t failure_rank;
   std::uint64_t failure_call;
-  std::array<char, 1768> failure_message;
+  std::array<char, 1760> failure_message;
+};
+
+/// One per rank, and untouched until a wait is long. See deadlock.h.
+struct Notices {
+  Notice report;
+  Notice verdict;
 };
 
 /// The ends of the ring of messages from one rank to another, as counts of bytes.
@@ -74,5 +84,6 @@ static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
 static_assert(sizeof(Fingerprint) == 24 && offsetof(Header, payload) == 32);
 static_assert(sizeof(Control) == line && sizeof(Header) == line && sizeof(Counter) == line);
 static_assert(sizeof(Member) == 16 * line && sizeof(RingEnds) == 2 * line);
+static_assert(sizeof(Notices) == 256 * line);
 
 }  // namespace shoal::comm

@@ -29,7 +29,7 @@ Mailbox::~Mailbox() {
 int Mailbox::run(Message message) {
   const TransferPtr transfer = post(std::move(message));
   try {
-    if (!transfer->done()) drive([&] { return transfer->done(); });
+    if (!transfer->done()) drive([&] { return transfer->done(); }, transfer.get());
   } catch (...) {
     give_up(transfer);
     throw;
@@ -38,12 +38,15 @@ int Mailbox::run(Message message) {
   return transfer->source;
 }
 
-std::shared_ptr<Completion> Mailbox::submit(Message message) {
+TransferPtr Mailbox::submit(Message message) {
   const TransferPtr transfer = post(std::move(message));
   if (transfer->done()) return transfer;
   try {
     const std::scoped_lock lock(mutex_);
-    if (!thread_.joinable()) thread_ = os::start_thread("shoal-mail", [this] { work(); });
+    if (!thread_.joinable()) {
+      thread_ = os::start_thread(
+          "shoal-mail", [this] { work(); }, [this] { return has_background_work(); });
+    }
     background_wanted_ = true;
   } catch (...) {
     give_up(transfer);
@@ -51,6 +54,16 @@ std::shared_ptr<Completion> Mailbox::submit(Message message) {
   }
   has_work_.notify_one();
   return transfer;
+}
+
+void Mailbox::wait(Transfer& transfer) {
+  Stall stall;
+  transfer.wait([&](os::Seconds waited) { check_deadlock(transfer, stall, waited); });
+}
+
+bool Mailbox::has_background_work() {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  return !lock || background_wanted_;
 }
 
 TransferPtr Mailbox::post(Message message) {
@@ -86,11 +99,16 @@ bool Mailbox::advance() {
   return moved;
 }
 
-void Mailbox::drive(os::FunctionRef<bool()> done) {
+// `awaited` is null on the thread in the background.
+void Mailbox::drive(os::FunctionRef<bool()> done, const Transfer* awaited) {
   const auto ready = [&] { return advance() || done(); };
-  const auto look_at_peers = [&](os::Seconds /*waited*/) { check(); };
   os::Checks checks;
   while (!done()) {
+    Stall stall;
+    const auto look_at_peers = [&](os::Seconds waited) {
+      awaited != nullptr ? check_deadlock(*awaited, stall, waited) : stall.check_passively(waited);
+      if (check()) stall.end();
+    };
     if (uplink_ != nullptr) {
       os::poll_until(bell_, ready, look_at_peers, [&] { return uplink_->poll(); });
     } else {
@@ -101,16 +119,36 @@ void Mailbox::drive(os::FunctionRef<bool()> done) {
   }
 }
 
-void Mailbox::check() {
+void Mailbox::check_deadlock(const Transfer& transfer, Stall& stall, os::Seconds waited) {
+  health_.check_deadlock(stall, waited, [&] {
+    std::unique_lock lock(mutex_);
+    const Message message = transfer.message;
+    lock.unlock();
+    const std::vector<int> peers = message.peer == any_source
+                                       ? Absences(health_.departures(), roster_).present
+                                       : std::vector{message.peer};
+    Wait wait = health_.wait_for(peers, describe(message, health_.name()), true);
+    wait.is_send = message.side == Message::Side::send;
+    return wait;
+  });
+}
+
+// Returns whether anything moved.
+bool Mailbox::check() {
   std::vector<Departure> gone = health_.departures();
   const std::scoped_lock lock(mutex_);
   if (uplink_ != nullptr) add_far_departures(gone);
   // The pipes are read after the deaths, since a peer may have done its part and then gone.
-  if (!gone.empty() && matcher_.advance()) bell_.ring();
+  const bool moved = !gone.empty() && matcher_.advance();
+  if (moved) bell_.ring();
   const Absences absences(std::move(gone), roster_);
   for (const TransferPtr& transfer : matcher_.unfinished()) {
-    if (const auto failure = find_failure(*transfer, absences)) return health_.report(*failure);
+    if (const auto failure = find_failure(*transfer, absences)) {
+      health_.report(*failure);
+      break;
+    }
   }
+  return moved;
 }
 
 // A receive from any rank can go on while one is left, so only one at a time is asked.
@@ -161,6 +199,7 @@ std::optional<Failure> Mailbox::find_failure(Transfer& transfer, const Absences&
 
 // Called with an exception in flight. Afterwards nothing refers to the transfer's array.
 void Mailbox::give_up(const TransferPtr& transfer) {
+  if (health_.in_forked_child()) return;
   const std::scoped_lock lock(mutex_);
   if (transfer->done() || matcher_.withdraw(transfer)) return;
   health_.report_giving_up(describe(transfer->message, health_.name()));
@@ -180,7 +219,7 @@ void Mailbox::work() {
       if (!background_wanted_) return;
     }
     try {
-      drive(nothing_left);
+      drive(nothing_left, nullptr);
     } catch (...) {
       health_.report_giving_up(fmt::format("a message on group \"{}\"", health_.name()));
     }

@@ -27,7 +27,10 @@ class Mailbox {
   /// Returns the peer once the message has been sent or received.
   int run(Message message);
 
-  std::shared_ptr<Completion> submit(Message message);
+  TransferPtr submit(Message message);
+
+  /// Waits for a transfer from submit().
+  void wait(Transfer& transfer);
 
  private:
   /// Worked out once for all transfers.
@@ -42,8 +45,10 @@ class Mailbox {
 
   TransferPtr post(Message message);
   bool advance();
-  void drive(os::FunctionRef<bool()> done);
-  void check();
+  void drive(os::FunctionRef<bool()> done, const Transfer* awaited);
+  bool check();
+  void check_deadlock(const Transfer& transfer, Stall& stall, os::Seconds waited);
+  bool has_background_work();
   void add_far_departures(std::vector<Departure>& gone) const;
   std::optional<Failure> find_failure(Transfer& transfer, const Absences& gone);
   void give_up(const TransferPtr& transfer);

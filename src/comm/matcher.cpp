@@ -70,12 +70,14 @@ void Matcher::post(const TransferPtr& transfer) {
 bool Matcher::bind(Transfer& receive, int source, const Frame& frame) {
   if (mismatched_) return false;
   Message& message = receive.message;
-  if (message.data.dtype() != frame.dtype || message.data.count() != frame.count) {
-    health_.report({FailureKind::mismatch, source,
-                    fmt::format("{}: rank {} sent {}, but rank {} expects {}.",
-                                describe(message, health_.name()), source,
-                                describe_array(frame.dtype, frame.count), roster_.rank(),
-                                describe_array(message.data.dtype(), message.data.count()))});
+  if (message.data.dtype() != frame.dtype || message.data.count() != frame.count ||
+      !message.shape.matches(frame.shape)) {
+    health_.report(
+        {FailureKind::mismatch, source,
+         fmt::format("{}: rank {} sent {}, but rank {} expects {}.",
+                     describe(message, health_.name()), source,
+                     describe_array(frame.dtype, frame.count, frame.shape), roster_.rank(),
+                     describe_array(message.data.dtype(), message.data.count(), message.shape))});
     mismatched_ = true;
     return false;
   }
@@ -182,13 +184,14 @@ bool Matcher::announce(Link& link) {
                     .dtype = data.dtype(),
                     .tag = send->message.tag,
                     .count = data.count(),
+                    .shape = send->message.shape,
                     .id = send->id,
                     .bytes = whole ? data.bytes() : 0};
   if (!link.pipe->try_write(frame, data, 0)) return false;
   if (whole) {
     finish(*send);
   } else {
-    link.offered.emplace(send->id, send);
+    link.offered.emplace(frame.id, send);
   }
   link.unannounced.pop_front();
   return true;

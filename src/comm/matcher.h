@@ -28,6 +28,7 @@ struct Message {
   View data;
   int peer;  ///< For a receive, may be any_source.
   int tag;
+  Shape shape{};
 };
 
 /// A send or receive that has been posted.

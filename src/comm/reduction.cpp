@@ -10,6 +10,8 @@
 // Direct: when all inputs lie in the same shared array, each rank reduces its slice where it lies.
 #include "comm/reduction.h"
 
+#include <shoal/error.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -51,8 +53,8 @@ Placement placement_of(const Channel& channel, int peer) {
 // Opens the exchange. If all ranks' inputs lie in the same region, returns its first byte.
 // Otherwise returns null, and the first round is staged and visible on all ranks.
 template <class Stage>
-std::byte* open_for_large(Channel& channel, const View& in, const Stage& stage) {
-  const std::optional<RegionBase> region = find_region(in);
+std::byte* open_for_large(Channel& channel, const View& in, const std::optional<RegionBase>& region,
+                          const Stage& stage) {
   Placement mine;
   if (region) mine = {region->id, static_cast<std::uint64_t>(in.data() - region->data)};
   channel.prepare(window_bytes);
@@ -112,8 +114,24 @@ class Reduction {
   }
 
   void large() {
+    const std::optional<RegionBase> region = find_region(data_);
+    try {
+      large(region);
+    } catch (...) {
+      // A peer that has stalled in the direct algorithm would write to the array whenever it woke.
+      // The group breaks first, so that such a peer does not trust what it reads.
+      if (region && wants_result_ && !channel_.health().in_forked_child()) {
+        channel_.give_up();
+        take_back(data_);
+      }
+      throw;
+    }
+  }
+
+ private:
+  void large(const std::optional<RegionBase>& region) {
     const auto stage = [&](std::size_t round) { restage(round); };
-    if (std::byte* region = open_for_large(channel_, data_, stage)) return direct(region);
+    if (std::byte* base = open_for_large(channel_, data_, region, stage)) return direct(base);
 
     const std::size_t rounds = rounds_for(all_.bytes, round_bytes_);
     stream(channel_, rounds, stage, [&](std::size_t round) { reduce_own_slice(round); });
@@ -129,7 +147,6 @@ class Reduction {
     }
   }
 
- private:
   // Visits what passes through this rank's window in `round`. Its own slice need not, if the kernel
   // can reach it in the caller's array.
   template <class Visit>
@@ -186,6 +203,9 @@ class Reduction {
       });
       kernel_(slices, root_ ? slices.subspan(index(*root_), 1) : slices, own.bytes);
     });
+    if (wants_result_ && !find_region(data_)) {
+      throw Error(channel_.where() + ": a call on another part of this shared array has failed.");
+    }
   }
 
   Channel& channel_;
@@ -218,7 +238,7 @@ class ScatteredReduction {
     const auto consume = [&](std::size_t round) { reduce_staged(round); };
     if (in_.bytes() <= channel_.tuning().whole_limit) {
       exchange(channel_, rounds, slot_ * index(channel_.size()), stage, consume);
-    } else if (std::byte* region = open_for_large(channel_, in_, stage)) {
+    } else if (std::byte* region = open_for_large(channel_, in_, find_region(in_), stage)) {
       run_direct(channel_, rounds, [&](std::size_t round) { reduce_direct(region, round); });
     } else {
       stream(channel_, rounds, stage, consume);

@@ -35,16 +35,31 @@ class Region {
 
   static std::optional<RegionBase> holding(std::byte* first, std::size_t bytes) {
     const std::scoped_lock lock(os::process_mutex());
-    const auto found = by_address().lower_bound(first);
-    if (found == by_address().end()) return std::nullopt;
-    const Region& region = *found->second;
-    if (std::greater<>()(first + bytes, region.data() + region.mapping_.size()))
-      return std::nullopt;
-    return RegionBase{region.id_, region.data()};
+    const Region* region = find(first, bytes);
+    if (region == nullptr || !region->is_whole_) return std::nullopt;
+    return RegionBase{region->id_, region->data()};
+  }
+
+  // The caller's array keeps the region alive.
+  static void take_back(std::byte* first, std::size_t bytes) {
+    std::unique_lock lock(os::process_mutex());
+    Region* region = find(first, bytes);
+    if (region == nullptr) return;
+    region->is_whole_ = false;
+    lock.unlock();
+    region->mapping_.make_private({first, bytes});
   }
 
  private:
-  using Table = std::map<std::byte*, const Region*, std::greater<>>;
+  using Table = std::map<std::byte*, Region*, std::greater<>>;
+
+  static Region* find(std::byte* first, std::size_t bytes) {
+    const auto found = by_address().lower_bound(first);
+    if (found == by_address().end()) return nullptr;
+    Region* region = found->second;
+    return std::greater<>()(first + bytes, region->data() + region->mapping_.size()) ? nullptr
+                                                                                     : region;
+  }
 
   static Table& by_address() {
     static Table& table = *new Table;  // Never destroyed: arrays may outlive static objects.
@@ -53,6 +68,7 @@ class Region {
 
   os::Mapping mapping_;
   std::uint64_t id_;
+  bool is_whole_ = true;  ///< All of it is still shared.
 };
 
 // Notes what ran out of memory on this rank, until all ranks compare.
@@ -181,5 +197,7 @@ std::shared_ptr<void> share(Collectives& all, const View& source, std::size_t by
 std::optional<RegionBase> find_region(const View& view) {
   return view.contiguous() ? Region::holding(view.data(), view.bytes()) : std::nullopt;
 }
+
+void take_back(const View& view) { Region::take_back(view.data(), view.bytes()); }
 
 }  // namespace shoal::comm

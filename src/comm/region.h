@@ -27,4 +27,8 @@ struct RegionBase {
 /// The region from allocate() that holds all of `view`, if the view is contiguous.
 std::optional<RegionBase> find_region(const View& view);
 
+/// Moves `view` out of the peers' reach, with its address and its contents. From then on
+/// find_region() knows no part of its region.
+void take_back(const View& view);
+
 }  // namespace shoal::comm

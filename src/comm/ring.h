@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "comm/segment.h"
+#include "comm/shape.h"
 #include "comm/view.h"
 
 // A queue of frames in shared memory, from one writer to one reader. Pipe describes the methods.
@@ -25,8 +26,9 @@ struct Frame {
   DType dtype = DType::uint8;
   std::int32_t tag = 0;
   std::uint64_t count = 0;
-  std::uint64_t id = 0;
-  std::uint64_t bytes = 0;
+  Shape shape{};
+  std::uint64_t id : 40 = 0;
+  std::uint64_t bytes : 24 = 0;
 };
 static_assert(sizeof(Frame) == 32);
 

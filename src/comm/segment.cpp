@@ -21,7 +21,8 @@ Segment::Offsets::Offsets(std::size_t ranks)
       ring_ends(steps + (ranks * sizeof(Counter))),
       rings(ring_ends + (ranks * ranks * sizeof(RingEnds))),
       windows(rings + (ranks * ranks * ring_bytes)),
-      end(windows + (ranks * staging_stride)) {}
+      notices(windows + (ranks * staging_stride)),
+      end(notices + (ranks * sizeof(Notices))) {}
 
 Segment::Segment(const os::Fd& file, int rank, int size)
     : rank_(rank),

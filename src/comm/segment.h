@@ -4,6 +4,7 @@
 
 #include "comm/layout.h"
 #include "os/memory.h"
+#include "os/self.h"
 
 namespace shoal::comm {
 
@@ -21,9 +22,16 @@ class Segment {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
 
+  /// In a forked child the memory is not there.
+  [[nodiscard]] bool in_forked_child() const { return os::fork_generation() != fork_generation_; }
+
   [[nodiscard]] Control& control() const { return *at<Control>(0); }
   [[nodiscard]] Member& member(int rank) const { return at<Member>(offsets_.members)[rank]; }
   [[nodiscard]] Counter& steps(int rank) const { return at<Counter>(offsets_.steps)[rank]; }
+
+  [[nodiscard]] Notices& notices(int rank) const { return at<Notices>(offsets_.notices)[rank]; }
+  /// Zero until that rank has arrived.
+  [[nodiscard]] int pid(int rank) const { return member(rank).pid.load(std::memory_order_relaxed); }
 
   /// `turn` is 0 or 1.
   [[nodiscard]] Header& header(int rank, int turn) const {
@@ -49,7 +57,7 @@ class Segment {
 
   struct Offsets {
     explicit Offsets(std::size_t ranks);
-    std::size_t ring_bytes, members, headers, steps, ring_ends, rings, windows, end;
+    std::size_t ring_bytes, members, headers, steps, ring_ends, rings, windows, notices, end;
   };
 
   template <class T>
@@ -62,6 +70,7 @@ class Segment {
 
   int rank_;
   int size_;
+  std::uint32_t fork_generation_ = os::fork_generation();
   Offsets offsets_;
   os::Mapping mapping_;
 };

@@ -13,9 +13,7 @@ namespace {
 std::string list_extents(Form form, std::span<const std::uint64_t> extents, std::size_t count) {
   std::vector<std::string> items;
   for (const std::uint64_t extent : extents) {
-    items.push_back(form == Form::list
-                        ? describe_array(static_cast<DType>(extent & 0xffU), extent >> 8U)
-                        : std::to_string(extent));
+    items.push_back(form == Form::list ? describe_list_extent(extent) : std::to_string(extent));
   }
   if (count > extents.size()) items.push_back(fmt::format("and {} more", count - extents.size()));
   return fmt::format("[{}]", fmt::join(items, ", "));
@@ -25,7 +23,7 @@ std::string describe_form(const Fingerprint& call, const std::string& extents) {
   const std::string_view dtype = kernels::name_of(call.dtype);
   switch (call.form) {
     case Form::flat:
-      return describe_array(call.dtype, call.count);
+      return describe_array(call.dtype, call.count, call.shape());
     case Form::shaped:
       return fmt::format("{}{}", dtype, extents);
     case Form::counted:
@@ -46,10 +44,6 @@ std::uint64_t bytes_of(const Signature& signature) {
                                   ? std::accumulate(counts.begin(), counts.end(), std::uint64_t{0})
                                   : signature.count;
   return count * kernels::size_of(signature.dtype);
-}
-
-std::string describe_array(DType dtype, std::uint64_t count) {
-  return fmt::format("{}[{}]", kernels::name_of(dtype), count);
 }
 
 std::string describe(const Description& description) {

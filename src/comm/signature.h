@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "comm/shape.h"
+
 namespace shoal::comm {
 
 enum class Operation : std::uint8_t {
@@ -71,8 +73,8 @@ constexpr std::string_view name_of(Operation operation) { return spelling_of(ope
 enum class Form : std::uint8_t {
   none,     ///< It has none, or only the root knows it.
   typed,    ///< A dtype alone.
-  flat,     ///< A dtype and a count.
-  shaped,   ///< Extents: the shape, of two or more axes.
+  flat,     ///< A dtype and a count, and a Shape that a flat array matches too.
+  shaped,   ///< Extents: the shape, of two or more axes, which must be the same.
   counted,  ///< Extents: a count per rank.
   list,     ///< Extents: the dtype and count of each array, as list_extent() packs them.
 };
@@ -86,10 +88,16 @@ struct Signature {
   int root = 0;
   std::uint64_t count = 0;
   std::vector<std::uint64_t> extents{};
+  Shape shape{};
 };
 
 constexpr std::uint64_t list_extent(DType dtype, std::uint64_t count) {
   return (count << 8U) | static_cast<std::uint8_t>(dtype);
+}
+
+/// The array that list_extent() has packed.
+inline std::string describe_list_extent(std::uint64_t extent, Shape shape = {}) {
+  return describe_array(static_cast<DType>(extent & 0xffU), extent >> 8U, shape);
 }
 
 /// A signature in a fixed size, which travels in the cache line of the call's flag.
@@ -100,9 +108,19 @@ struct Fingerprint {
   Op op;
   std::int32_t root;
   std::uint64_t count;
-  std::uint64_t extents_hash;
+  std::uint64_t extents_hash;  ///< In the flat form, the code of the shape.
 
   bool operator==(const Fingerprint&) const = default;
+
+  [[nodiscard]] Shape shape() const {
+    return form == Form::flat ? Shape::from_code(extents_hash) : Shape();
+  }
+
+  /// Whether the two calls go together. One with a flat array can match two that do not.
+  [[nodiscard]] bool matches(Fingerprint other) const {
+    if (form == Form::flat && shape().matches(other.shape())) other.extents_hash = extents_hash;
+    return *this == other;
+  }
 };
 
 /// A fingerprint with enough of its extents to describe a mismatch.
@@ -114,7 +132,7 @@ struct Description {
 
 inline Fingerprint fingerprint_of(const Signature& call) {
   constexpr std::uint64_t odd = 0x9e3779b97f4a7c15U;
-  std::uint64_t hash = call.extents.size() * odd;
+  std::uint64_t hash = call.shape.code() + (call.extents.size() * odd);
   for (const std::uint64_t extent : call.extents) {
     hash = (hash ^ extent) * odd;
     hash ^= hash >> 32U;
@@ -127,8 +145,5 @@ std::uint64_t bytes_of(const Signature& signature);
 
 /// Such as `all_reduce(float32[8], op=sum)`.
 std::string describe(const Description& description);
-
-/// Such as "float32[1000]".
-std::string describe_array(DType dtype, std::uint64_t count);
 
 }  // namespace shoal::comm

@@ -10,6 +10,7 @@
 #include "comm/handover.h"
 #include "comm/join.h"
 #include "os/self.h"
+#include "os/text.h"
 
 namespace shoal::comm {
 namespace {
@@ -87,8 +88,22 @@ std::shared_ptr<Communicator> subgroup(Communicator& parent, const std::vector<i
                                        const std::string& name, Patience patience) {
   parent.check_process();
   const int place = check_members(parent, ranks);
+  // Disjoint groups may share a name. Lists that differ by mistake mostly still meet, and are told.
+  const std::string key = fmt::format("{}/{}/{}", parent.id(), std::ranges::min(ranks), name);
+  const auto describe_wait = [&] {
+    std::vector<int> others = ranks;
+    std::erase(others, parent.rank());
+    Wait wait = parent.health().wait_for(
+        others, fmt::format(R"(joining group "{}" from group "{}")", name, parent.name()));
+    wait.joining = os::stable_hash(key) | 1U;
+    return wait;
+  };
+  const os::Checks since;
+  Stall stall;
   // Until the host has answered, only the parent knows of the members' deaths.
   const auto watch = [&] {
+    if (const auto verdict = stall.check(since.elapsed(), describe_wait))
+      throw MismatchError(*verdict);
     for (const Departure& gone : parent.health().departures()) {
       const auto member = std::ranges::find(ranks, gone.rank);
       if (member == ranks.end()) continue;
@@ -105,8 +120,7 @@ std::shared_ptr<Communicator> subgroup(Communicator& parent, const std::vector<i
         FailureKind::mismatch, place,
         fmt::format("one member listed the ranks {}, and another {}.", ranks, first));
   };
-  // Disjoint groups may share a name. Lists that differ by mistake mostly still meet, and are told.
-  return join({.key = fmt::format("{}/{}/{}", parent.id(), std::ranges::min(ranks), name),
+  return join({.key = key,
                .rank = place,
                .size = static_cast<int>(ranks.size()),
                .name = name,

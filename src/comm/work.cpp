@@ -3,6 +3,7 @@
 #include <exception>
 
 #include "comm/communicator.h"
+#include "os/self.h"
 
 namespace shoal {
 
@@ -27,6 +28,7 @@ Work::~Work() {
     wait();
   } catch (const std::exception& error) {
     os::warn(std::string("a call failed, and nobody waited for it: ") + error.what());
+    os::fail_at_exit();
   }
 }
 

@@ -189,20 +189,66 @@ std::string_view hint_for_single_process(const os::Variables& variables) {
          "Put `srun` before the command to get a rank per task.";
 }
 
+// The same numbers under the names of a launcher that shoal knows better.
+bool repeats_a_launcher(const Scheme& scheme, const os::Variables& variables) {
+  return std::ranges::any_of(schemes, [&](const Scheme& other) {
+    const bool has_same_size = value_of(variables, scheme.size).empty() ||
+                               value_of(variables, scheme.size) == value_of(variables, other.size);
+    return other.is_supported && !other.is_generic && is_present(other, variables) &&
+           value_of(variables, scheme.rank) == value_of(variables, other.rank) && has_same_size;
+  });
+}
+
+bool shows_several_ranks(const Scheme& scheme, const os::Variables& variables) {
+  return os::parse_integer(value_of(variables, scheme.rank)) > 0 ||
+         os::parse_integer(value_of(variables, scheme.size)) > 1;
+}
+
+// A job of one process can start ranks of its own, as mp.spawn does in a step of one task. Their
+// variables then stand beside those of its launcher. Only Slurm is always the outer one.
+bool is_inside(const Placement& alone, const Scheme& scheme, const os::Variables& variables) {
+  const bool can_be = scheme.rank == bare.rank ? scheme.is_generic
+                                               : alone.launcher == Launcher::slurm &&
+                                                     (scheme.is_generic || !scheme.is_supported);
+  return can_be && shows_several_ranks(scheme, variables) && !repeats_a_launcher(scheme, variables);
+}
+
+// Slurm's interactive shells are given a rank of PMIx too.
+bool is_known_to_be_alone(const Scheme& scheme, const os::Variables& variables) {
+  return !shows_several_ranks(scheme, variables) && !(value_of(variables, scheme.size).empty() &&
+                                                      value_of(variables, "SLURM_STEP_ID").empty());
+}
+
+[[noreturn]] void throw_unsupported(const Scheme& scheme, const os::Variables& variables) {
+  throw Error(fmt::format(
+      "{}={} shows that {} started this process, and shoal cannot form a job from its variables. "
+      "Set RANK and WORLD_SIZE in each process, or use another launcher. To run each process "
+      "alone, pass the launcher \"none\" to setup().",
+      scheme.rank, value_of(variables, scheme.rank), scheme.title));
+}
+
 }  // namespace
 
 Placement detect(const os::Variables& variables, std::optional<Launcher> named, int pid) {
   if (named == Launcher::none) return {};
   bool any_claimed = false;
+  std::optional<Placement> alone;
   for (const Scheme& scheme : schemes) {
     if (named ? scheme.launcher != named : is_imitated(scheme, variables)) continue;
     if (!is_present(scheme, variables)) continue;
-    if (!is_claimed(scheme, variables, pid, named.has_value()) &&
-        !echoes_a_claimed_place(scheme, variables, pid)) {
-      return Reader(scheme, variables).read();
+    if (alone && !is_inside(*alone, scheme, variables)) continue;
+    if (is_claimed(scheme, variables, pid, named.has_value()) ||
+        echoes_a_claimed_place(scheme, variables, pid)) {
+      any_claimed = true;
+    } else if (scheme.is_supported) {
+      Placement place = Reader(scheme, variables).read();
+      if (place.size > 1 || named) return place;
+      alone = std::move(place);
+    } else if (!is_known_to_be_alone(scheme, variables) && !repeats_a_launcher(scheme, variables)) {
+      throw_unsupported(scheme, variables);
     }
-    any_claimed = true;
   }
+  if (alone) return *alone;
   if (named && !any_claimed) throw_absent(*named);
   return {.hint = std::string(hint_for_single_process(variables))};
 }

@@ -16,6 +16,9 @@ struct Scheme {
   std::string_view rank, size, local_rank, local_size;
   std::array<std::string_view, 4> identity;
   bool local_is_optional = false;
+  bool is_generic = false;  ///< Many launchers set its variables.
+  /// If not, its variables serve only to refuse a job that would otherwise split into many of one.
+  bool is_supported = true;
 };
 
 inline constexpr Scheme torchrun{
@@ -79,7 +82,7 @@ inline constexpr Scheme bare = [] {
   Scheme scheme = torchrun;
   scheme.title = "a launcher in torchrun's style";
   scheme.signs = {scheme.rank, scheme.size};
-  scheme.local_is_optional = true;
+  scheme.local_is_optional = scheme.is_generic = true;
   return scheme;
 }();
 
@@ -87,12 +90,43 @@ inline constexpr Scheme bare = [] {
 inline constexpr Scheme partial_mpich = [] {
   Scheme scheme = mpich;
   scheme.signs = {scheme.rank, scheme.size};
+  scheme.is_generic = true;
   return scheme;
 }();
 
+/// `size` is empty if no variable gives it.
+constexpr Scheme unsupported(std::string_view title, std::string_view rank, std::string_view size,
+                             std::string_view job = {}) {
+  return {.launcher = Launcher::none,
+          .title = title,
+          .signs = {rank},
+          .rank = rank,
+          .size = size,
+          .local_rank = {},
+          .local_size = {},
+          .identity = {job},
+          .is_supported = false};
+}
+
 /// Innermost first. `shoal run` comes late, because it claims the launchers around it: any that is
 /// left unclaimed was started inside it.
-inline constexpr std::array schemes{torchrun,  open_mpi, mpich,        srun,
-                                    shoal_run, bare,     partial_mpich};
+inline constexpr std::array schemes{
+    torchrun,
+    open_mpi,
+    mpich,
+    srun,
+    shoal_run,
+    bare,
+    partial_mpich,
+    unsupported("MVAPICH", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    unsupported("MVAPICH", "MPIRUN_RANK", "MPIRUN_NPROCS"),
+    unsupported("Flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_JOB_ID"),
+    unsupported("jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"),
+    unsupported("horovodrun", "HOROVOD_RANK", "HOROVOD_SIZE"),
+    unsupported("Cray's PALS", "PALS_RANKID", "", "PALS_APID"),
+    unsupported("Cray's aprun", "ALPS_APP_PE", ""),
+    // Open MPI sets its rank in a process that runs alone, and then the size too.
+    unsupported("a PMIx launcher", "PMIX_RANK", "OMPI_APP_CTX_NUM_PROCS", "PMIX_NAMESPACE"),
+};
 
 }  // namespace shoal::env

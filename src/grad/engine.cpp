@@ -8,6 +8,7 @@
 
 #include "comm/objects.h"
 #include "comm/subgroups.h"
+#include "os/self.h"
 #include "trace/recorder.h"
 
 namespace shoal::grad {
@@ -37,12 +38,6 @@ class AtExit {
  private:
   Undo undo_;
 };
-
-void unlocked(std::unique_lock<std::mutex>& lock, os::FunctionRef<void()> body) {
-  lock.unlock();
-  const AtExit relock([&] { lock.lock(); });
-  body();
-}
 
 // All callers are blocked, and no slice can go. A rank that lacks an awaited gradient says so.
 void fail_with_deadlock(comm::Communicator& group, const Report& own, const Report& joint) {
@@ -83,7 +78,8 @@ Engine::Engine(std::shared_ptr<comm::Communicator> group, Layout layout, const G
       agenda_(layout_, plan_.bucket_bytes, order_) {
   describe_plan(current_);
   last_ = current_;
-  thread_ = os::start_thread("shoal-gradients", [this] { work(); });
+  thread_ = os::start_thread(
+      "shoal-gradients", [this] { work(); }, [this] { return has_background_work(); });
 }
 
 Engine::~Engine() {
@@ -108,6 +104,15 @@ Engine::Lock Engine::enter() const {
   Lock lock(mutex_);
   if (wait_) throw Error("a GradSync was used during a wait of its own, by a thread or a handler.");
   return lock;
+}
+
+// If a signal handler forks meanwhile, the child's mutex may be held by a thread that it lacks.
+void Engine::unlocked(Lock& lock, os::FunctionRef<void()> body) const {
+  lock.unlock();
+  const AtExit relock([&] {
+    if (!group_->in_forked_child()) lock.lock();
+  });
+  body();
 }
 
 void Engine::check_index(std::string_view called, std::size_t index) const {
@@ -187,6 +192,7 @@ void Engine::block(Lock& lock, std::optional<std::size_t> index) {
   trace_caller(trace::Kind::compute);
   wait_ = Wait{index};
   const AtExit end_wait([&] {
+    if (!lock) return;
     trace_caller(trace::Kind::blocked);
     current_.waiting = time_waited();
     wait_.reset();
@@ -198,7 +204,11 @@ void Engine::block(Lock& lock, std::optional<std::size_t> index) {
       const std::uint64_t seen = changes_.load(std::memory_order_relaxed);
       const auto has_changed = [&] { return changes_.load(std::memory_order_relaxed) != seen; };
       // The driver's collectives watch the peers and the deadline.
-      unlocked(lock, [&] { os::wait_until(changed_, has_changed, [](os::Seconds /*waited*/) {}); });
+      unlocked(lock, [&] {
+        comm::Stall stall;
+        os::wait_until(changed_, has_changed,
+                       [&](os::Seconds waited) { stall.check_passively(waited); });
+      });
     } else {
       drive(lock, [&](bool /*moved*/) {
         return !is_done() || (!plan_.background && agenda_.has_next());
@@ -210,6 +220,7 @@ void Engine::block(Lock& lock, std::optional<std::size_t> index) {
 // Takes turns for as long as `go_on` says, which is told whether the last one moved a slice.
 void Engine::drive(Lock& lock, os::FunctionRef<bool(bool)> go_on) {
   driving_ = true;
+  caller_drives_ = !os::on_own_thread();
   const AtExit step_down([&] {
     driving_ = false;
     announce();
@@ -291,6 +302,12 @@ os::Seconds Engine::time_waited() const {
 void Engine::announce() {
   changes_.fetch_add(1, std::memory_order_relaxed);
   changed_.ring();
+}
+
+bool Engine::has_background_work() const {
+  const Lock lock(mutex_, std::try_to_lock);
+  if (!lock) return true;
+  return driving_ ? !caller_drives_ : agenda_.done_count() < agenda_.marked_count();
 }
 
 void Engine::work() {

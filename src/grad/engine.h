@@ -66,6 +66,8 @@ class Engine {
   void agree(Lock& lock);
   void reduce(Lock& lock, const Slice& slice);
   void announce();
+  void unlocked(Lock& lock, os::FunctionRef<void()> body) const;
+  [[nodiscard]] bool has_background_work() const;
   void work();
   [[nodiscard]] os::Seconds time_waited() const;
   void trace_caller(trace::Kind kind);
@@ -92,6 +94,7 @@ class Engine {
   GradStats current_;
   GradStats last_;
   bool driving_ = false;
+  bool caller_drives_ = false;
   bool stopping_ = false;
   std::condition_variable has_work_;
   std::thread thread_;

@@ -5,6 +5,8 @@
 #include <shoal/error.h>
 
 #include <filesystem>
+#include <span>
+#include <utility>
 
 namespace shoal::os {
 
@@ -17,6 +19,23 @@ std::vector<std::string> loaded_libraries() {
       },
       &paths);
   return paths;
+}
+
+// dladdr() would also search the library's symbols, one by one.
+std::string library_holding(std::uintptr_t address) {
+  std::pair<std::uintptr_t, std::string> search(address, "");
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, std::size_t /*size*/, void* held) {
+        auto& [wanted, path] = *static_cast<decltype(search)*>(held);
+        for (const auto& part : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
+          if (part.p_type == PT_LOAD && wanted - library->dlpi_addr - part.p_vaddr < part.p_memsz) {
+            path = library->dlpi_name;
+          }
+        }
+        return path.empty() ? 0 : 1;
+      },
+      &search);
+  return search.second;
 }
 
 std::string own_directory() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -8,6 +9,9 @@ namespace shoal::os {
 
 /// The paths of this process's shared libraries. The program itself is the empty path.
 std::vector<std::string> loaded_libraries();
+
+/// The path of the one that is mapped at `address`. Empty for the program itself, and for none.
+std::string library_holding(std::uintptr_t address);
 
 /// The directory of the library or program that holds this code.
 std::string own_directory();

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <limits>
 
 #include "os/cgroup.h"
@@ -97,6 +98,26 @@ Mapping::Mapping(const Fd& file, std::size_t bytes, Sharing sharing, std::uint64
 
 Mapping::~Mapping() {
   if (data_ != nullptr) munmap(data_, bytes_);
+}
+
+void Mapping::make_private(std::span<std::byte> part) const {
+  constexpr std::size_t step = std::size_t{16} << 20U;
+  const std::size_t page = page_size();
+  const auto first = static_cast<std::size_t>(part.data() - data_);
+  const std::size_t last = first + part.size();
+  for (std::size_t at = first / page * page; at < last; at += step) {
+    const std::size_t end = std::min(at + step, round_up(last, page));
+    Mapping copy(end - at);
+    std::memcpy(copy.data_, data_ + at, end - at);
+    const std::size_t freed = std::max(at, round_up(first, page));
+    const std::size_t freed_end = std::min(end, last / page * page);
+    if (freed < freed_end) madvise(data_ + freed, freed_end - freed, MADV_REMOVE);
+    if (mremap(copy.data_, end - at, end - at, MREMAP_MAYMOVE | MREMAP_FIXED, data_ + at) ==
+        MAP_FAILED) {
+      throw_errno("take back a shared array");
+    }
+    copy.data_ = nullptr;
+  }
 }
 
 void prefer_huge_pages(void* data, std::size_t bytes) noexcept {

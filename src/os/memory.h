@@ -53,6 +53,10 @@ class Mapping {
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::size_t size() const { return bytes_; }
 
+  /// Replaces the pages that hold `part` of a shared mapping with private copies, out of other
+  /// processes' reach. For those, `part` may turn into zeros, so that it is not stored twice.
+  void make_private(std::span<std::byte> part) const;
+
  private:
   std::byte* data_;
   std::size_t bytes_;

@@ -10,6 +10,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
+#include <map>
 #include <memory>
 #include <system_error>
 
@@ -24,11 +25,16 @@ std::atomic<std::uint32_t> forks{0};
 constinit Fd held;
 thread_local bool is_own_thread = false;
 
+// By id. Never destroyed, since threads outlive static objects.
+using ThreadTable = std::map<int, const std::function<bool()>*>;
+ThreadTable& own_thread_table = *new ThreadTable;
+
 void lock_tables() noexcept { table_mutex.lock(); }
 void unlock_tables() noexcept { table_mutex.unlock(); }
 void enter_child() noexcept {
   forks.fetch_add(1, std::memory_order_relaxed);
   held = {};
+  own_thread_table.clear();
   unlock_tables();
 }
 
@@ -84,17 +90,33 @@ std::uint64_t random_bits() {
   return bits;
 }
 
-std::thread start_thread(const char* name, std::function<void()> body) {
+std::thread start_thread(const char* name, std::function<void()> body,
+                         std::function<bool()> has_work) {
   const AllSignalsBlocked inherited_by_the_thread;
   try {
-    return std::thread([name, run = std::move(body)] {
+    return std::thread([name, run = std::move(body), is_busy = std::move(has_work)] {
       pthread_setname_np(pthread_self(), name);
       is_own_thread = true;
+      std::unique_lock lock(table_mutex);
+      own_thread_table.emplace(thread_id(), &is_busy);
+      lock.unlock();
       run();
+      lock.lock();
+      own_thread_table.erase(thread_id());
     });
   } catch (const std::system_error& error) {
     throw_errno("start a thread", error.code().value());
   }
+}
+
+std::vector<OwnThread> own_threads() {
+  const std::scoped_lock lock(table_mutex);
+  std::vector<OwnThread> threads;
+  threads.reserve(own_thread_table.size());
+  for (const auto& [id, has_work] : own_thread_table) {
+    threads.push_back({id, *has_work && (*has_work)()});
+  }
+  return threads;
 }
 
 bool on_own_thread() { return is_own_thread; }
@@ -107,6 +129,13 @@ void at_exit(std::function<void(int)> handler) {
         if (entry->first == process_id()) entry->second(status);
       },
       new Entry(process_id(), std::move(handler)));
+}
+
+// The C library goes on with the handlers that are left, and gives them the new status.
+void fail_at_exit() {
+  at_exit([](int status) {
+    if (status % 256 == 0) std::exit(EXIT_FAILURE);  // NOLINT(concurrency-mt-unsafe)
+  });
 }
 
 }  // namespace shoal::os

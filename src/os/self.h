@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "os/fd.h"
 
@@ -37,13 +38,26 @@ void hold_for_life(Fd fd);
 /// From the kernel, so that forked processes differ.
 std::uint64_t random_bits();
 
-/// Starts a thread that leaves all signals to the program's own threads.
-std::thread start_thread(const char* name, std::function<void()> body);
+/// Starts a thread that leaves all signals to the program's own threads. If the thread makes calls
+/// on groups, `has_work` says whether any are left to make. It must not wait, even for a lock.
+std::thread start_thread(const char* name, std::function<void()> body,
+                         std::function<bool()> has_work = {});
+
+struct OwnThread {
+  int id;
+  bool has_work;
+};
+
+/// The running threads from start_thread().
+std::vector<OwnThread> own_threads();
 
 /// Whether start_thread() started this thread.
 bool on_own_thread();
 
 /// Runs `handler` with the exit status when this process exits, but not when a forked child does.
 void at_exit(std::function<void(int)> handler);
+
+/// Makes this process exit with status 1 where it would have with 0.
+void fail_at_exit();
 
 }  // namespace shoal::os

@@ -26,6 +26,7 @@ add_executable(shoal_tests
   campaign_groups_test.cpp
   campaign_pools_test.cpp
   cgroup_test.cpp
+  deadlock_test.cpp
   failures_test.cpp
   grad_plan_test.cpp
   join_test.cpp

@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -231,20 +232,23 @@ TEST_P(Failures, a_rank_that_never_calls_is_named_in_a_warning_and_at_the_deadli
   EXPECT_EQ(warnings->load(), 1);
 }
 
-TEST_P(Failures, receives_that_wait_for_each_other_time_out) {
-  run_ranks({.ranks = 2, .patience = {.timeout = os::Seconds(3)}}, [](const Group& group) {
-    Floats x(1);
-    EXPECT_THAT([&] { group.recv(x, 1 - group.rank(), 4); },
-                throws<TimeoutError>("recv from rank", "tag 4"));
-  });
+TEST(FailuresAcrossNodes, receives_that_wait_for_each_other_time_out) {
+  run_ranks({.ranks = 2, .spread = Spread::apart, .patience = {.timeout = os::Seconds(3)}},
+            [](const Group& group) {
+              Floats x(1);
+              EXPECT_THAT([&] { group.recv(x, 1 - group.rank(), 4); },
+                          throws<TimeoutError>("recv from rank", "tag 4"));
+            });
 }
 
-TEST(FailuresOnANode, a_slow_rank_does_not_succeed_on_an_array_that_its_owner_has_taken_back) {
+TEST(FailuresOnANode, a_slow_rank_neither_uses_nor_writes_an_array_that_its_owner_has_taken_back) {
   const Shared<bool> taken_back;
   const Job job{
       .ranks = 2, .patience = {.timeout = os::Seconds(3)}, .tuning = comm::choose_tuning(2, false)};
   run_ranks(job, [&](const Group& group) {
-    const auto x = group.empty<float>(2000000);
+    const auto x = group.empty<float>(2000001);
+    const Group side = group.split(0);
+    std::ranges::fill(x, 1.F);
     if (group.rank() == 1) {
       // Stalls in the middle of the call, at the first touch of a page that it has to reduce.
       static const auto* released = &taken_back;
@@ -255,9 +259,79 @@ TEST(FailuresOnANode, a_slow_rank_does_not_succeed_on_an_array_that_its_owner_ha
         mprotect(page, 1, PROT_READ | PROT_WRITE);
       });
     }
-    EXPECT_THAT([&] { group.all_reduce(x); }, throws<TimeoutError>("rank 1"));
+    const std::span<float> part = std::span(x).subspan(1, x.size() - 2);
+    EXPECT_THAT([&] { group.all_reduce(part); }, throws<TimeoutError>("rank 1"));
+    EXPECT_THAT(part, testing::Each(testing::AnyOf(1.F, 2.F, group.rank() == 1 ? 0.F : 1.F)));
+    EXPECT_EQ(x[0] + x[x.size() - 1], 2.F);
+    std::ranges::fill(x, -7.F);
     *taken_back = true;
+    side.barrier();
+    EXPECT_EQ(std::ranges::count(x, -7.F), x.size()) << "the slow rank has written to it";
+    side.all_reduce(x);
+    EXPECT_EQ(std::ranges::count(x, -14.F), x.size());
   });
+}
+
+void all_reduce_shaped(const Group& group, const std::vector<std::int64_t>& shape) {
+  Floats x(6, 1);
+  comm::Call call(comm::Operation::all_reduce, {}, Buffer(x));
+  call.shape = comm::Shape(shape);
+  comm::GroupAccess::unwrap(group)->run(call);
+  EXPECT_EQ(x, Floats(6, static_cast<float>(group.size())));
+}
+
+TEST_P(Failures, flat_arrays_match_any_shape_but_do_not_hide_two_that_differ) {
+  run_ranks({.ranks = 5}, [](const Group& world) {
+    using Extents = std::vector<std::int64_t>;
+    for (const auto& [one, other] : {std::pair(1, 3), {3, 4}, {4, 0}, {2, 3}}) {
+      const Group group = world.split(0);
+      Extents shape = group.rank() == one ? Extents{2, 3} : Extents{6};
+      all_reduce_shaped(group, shape);
+      if (group.rank() == other) shape = {3, 2};
+      EXPECT_THAT(
+          [&] { all_reduce_shaped(group, shape); },
+          throws<MismatchError>(fmt::format("rank {} called all_reduce(float32[2, 3]", one),
+                                fmt::format("rank {} called all_reduce(float32[3, 2]", other)));
+    }
+  });
+}
+
+TEST(Shapes, are_told_apart_and_spelt_out) {
+  const auto spelt = [](const std::vector<std::int64_t>& extents) {
+    return comm::describe_array(DType::int8, 5, comm::Shape(extents));
+  };
+  EXPECT_EQ(spelt({}), "int8[5]");
+  EXPECT_EQ(spelt({0, 0}), "int8[0, 0]");
+  EXPECT_EQ(spelt({7, 8, 1, 65536}), "int8[7, 8, 1, 65536]");
+  std::vector<std::int64_t> many(20, 1);
+  EXPECT_EQ(spelt(many), "int8[5 in several axes]");
+  const comm::Shape ones(many);
+  many.back() = 5;
+  EXPECT_FALSE(ones.matches(comm::Shape(many)));
+}
+
+TEST_P(Failures, two_threads_in_collectives_at_once_break_the_group) {
+  for (const bool behind_queued_work : {false, true}) {
+    const Shared<bool> refused;
+    run_ranks({.ranks = 2}, [&](const Group& group) {
+      const auto is_refused = throws<MismatchError>("two threads of rank 0");
+      if (group.rank() == 1) {
+        wait_for([&] { return refused->load(); });
+        EXPECT_THAT(
+            [&] {
+              for (;;) group.barrier();
+            },
+            is_refused);
+        return;
+      }
+      const Work queued = behind_queued_work ? group.barrier_async() : Work();
+      const auto call = [&] { EXPECT_THAT([&] { group.barrier(); }, is_refused); };
+      const std::jthread other(call);
+      call();
+      EXPECT_EQ(behind_queued_work, testing::Value([&] { queued.wait(); }, is_refused));
+      *refused = true;
+    });
+  }
 }
 
 TEST_P(Failures, a_forked_child_cannot_use_or_harm_the_group) {

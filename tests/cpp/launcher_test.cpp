@@ -71,6 +71,53 @@ TEST(Detection, every_field_comes_from_the_innermost_launcher) {
   for (const auto& [lists, expected] : table) EXPECT_EQ(detected(parse(lists)), expected);
 }
 
+constexpr const char* one_task =
+    " SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 SLURM_NODEID=0 SLURM_STEP_TASKS_PER_NODE=1 ";
+constexpr const char* one_of_open_mpi =
+    " OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=1 OMPI_COMM_WORLD_LOCAL_SIZE=1 ";
+
+TEST(Detection, ranks_that_a_job_of_one_has_started_form_their_own_job) {
+  const std::vector<std::pair<std::vector<std::string>, std::string>> table{
+      {{srun, one_task, "RANK=0 WORLD_SIZE=2"}, "pytorch 0/2 0/2"},
+      {{srun, one_task, "RANK=1 WORLD_SIZE=2 PMIX_RANK=0"}, "pytorch 1/2 1/2"},
+      {{open_mpi, one_of_open_mpi, "RANK=1 WORLD_SIZE=2"}, "pytorch 1/2 1/2"},
+      {{srun, one_task, shoal_run}, "slurm 0/1 0/1"},
+      {{srun, one_task, "RANK=0 WORLD_SIZE=1 PMIX_RANK=0 PMI_RANK=0 PMI_SIZE=1"}, "slurm 0/1 0/1"},
+      // Each task of the outer launcher runs a job of its own.
+      {{srun, "PMI_RANK=6 PMI_SIZE=7", open_mpi, one_of_open_mpi}, "mpi 0/1 0/1"},
+      {{"PALS_RANKID=3 RANK=0 WORLD_SIZE=1"}, "pytorch 0/1 0/1"},
+  };
+  for (const auto& [lists, expected] : table) EXPECT_EQ(detected(parse(lists)), expected);
+  EXPECT_THAT([&] { detected(parse({srun, one_task, "WORLD_SIZE=2"})); },
+              throws<Error>("RANK is not set"));
+  EXPECT_THAT([&] { detected(parse({srun, one_task, "PMI_RANK=0 PMI_SIZE=2"})); },
+              throws<Error>("PMI_RANK=0"));
+}
+
+TEST(Detection, a_launcher_that_cannot_be_read_is_refused_by_name) {
+  const std::vector<std::pair<std::vector<std::string>, std::string>> table{
+      {{"PMIX_RANK=0"}, "PMIX_RANK=0"},
+      {{"PMIX_RANK=0 PALS_RANKID=0"}, "PALS_RANKID=0"},
+      {{batch, "PALS_RANKID=0"}, "PALS_RANKID=0"},
+      {{"MV2_COMM_WORLD_RANK=0"}, "MV2_COMM_WORLD_RANK=0"},
+      {{"MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=2"}, "MV2_COMM_WORLD_RANK=0"},
+      {{srun, one_task, "FLUX_TASK_RANK=0 FLUX_JOB_SIZE=2"}, "FLUX_TASK_RANK=0"},
+      {{srun, one_task, "PMIX_RANK=1"}, "PMIX_RANK=1"},
+  };
+  for (const auto& row : table) {
+    const os::Variables variables = parse(row.first);
+    EXPECT_THAT([&] { detected(variables); }, throws<Error>(row.second));
+    EXPECT_EQ(detected(variables, Launcher::none), "none 0/1 0/1");
+    EXPECT_EQ(detected(claimed(variables, own_pid + 1)), "none 0/1 0/1");
+    EXPECT_EQ(detected(parse({"RANK=1 WORLD_SIZE=3"}, variables)), "pytorch 1/3 1/3");
+  }
+  for (const char* alone :
+       {"MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=1", "PMIX_RANK=0 OMPI_APP_CTX_NUM_PROCS=1",
+        "PMIX_RANK=0 SLURM_PROCID=0 SLURM_STEP_ID=4294967290"}) {
+    EXPECT_EQ(detected(parse({alone})), "none 0/1 0/1");
+  }
+}
+
 TEST(Detection, a_named_launcher_wins) {
   const os::Variables nested = parse({srun, torchrun});
   EXPECT_EQ(detected(nested, Launcher::slurm), "slurm 6/7 0/1");

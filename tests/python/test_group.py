@@ -5,6 +5,7 @@ import os
 import pickle
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +107,81 @@ def test_a_list_of_arrays_is_one_message(g):
 def test_shapes_must_match_where_they_shape_the_result(g):
     with pytest.raises(shoal.MismatchError, match=r"rank 1.*float64\[3, 1, 2\].*float64\[3, 2\]"):
         g.all_gather(np.ones((3, 1, 2) if g.rank else (3, 2)))
+
+
+def exchange(g, x):
+    sent = g.send(x, (g.rank + 1) % g.size, async_op=True)
+    try:
+        g.recv(np.empty_like(x), (g.rank - 1) % g.size)
+    finally:
+        sent.wait()
+
+
+@on_ranks(3)
+def test_a_flat_array_matches_any_shape_but_two_shapes_must_be_the_same(world):
+    for call in [
+        lambda g, x: g.all_reduce(x),
+        lambda g, x: g.all_reduce(x, async_op=True).wait(),
+        lambda g, x: g.reduce(x, 1),
+        lambda g, x: g.broadcast(x),
+        lambda g, x: g.broadcast([np.ones((2, 2) if g.rank == 0 else 4), x]),
+        exchange,
+    ]:
+        g = world.split(0)
+        call(g, np.ones([6, (2, 3), (2, 3)][g.rank]))
+        world.barrier()
+        x = np.ones([6, (2, 3), (3, 2)][g.rank])
+        with pytest.raises(shoal.MismatchError, match=r"float64\[3, 2\]") as raised:
+            call(g, x), g.barrier()
+        assert "float64[2, 3]" in str(raised.value)
+
+
+@on_ranks(2)
+def test_arrays_that_are_more_than_their_memory_are_refused(g):
+    class Length(np.ndarray):
+        def __array_ufunc__(self, *_, **__):
+            return NotImplemented
+
+    class Tagged(np.ndarray):
+        pass
+
+    plain = np.ones(2)
+    for x in (np.ma.masked_equal([1.0, 2.0], 2), np.ma.array(plain), plain.view(Length)):
+        for call in [
+            g.all_reduce,
+            g.all_gather,
+            g.all_to_all,
+            g.recv,
+            shoal.ops.AllReduce(),
+            lambda x: g.share(x, g.rank),
+            lambda x: g.broadcast([plain, x]),
+            lambda x: g.all_gather(plain[:1], out=x),
+        ]:
+            with pytest.raises(TypeError, match=f"a {type(x).__name__} is more than"):
+                call(x)
+    assert g.all_reduce(plain.view(Tagged)).tolist() == [2, 2]
+
+
+@on_ranks(2)
+def test_threads_may_take_turns_or_have_a_group_each(g):
+    def sums(group, value):
+        return {group.all_reduce(np.full(4, value))[0] for _ in range(500)}
+
+    with ThreadPoolExecutor(2) as threads:
+        groups = g.split(0), g.split(0)
+        assert list(threads.map(sums, groups, (1, 100))) == [{2}, {200}]
+        assert threads.submit(sums, g, 1).result() == sums(g, 1) == {2}
+
+
+@on_ranks(2)
+def test_two_threads_in_collectives_on_one_group_both_raise(world):
+    g = world.split(0)
+    if g.rank == 0:
+        with ThreadPoolExecutor(2) as threads:
+            for call in [threads.submit(g.barrier), threads.submit(g.barrier)]:
+                with pytest.raises(shoal.MismatchError, match="two threads of rank 0"):
+                    call.result()
+    world.barrier()
 
 
 @on_ranks(3)

@@ -57,7 +57,7 @@ def test_unusual_tensors_are_handled_or_refused(g):
     for error, message, tensor in [
         (ValueError, "conjugated", conjugate),
         (ValueError, "negated", negated),
-        (ValueError, "on meta", torch.ones(1, device="meta")),
+        (TypeError, "on meta", torch.ones(1, device="meta")),
         (ValueError, "dense", torch.ones(1).to_sparse()),
         (ValueError, "dense", torch.ones(1).to_mkldnn()),
         (ValueError, "dense", torch.nested.nested_tensor([torch.ones(1), torch.ones(2)])),
@@ -67,6 +67,89 @@ def test_unusual_tensors_are_handled_or_refused(g):
     ]:
         with pytest.raises(error, match=message):
             g.all_reduce(tensor)
+
+
+@on_ranks(2, ends_the_job=True)
+def test_tensors_that_are_not_plain_memory_are_refused(g):
+    import torch
+    import torch.distributed as dist
+    from torch._subclasses import FakeTensorMode
+    from torch.distributed import _functional_collectives
+    from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+
+    dist.init_process_group("shoal")
+    freed = torch.ones(8)[4:]
+    freed.untyped_storage().resize_(0)
+    for tensor in [
+        _functional_collectives.all_reduce(torch.ones(2, 2), "sum", dist.group.WORLD)[1],
+        distribute_tensor(torch.ones(4), init_device_mesh("cpu", (2,)), [Shard(0)]),
+        FakeTensorMode().from_tensor(torch.ones(2)),
+        torch.ones(2, device="meta"),
+        torch._efficientzerotensor(2),
+        freed,
+    ]:
+        for call in (g.all_reduce, g.all_gather, g.recv, lambda x: g.share(x, g.rank)):
+            with pytest.raises(TypeError, match=r"more than|no values|no memory"):
+                call(tensor)
+    with pytest.raises(TypeError, match="no memory"):
+        torch.vmap(g.all_reduce)(torch.ones(2, 2))
+
+    class Labelled(torch.Tensor):
+        pass
+
+    assert g.all_reduce(torch.ones(2).as_subclass(Labelled)).tolist() == [2, 2]
+    dist.destroy_process_group()
+
+
+@on_ranks(2)
+def test_autograd_refuses_a_saved_tensor_that_a_call_has_written(g):
+    import torch
+
+    def receive(x):
+        g.send(torch.ones(2), 1 - g.rank)
+        g.recv(x)
+
+    for call, is_written in [
+        (g.all_reduce, True),
+        (lambda x: g.all_reduce(x[1:], async_op=True).wait(), True),
+        (lambda x: g.all_gather(torch.ones(1), out=x), True),
+        (lambda x: g.reduce_scatter(torch.ones(4), out=x), True),
+        (receive, True),
+        (g.reduce, g.rank == 0),
+        (lambda x: g.broadcast([x]), g.rank == 1),
+        (g.all_gather, False),
+    ]:
+        weight, x = torch.ones(2, requires_grad=True), torch.ones(2)
+        loss = (weight * x).sum()
+        call(x)
+        if is_written:
+            with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+                loss.backward()
+        else:
+            loss.backward()
+    with torch.inference_mode():
+        assert g.all_reduce(torch.ones(1)) == 2
+
+
+@on_ranks(2, ends_the_job=True)
+def test_the_backend_treats_shapes_and_versions_as_gloo_does(g):
+    import torch
+    import torch.distributed as dist
+
+    def outcomes(group):
+        for call in [
+            lambda x: dist.all_reduce(x, group=group),
+            lambda x: dist.broadcast(x, 0, group),
+            lambda x: dist.recv(x, 0, group) if g.rank else dist.send(x, 1, group),
+            lambda x: dist.all_gather([x, x.clone()], x.clone(), group),
+            lambda x: dist.reduce_scatter(x, [x.clone(), x.clone()], group=group),
+        ]:
+            call(x := torch.full((2, 3) if g.rank else (3, 2), g.rank + 1.0))
+            yield x.tolist(), x._version > 0
+
+    dist.init_process_group("shoal")
+    assert list(outcomes(None)) == list(outcomes(dist.new_group(backend="gloo")))
+    dist.destroy_process_group()
 
 
 def test_libraries_are_imported_only_when_needed():

@@ -79,8 +79,10 @@ class Crew:
         self._unfed: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._feeds_waiting: set[object] = set()
         self._at_exit = util.Finalize(None, at_exit, (self,), exitpriority=_EXIT_PRIORITY)
-        self._feeder = start_thread("shoal-pool", self._feed_all)
-        self._courier = start_thread("shoal-pool", functools.partial(self._deliver_all, engine))
+        self._feeder = start_thread("shoal-pool", self._feed_all, self.is_feeding)
+        self._courier = start_thread(
+            "shoal-pool", functools.partial(self._deliver_all, engine), self.has_callbacks
+        )
 
     def seeder(self, *, is_single: bool) -> Callable[[int], None] | None:
         """Single calls count as the items of one long map."""

@@ -95,7 +95,7 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
         super().__init__(core.rank, core.size)
         self._open: tuple[_core.Group, Completer] | None = core, Completer(core)
         self._store = store
-        _exit.also_in_this_child()
+        _exit.watch()
         self._name = self._description = ""
         # Checkpoints ask for the device types. A real backend here would silently run all that is
         # not overridden.
@@ -177,7 +177,7 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
             return self.allreduce_coalesced([tensor], opts)
         # The most common call skips the lists of the general path, which would double its cost.
         core, completer = self._parts()
-        call = core.all_reduce(tensor, op, getattr(opts, "asyncOp", True))
+        call = core.all_reduce_as_gloo(tensor, op, getattr(opts, "asyncOp", True))
         return Work(() if call is None else [hold(call)], [tensor], completer)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
@@ -276,12 +276,12 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
 
     def send(self, tensors: Tensors, dst: int, tag: int) -> Work:
         core, completer = self._parts()
-        call = hold(core.send(_only("send", tensors), dst, tag, True))
+        call = hold(core.send_as_gloo(_only("send", tensors), dst, tag, True))
         return Work([call], tensors, completer, is_message=True)
 
     def recv(self, tensors: Tensors, src: int | None, tag: int) -> Work:
         core, completer = self._parts()
-        call = hold(core.recv(_only("recv", tensors), src, tag, True), is_receive=True)
+        call = hold(core.recv_as_gloo(_only("recv", tensors), src, tag, True), is_receive=True)
         return Work([call], tensors, completer, is_message=True)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:

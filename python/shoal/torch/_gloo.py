@@ -24,7 +24,7 @@ import torch
 import torch.distributed as dist
 
 from shoal import _core, _exit
-from shoal._background import start_thread
+from shoal._background import adopt_threads, never, start_thread
 
 # The core has the deadlines. One of Gloo's own would close every connection when it passes.
 _NEVER = datetime.timedelta(days=36500)
@@ -58,6 +58,12 @@ def _new_threads_never_preempt() -> Iterator[None]:
     finally:
         if is_changed:
             os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
+def _native_threads() -> set[int]:
+    """The ids of those that Python has not started."""
+    every = {int(each) for each in os.listdir("/proc/self/task")}
+    return every.difference(each.native_id for each in threading.enumerate())
 
 
 class _LentStore(dist.Store):  # type: ignore[misc]
@@ -115,8 +121,10 @@ class Carrier:
         self._timeout = timeout
         self._store = _LentStore(store)
         limit = datetime.timedelta(seconds=timeout)
+        earlier = _native_threads()
         with _new_threads_never_preempt():
             self._gloo = dist.ProcessGroupGloo(self._store, rank, size, limit)
+        self._disown_threads = adopt_threads(_native_threads() - earlier)
         if "TORCH_GLOO_LAZY_INIT" not in os.environ:  # All connections have been made.
             del self._store.store
         self._inboxes: list[_Inbox] = []
@@ -125,12 +133,12 @@ class Carrier:
         self._sends: queue.SimpleQueue[tuple[int, Any] | None] = queue.SimpleQueue()
         self._is_ending = threading.Event()
         self._is_dying = self._is_closed = False
-        self._poster = start_thread("shoal-gloo", self._post_sends)
-        self._finisher = start_thread("shoal-gloo", self._finish_sends)
-        self._receiver = start_thread("shoal-gloo", self._receive)
+        self._poster = start_thread("shoal-gloo", self._post_sends, never)
+        self._finisher = start_thread("shoal-gloo", self._finish_sends, never)
+        self._receiver = start_thread("shoal-gloo", self._receive, never)
         _running.add(self)
-        _exit.also_in_this_child()
-        self._closer = start_thread("shoal-gloo", self._close_when_done)
+        _exit.watch()
+        self._closer = start_thread("shoal-gloo", self._close_when_done, never)
 
     def _lose(self, rank: int) -> None:
         self._bridge.lose(rank, "ended or lost its connection")
@@ -182,7 +190,7 @@ class Carrier:
                     open_tracks.pop(rank).join(_PATIENCE_AFTER_FAILURE)
                 if _is_switch(room):
                     open_tracks[rank] = start_thread(
-                        "shoal-gloo", functools.partial(self._receive_track, rank)
+                        "shoal-gloo", functools.partial(self._receive_track, rank), never
                     )
                     self._tracks.append(open_tracks[rank])
                 else:
@@ -221,6 +229,7 @@ class Carrier:
         for track in self._tracks:
             track.join(end - time.monotonic())
         self._receiver.join(0.02)
+        self._disown_threads()
         _running.discard(self)
 
 

@@ -31,6 +31,7 @@ class Completer:
         self._collectives: queue.SimpleQueue[tuple[Work, Any] | None] = queue.SimpleQueue()
         self._in_order: threading.Thread | None = None
         self._for_messages: list[threading.Thread] = []
+        self._queued = self._completed = 0
         self._lock = threading.Lock()
 
     def complete(self, work: Work, future: Any) -> None:
@@ -44,13 +45,20 @@ class Completer:
                     start_thread("shoal-futures", lambda: _complete(work, future))
                 )
                 return None
-            self._in_order = self._in_order or start_thread("shoal-futures", self._run)
+            self._in_order = self._in_order or start_thread(
+                "shoal-futures", self._run, self._has_work
+            )
+            self._queued += 1
             return self._collectives.put((work, future))
 
     def _run(self) -> None:
         while entry := self._collectives.get():
             _complete(*entry)
             del entry  # Its tensors would stay alive until the next call.
+            self._completed += 1
+
+    def _has_work(self) -> bool:
+        return self._completed < self._queued
 
     def close(self, *, abandon: bool) -> None:
         """Ends the threads. Unfinished collectives are waited for, unless `abandon`."""
@@ -117,15 +125,24 @@ class Work(dist.Work):  # type: ignore[misc]
         """A `timeout` that passes leaves the call running, and the group usable."""
         if timeout and timeout.total_seconds() > 0:
             self._wait_at_most(timeout.total_seconds())
-        for call in self._calls:
-            call.wait()
+        try:
+            for call in self._calls:
+                call.wait()
+        except RuntimeError:
+            self._mark_as_awaited()
+            raise
         return True
+
+    def _mark_as_awaited(self) -> None:
+        for call in self._calls:
+            call._mark_as_awaited()
 
     def _wait_at_most(self, seconds: float) -> None:
         start = time.monotonic()
         while not self.is_completed():
             waited = time.monotonic() - start
             if waited >= seconds:
+                self._mark_as_awaited()
                 raise shoal.TimeoutError(f"wait: the call has not finished after {seconds:g} s.")
             time.sleep(min(waited / 8, 0.01))
 

@@ -21,13 +21,14 @@ Crossing::Crossing(Channel& channel, const Roster& roster, const Uplink& uplink,
     : channel_(channel), roster_(roster), uplink_(uplink), root_(root) {
   barrier(channel);
   channel.defer_to_others(3 * grace);
-  if (roster.seat() == 0) announce(1);
+  if (roster.seat() != 0) return;
+  model_ = channel.model_caller();
+  announce(1);
 }
 
 void Crossing::announce(int distance) const {
-  const Description call = channel_.description();
   send(roster_.leader_of((roster_.node() + distance) % roster_.node_count()),
-       uplink_.make(Lane::opening, View::bytes_of(call)));
+       uplink_.make(Lane::opening, View::bytes_of(model_)));
 }
 
 // After the round at `distance`, a leader knows that twice as many nodes before it agree with it.
@@ -36,12 +37,12 @@ void Crossing::confirm() {
   for (int distance = 1; roster_.seat() == 0 && distance < nodes; distance *= 2) {
     if (distance > 1) announce(distance);
     const int peer = roster_.leader_of((roster_.node() + nodes - distance) % nodes);
-    const auto theirs = value_in<Description>(
+    const auto theirs = value_in<Channel::Caller>(
         take(peer, Lane::opening, distance == 1 ? Wait::first_opening : Wait::later_opening));
-    const Description mine = channel_.description();
-    if (theirs.fingerprint != mine.fingerprint) {
-      channel_.fail_with_mismatch({peer, theirs}, {roster_.rank(), mine});
+    if (!theirs.call.fingerprint.matches(model_.call.fingerprint)) {
+      channel_.fail_with_mismatch(theirs, model_);
     }
+    if (!theirs.call.fingerprint.shape().is_flat()) model_ = theirs;
   }
   barrier(channel_);
 }

@@ -53,6 +53,7 @@ class Crossing {
   const Roster& roster_;
   const Uplink& uplink_;
   std::optional<int> root_;
+  Channel::Caller model_{};  ///< On the leader: it stands for all calls that have been compared.
   std::shared_ptr<void> ticket_ = std::make_shared<char>();
   os::Checks checks_;
 };

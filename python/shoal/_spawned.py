@@ -1,0 +1,71 @@
+"""Ranks that no launcher's variables describe, such as those of `torch.multiprocessing.spawn`.
+
+Each would take itself for a job of one, and its sums would silently lack the other ranks.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import _shoal_torch
+from shoal import _core
+
+_ALONE = 'To run each process alone, call shoal.setup(launcher="none") first.'
+
+
+def _own_distributed() -> Any:
+    """`torch.distributed`, if it was initialised in this very process, for real ranks."""
+    world = _shoal_torch.default_group()
+    if world is None or _shoal_torch.is_inherited(world):
+        return None
+    dist = sys.modules["torch.distributed"]
+    return None if dist.get_backend() == "fake" else dist
+
+
+def meet(timeout: float) -> tuple[_core.Bridge | None, tuple[int, int, str]] | None:
+    """If `torch.distributed` has several ranks: a bridge, and the rank, the size and a key."""
+    dist = _own_distributed()
+    if dist is None or dist.get_world_size() == 1:
+        return None
+    from shoal.torch import _rendezvous
+
+    place = dist.get_rank(), dist.get_world_size()
+    store = dist.PrefixStore("setup", dist.distributed_c10d._get_default_store())
+    key, bridge = _rendezvous.meet(store, *place, "world", timeout)
+    return bridge, (*place, key)
+
+
+def check_is_alone() -> None:
+    """Raises if this process, which is taken for a whole job, turns out to be one of several."""
+    if (dist := _own_distributed()) is not None:
+        if (size := dist.get_world_size()) == 1:
+            return
+        problem = (
+            f"torch.distributed has {size} ranks, but shoal was set up before it, as a job of one "
+            "process. Call shoal.setup() or shoal.world() only after init_process_group()."
+        )
+    elif _is_from_spawn():
+        problem = (
+            "torch.multiprocessing.spawn started this process, and does not say with how many "
+            "others. Before shoal is first used in it, call init_process_group(), or set RANK and "
+            "WORLD_SIZE."
+        )
+    else:
+        return
+    from shoal._errors import Error
+
+    raise Error(f"{problem} {_ALONE}")
+
+
+def _is_from_spawn() -> bool:
+    if (spawn := sys.modules.get("torch.multiprocessing.spawn")) is None:
+        return False
+    process = sys.modules["multiprocessing"].current_process()
+    if getattr(process, "_target", None) is not spawn._wrap:
+        return False
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return os.environ.get("WORLD_SIZE") != "1"
+    # Those variables are a launcher's further out, unless it has called spawn itself.
+    return not getattr(process._args[0], "__module__", "").startswith("torch.distributed.elastic")
