@@ -56,6 +56,7 @@ add_library(shoal_objects OBJECT
   os/libraries.cpp
   os/limits.cpp
   os/memory.cpp
+  os/output_file.cpp
   os/process.cpp
   os/self.cpp
   os/signals.cpp
@@ -139,12 +140,16 @@ add_library(shoal_plan STATIC
   plot/axis.cpp
   plot/chart.cpp
   plot/curves.cpp
+  plot/picture.cpp
   plot/report.cpp
   plot/strips.cpp
   plot/svg.cpp
   plot/timeline.cpp
   plot/words.cpp
+  sched/cells.cpp
+  sched/cost_column.cpp
   sched/cost_file.cpp
+  sched/dialect.cpp
   sched/numeral.cpp
   sched/overhead.cpp
   sched/schedule.cpp

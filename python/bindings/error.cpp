@@ -1,6 +1,5 @@
 #include <shoal/error.h>
 
-#include <cerrno>
 #include <exception>
 
 #include "module.h"
@@ -32,8 +31,10 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const MemoryError& error) {
     set_error("MemoryError", error);
   } catch (const os::FileError& error) {
-    errno = error.code();
-    PyErr_SetFromErrnoWithFilename(PyExc_OSError, error.path().c_str());
+    const nb::object path = nb::steal(PyUnicode_DecodeFSDefault(error.path().c_str()));
+    const nb::object raised =
+        nb::handle(PyExc_OSError)(error.code(), to_text(error.reason()), path);
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
   } catch (const Error& error) {
     set_error("Error", error);
   }

@@ -7,7 +7,7 @@
 
 #include "arguments.h"
 #include "gil.h"
-#include "os/file.h"
+#include "os/output_file.h"
 #include "plot/curves.h"
 #include "plot/report.h"
 #include "plot/timeline.h"
@@ -46,12 +46,13 @@ Costs listed_costs(const nb::iterable& values) {
 }
 
 Costs read_costs(const nb::bytes& path, std::optional<std::string> column,
-                 std::optional<std::string> decimal) {
+                 std::optional<std::string> decimal, std::optional<std::string> separator) {
   const std::string name = path.c_str();
-  const sched::CostFormat format{std::move(column), std::move(decimal)};
+  const sched::CostFormat format{std::move(column), std::move(decimal), std::move(separator)};
   try {
-    return value_without_gil(
-        [&] { return sched::parse_costs(name, os::read_text(name), format).costs; });
+    return value_without_gil([&] {
+      return sched::parse_costs(name, os::read_text(name, sched::most_file_bytes), format).costs;
+    });
   } catch (const std::invalid_argument& error) {
     PyErr_SetObject(PyExc_ValueError, to_text(error.what()).ptr());  // It quotes the file's bytes.
     throw nb::python_error();
@@ -112,6 +113,12 @@ nb::tuple to_pair(const plot::Picture& picture) {
   return nb::make_tuple(picture.svg, picture.text);
 }
 
+void save_picture(const nb::bytes& path, std::string_view content, bool is_svg) {
+  const std::string name = path.c_str();
+  without_gil(
+      [&] { os::OutputFile(name, is_svg ? plot::svg_kind : plot::text_kind).replace(content); });
+}
+
 Triple calibrate(nb::handle workers, int cpus, double item_bytes, nb::handle time) {
   const auto [per_chunk, per_item, per_byte] = sched::calibrate(
       to_int64("measure", "workers", workers), cpus, item_bytes, [&](const sched::Trial& trial) {
@@ -129,7 +136,7 @@ void bind_plan(nb::module_& module) {
   nb::class_<Costs>(module, "Costs")
       .def_static("equal", equal_costs)
       .def_static("listed", listed_costs)
-      .def_static("read", read_costs, plain, any, any)
+      .def_static("read", read_costs, plain, any, any, any)
       .def_prop_ro("count", &Costs::count);
   nb::class_<Schedule>(module, "Schedule")
       .def("__init__", make_plan, plain, any, any, plain, plain, any, any)
@@ -152,6 +159,7 @@ void bind_plan(nb::module_& module) {
   });
   module.def("timeline",
              [](const std::vector<Schedule>& all) { return to_pair(plot::timeline(all)); });
+  module.def("save_picture", save_picture);
   module.def("calibrate", calibrate);
 }
 

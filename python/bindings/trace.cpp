@@ -19,7 +19,9 @@ std::optional<trace::Company> company_by_launcher() {
     const env::Placement place = env::detect(os::environment(), std::nullopt, os::process_id());
     if (place.size == 1) return std::nullopt;
     const int launcher = env::launcher_process(place);
-    return trace::Company{os::stable_hash(fmt::format("{}/{}", place.job, launcher)), place.rank};
+    return trace::Company{.id = os::stable_hash(fmt::format("{}/{}", place.job, launcher)),
+                          .rank = place.rank,
+                          .has_strangers = place.local_size < place.size};
   } catch (const Error&) {
     return std::nullopt;
   }

@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from shoal import _core
+from shoal._arguments import encode_path
+
 
 class Picture:
     """Shows itself in a notebook. Printed, it is text for a terminal."""
@@ -24,12 +27,16 @@ class Picture:
         return picture
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As SVG or as text, by the suffix: ".svg" or ".txt"."""
+        """As SVG or as text, by the suffix: ".svg" or ".txt".
+
+        Raises FileExistsError rather than replace a file that is not such a picture.
+        """
         path = Path(path)
-        content = {".svg": self._svg, ".txt": self._text}.get(path.suffix.lower())
+        suffix = path.suffix.lower()
+        content = {".svg": self._svg, ".txt": self._text}.get(suffix)
         if content is None:
             raise ValueError(f'save: the name must end in ".svg" or ".txt", unlike "{path}".')
-        path.write_text(content, encoding="utf-8")
+        _core.save_picture(encode_path("save", path), content, suffix == ".svg")
 
     def __repr__(self) -> str:
         return self._text.rstrip("\n")

@@ -125,6 +125,7 @@ def plan(
     item_bytes: float = 0,
     column: str | int | None = None,
     decimal: Literal[".", ","] | None = None,
+    separator: str | None = None,
 ) -> Schedule:
     """Predicts a map: items go out in order, in chunks, each to the first free worker.
 
@@ -138,6 +139,7 @@ def plan(
         item_bytes: Of each item's argument and result together.
         column: Of the file: a name, or a number from 1.
         decimal: The file's decimal mark, if its numbers do not show it.
+        separator: The character between the file's columns, if its lines do not show it.
     """
     if not isinstance(policy, str | None):
         raise TypeError(f"plan: policy must be a string, not {policy!r}.")
@@ -145,7 +147,7 @@ def plan(
         raise TypeError(f"plan: item_bytes must be a number, not {item_bytes!r}.")
     return Schedule._of(
         _core.Schedule(
-            _parse_costs(costs, items, column, decimal),
+            _parse_costs(costs, items, (column, decimal, separator)),
             _core.default_workers() if workers is None else workers,
             factor,
             dataclasses.astuple(_parse_overhead(overhead, workers, item_bytes)),
@@ -164,12 +166,12 @@ def _parse_overhead(overhead: Any, workers: int | None, item_bytes: float) -> Ov
     return overhead if isinstance(overhead, Overhead) else Overhead(per_chunk=overhead)
 
 
-def _parse_costs(costs: Any, items: Any, column: Any, decimal: Any) -> _core.Costs:
+def _parse_costs(costs: Any, items: Any, file_format: tuple[object, ...]) -> _core.Costs:
     if isinstance(costs, str | bytes | os.PathLike):
-        options = (None if each is None else str(each) for each in (column, decimal))
+        options = (None if each is None else str(each) for each in file_format)
         parsed = _core.Costs.read(encode_path("plan", costs), *options)
-    elif column is not None or decimal is not None:
-        raise ValueError("plan: column and decimal are for a file of costs.")
+    elif any(each is not None for each in file_format):
+        raise ValueError("plan: column, decimal and separator are for a file of costs.")
     elif getattr(getattr(costs, "dtype", None), "kind", None) in ("m", "M"):
         raise TypeError('plan: costs must be seconds. Divide them by numpy.timedelta64(1, "s").')
     elif costs is None or isinstance(costs, numbers.Real):

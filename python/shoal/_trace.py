@@ -19,6 +19,7 @@ def trace(path: str | os.PathLike[str], *, max_events: int = 100_000) -> Iterato
 
     The file is written when the block ends, also by an exception. Ranks that give the same path
     share one file, and none waits for another's calls. A process keeps its last `max_events`.
+    Raises FileExistsError rather than replace a file that is not a trace.
     """
     if not 1 <= operator.index(max_events) <= _MOST_EVENTS:
         raise ValueError(f"trace: max_events must be from 1 to {_MOST_EVENTS}, not {max_events}.")

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <exception>
 #include <string_view>
 #include <vector>
@@ -57,7 +58,10 @@ int dispatch(std::span<const std::string> arguments) {
 
 int main(int argc, char** argv) {
   try {
-    return shoal::cli::dispatch(std::vector<std::string>(argv + 1, argv + argc));
+    const int status = shoal::cli::dispatch(std::vector<std::string>(argv + 1, argv + argc));
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      shoal::os::throw_errno("write the output");
+    return status;
   } catch (const std::exception& error) {
     shoal::os::warn(error.what());
     return 1;

@@ -4,7 +4,8 @@
 #include "cli/json.h"
 #include "cli/parse.h"
 #include "os/cpus.h"
-#include "os/file.h"
+#include "os/limits.h"
+#include "os/output_file.h"
 #include "plot/curves.h"
 #include "plot/report.h"
 #include "plot/timeline.h"
@@ -42,6 +43,9 @@ void add_job_options(CLI::App& app, Request& request) {
   app.add_option("--column", request.format.column, "That column's name, or its number from 1")
       ->needs(file);
   app.add_option("--decimal", request.format.decimal, R"(That file's decimal mark, "." or ",")")
+      ->needs(file);
+  app.add_option("--separator", request.format.separator,
+                 R"(The character between that file's columns, such as "," or "\t")")
       ->needs(file);
   app.add_option("--policy", request.policy, "Only this one: naive, stdlib, adaptive or fixed");
   add_count(app, "--chunksize", request.chunksize, "Also plan chunks of this fixed size");
@@ -88,15 +92,15 @@ std::string find_costs(Request& request) {
     costs.append(static_cast<std::uint64_t>(*request.items), request.cost);
     return "";
   }
-  const std::string& name = *request.cost_file;
+  const std::string name = request.cost_file == "-" ? "/dev/stdin" : *request.cost_file;
   sched::CostFile file =
-      sched::parse_costs(name, os::read_text(name == "-" ? "/dev/stdin" : name), request.format);
+      sched::parse_costs(name, os::read_text(name, sched::most_file_bytes), request.format);
   costs = std::move(file.costs);
   if (request.items && std::cmp_not_equal(*request.items, costs.count())) {
     throw std::invalid_argument(
         fmt::format("--items is {}, but {} holds {} costs.", *request.items, name, costs.count()));
   }
-  return fmt::format("Costs from {}: {}.\n", name, file.reading);
+  return fmt::format("Costs from {}: {}.\n", *request.cost_file, file.reading);
 }
 
 Json to_json(const Schedule& schedule) {
@@ -132,7 +136,7 @@ void answer(Request request) {
   std::vector<Schedule> schedules{sched::plan(model, chunking)};
   if (!request.policy) schedules = sched::compare(schedules.front());
   const plot::Picture picture = request.curves ? plot::curves(*model) : plot::timeline(schedules);
-  if (request.svg_file) os::OutputFile(*request.svg_file).replace(picture.svg);
+  if (request.svg_file) os::OutputFile(*request.svg_file, plot::svg_kind).replace(picture.svg);
   if (request.as_json) return print_json(to_json(*model, schedules));
   fmt::print("{}{}\n{}", source, plot::report(schedules), picture.text);
 }
@@ -153,6 +157,9 @@ int plan(const Invocation& invocation) {
     answer(std::move(request));
   } catch (const std::invalid_argument& error) {
     return complain(app, error.what());
+  } catch (const std::bad_alloc&) {
+    throw MemoryError(fmt::format("there is not enough memory for this plan ({}).",
+                                  os::describe_limit(os::Resource::address_space)));
   }
   return 0;
 }

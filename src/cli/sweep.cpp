@@ -5,12 +5,15 @@
 #include "cli/parse.h"
 #include "cli/sweep_report.h"
 #include "os/cpus.h"
-#include "os/file.h"
 #include "os/limits.h"
+#include "os/output_file.h"
 #include "os/streams.h"
+#include "plot/picture.h"
 
 namespace shoal::cli {
 namespace {
+
+constexpr std::string_view default_picture = "sweep.svg";
 
 // One line that is rewritten on a terminal, and elsewhere a line for each tenth.
 class Progress {
@@ -74,11 +77,19 @@ tile::Sweep plan_here(const tile::SweepOptions& options, const os::Topology& top
                           std::min(memory, each * static_cast<std::uint64_t>(most)));
 }
 
+// Returns where.
+std::string save_picture(std::string_view svg, const std::optional<std::string>& named) {
+  std::fflush(stdout);  // The picture may go there too.
+  std::string name = named ? *named : os::create_unused(default_picture).string();
+  os::OutputFile(name, plot::svg_kind).replace(svg);
+  return name;
+}
+
 }  // namespace
 
 int sweep(const Invocation& invocation) {
   tile::SweepOptions options;
-  std::string svg_file = "sweep.svg";
+  std::optional<std::string> svg_file;
   bool as_json = false;
   CLI::App app(
       "Times complex conjugation by tile size, array size and number of processes, shows what\n"
@@ -94,7 +105,8 @@ int sweep(const Invocation& invocation) {
                  "The largest array (default: 128MiB, if that fits)")
       ->transform(CLI::AsSizeValue(false).description(""))
       ->type_name("BYTES");
-  app.add_option("--svg", svg_file, "Where to save the picture (default: sweep.svg)")
+  app.add_option("--svg", svg_file,
+                 "Where to save the picture (default: sweep.svg, or sweep-2.svg and so on)")
       ->type_name("FILE");
   app.add_flag("--json", as_json, "Print JSON");
   if (const auto status = parse(app, invocation.arguments)) return *status;
@@ -107,7 +119,7 @@ int sweep(const Invocation& invocation) {
   } catch (const std::invalid_argument& error) {
     return complain(app, error.what());
   }
-  os::check_writable(svg_file);
+  os::check_writable(svg_file.value_or(os::unused_name(default_picture)), plot::svg_kind);
   {
     Progress progress;
     tile::run_sweep(sweep, topology, options.duration, [&](double share) { progress.show(share); });
@@ -115,9 +127,10 @@ int sweep(const Invocation& invocation) {
   if (as_json) {
     print_json(to_json(sweep, topology));
   } else {
-    fmt::print("{}The picture is in {}.\n", sweep_tables(sweep, topology), svg_file);
+    fmt::print("{}", sweep_tables(sweep, topology));
   }
-  os::OutputFile(svg_file).replace(sweep_svg(sweep, topology));
+  const std::string saved = save_picture(sweep_svg(sweep, topology), svg_file);
+  fmt::print(as_json ? stderr : stdout, "The picture is in {}.\n", saved);
   return 0;
 }
 

@@ -43,9 +43,9 @@ Outcome forward_signals(const os::SignalQueue& signals, const os::Guardian& guar
   }
 }
 
-bool save(const trace::JobTrace& timeline) {
+bool save(trace::JobTrace& timeline, bool has_failed) {
   try {
-    timeline.write();
+    timeline.write(has_failed);
     return true;
   } catch (const Error& error) {
     os::warn(error.what());
@@ -67,14 +67,17 @@ int run(const Job& job) {
   const os::SignalQueue signals(
       {SIGCHLD, SIGPIPE, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT});
   os::adopt_orphans();
-  const os::Guardian guardian =
-      os::start_guardian([&](const os::Fd& lifeline) { return supervise(job, lifeline); });
+  const os::Guardian guardian = os::start_guardian([&](const os::Fd& lifeline) {
+    timeline.reset();  // This copy would keep its memory alive after the job.
+    return supervise(job, lifeline);
+  });
   const auto [ending, saw_ctrl_c] = forward_signals(signals, guardian);
   if (ending.signal != 0) {
     os::end_descendants();
     os::warn("the process that supervises the ranks " + ending.describe());
   }
-  const bool is_saved = !timeline || save(*timeline);
+  const bool is_saved = !timeline || save(*timeline, !ending.clean());
+  if (!is_saved) os::end_descendants();
   // A shell script stops at Ctrl-C only if the running command dies of it.
   if (saw_ctrl_c && ending.code == 128 + SIGINT) os::die_of(SIGINT);
   return ending.clean() && !is_saved ? 1 : ending.shell_status();

@@ -1,19 +1,15 @@
 #pragma once
 
-#include <optional>
+#include <cstddef>
 #include <string>
 #include <string_view>
 
+#include "sched/cost_format.h"
 #include "sched/costs.h"
 
 namespace shoal::sched {
 
-struct CostFormat {
-  /// A name in the header, or a number from 1. Without one, the only column that holds numbers.
-  std::optional<std::string> column{};
-  /// "." or ",". Without one, what the numbers show.
-  std::optional<std::string> decimal{};
-};
+inline constexpr std::size_t most_file_bytes = std::size_t{256} << 20U;
 
 struct CostFile {
   Costs costs;

@@ -1,99 +1,79 @@
 #include "sched/table.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <stdexcept>
+
+#include "sched/cells.h"
 
 namespace shoal::sched {
-namespace {
 
-// The last ones are a no-break space, and a byte-order mark where two files were joined.
-std::string_view trimmed(std::string_view text) {
-  for (std::size_t before = 0; before != text.size();) {
-    before = text.size();
-    for (const std::string_view space : {" ", "\t", "\u00a0", "\ufeff"}) {
-      if (text.starts_with(space)) text.remove_prefix(space.size());
-      if (text.ends_with(space)) text.remove_suffix(space.size());
-    }
-  }
-  return text;
-}
-
-class Reader {
- public:
-  Reader(std::string_view text, char separator) : rest_(text), separator_(separator) {}
-
-  bool read(Row& row) {
+bool RowReader::read(Row& row) {
+  do {
     if (rest_.empty()) return false;
     row.line = line_;
-    row.cells.clear();
-    const bool is_quoted = rest_.starts_with('"');
-    if (rest_.starts_with("# ")) {
-      take_until('\n');
+    row.is_comment = rest_.starts_with("# ") && dialect_.separator != ' ';
+    if (row.is_comment) {
+      const std::string_view comment = rest_.substr(0, rest_.find_first_of("\r\n"));
+      RowReader(comment, dialect_).read_cells(row);
+      rest_.remove_prefix(comment.size());
     } else {
-      row.cells.push_back(cell());
-      while (separator_ != '\n' && skip(separator_)) row.cells.push_back(cell());
+      read_cells(row);
     }
     skip('\r');
     skip('\n');
     ++line_;
-    if (is_quoted && row.cells.size() == 1) return true;
-    while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
-    return true;
+  } while (row.cells.empty());
+  return true;
+}
+
+void RowReader::read_cells(Row& row) {
+  const bool is_quoted = dialect_.quote && rest_.starts_with(*dialect_.quote);
+  row.cells.clear();
+  row.width = 0;
+  row.quotes = Quotes::regular;
+  do {
+    std::string cell = read_cell(row.quotes);
+    if (++row.width <= most_columns) row.cells.push_back(std::move(cell));
+  } while (dialect_.separator != whole_lines && skip(dialect_.separator));
+  if (is_quoted && row.width == 1) return;
+  while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
+}
+
+std::string RowReader::read_cell(Quotes& quotes) {
+  while (dialect_.separator != ' ' && skip(' ')) {
   }
-
- private:
-  bool skip(char wanted) {
-    const bool is_there = rest_.starts_with(wanted);
-    if (is_there) rest_.remove_prefix(1);
-    return is_there;
+  std::string cell;
+  const bool is_quoted = dialect_.quote && skip(*dialect_.quote);
+  if (is_quoted && !read_quoted(cell, *dialect_.quote)) quotes = Quotes::never_closed;
+  while (!rest_.empty() && rest_[0] != dialect_.separator && rest_[0] != '\n' && rest_[0] != '\r') {
+    if (is_quoted && rest_[0] != ' ') quotes = std::max(quotes, Quotes::followed_by_text);
+    if (rest_[0] == dialect_.quote) quotes = std::max(quotes, Quotes::inside_a_cell);
+    take_into(cell);
   }
+  const std::string_view kept = trimmed(cell);
+  return kept.size() == cell.size() ? cell : std::string(kept);
+}
 
-  std::string_view take_until(char end) {
-    const auto* stop = std::ranges::find_if(
-        rest_, [&](char each) { return each == end || each == '\n' || each == '\r'; });
-    const std::string_view taken(rest_.begin(), stop);
-    rest_.remove_prefix(taken.size());
-    return taken;
+// Returns false if the text ends first.
+bool RowReader::read_quoted(std::string& cell, char quote) {
+  while (!rest_.empty()) {
+    if (skip(quote) && !rest_.starts_with(quote)) return true;
+    take_into(cell);
   }
+  return false;
+}
 
-  std::string cell() {
-    while (skip(' ')) {
-    }
-    std::string text = skip('"') ? quoted() : "";
-    text += take_until(separator_);
-    return std::string(trimmed(text));
-  }
+bool RowReader::skip(char wanted) {
+  const bool is_there = rest_.starts_with(wanted);
+  if (is_there) rest_.remove_prefix(1);
+  return is_there;
+}
 
-  std::string quoted() {
-    std::string text;
-    for (;; text += '"') {
-      const std::size_t end = rest_.find('"');
-      if (end == std::string_view::npos) {
-        throw std::invalid_argument(fmt::format("line {}: a quote is never closed.", line_));
-      }
-      text += rest_.substr(0, end);
-      rest_.remove_prefix(end + 1);
-      if (!skip('"')) break;
-    }
-    line_ += static_cast<std::size_t>(std::ranges::count(text, '\n'));
-    return text;
-  }
-
-  std::string_view rest_;
-  char separator_;
-  std::size_t line_ = 1;
-};
-
-}  // namespace
-
-void for_each_row(std::string_view text, char separator,
-                  const std::function<void(const Row&)>& visit) {
-  Reader reader(text, separator);
-  for (Row row; reader.read(row);) {
-    if (!row.cells.empty()) visit(row);
-  }
+// One character, with its escape.
+void RowReader::take_into(std::string& cell) {
+  if (dialect_.has_escapes && rest_.size() > 1) skip('\\');
+  if (rest_[0] == '\n') ++line_;
+  cell += rest_[0];
+  rest_.remove_prefix(1);
 }
 
 }  // namespace shoal::sched

@@ -173,6 +173,8 @@ std::string opening(std::string_view label) {
                      quoted(label), SHOAL_VERSION);
 }
 
+bool is_opening(std::string_view text) { return text.starts_with(R"({"otherData":{"run":")"); }
+
 std::string entries_of(const Recording& recording, double reference) {
   Writer writer(recording, reference);
   for (const Event& event : recording.events) writer.add(event);

@@ -11,6 +11,8 @@ namespace shoal::trace {
 
 /// `label` is for whoever reads the file's first bytes.
 std::string opening(std::string_view label);
+/// Whether `text` starts as every opening does.
+bool is_opening(std::string_view text);
 inline constexpr std::string_view closing = "\n]}\n";
 
 /// Times follow the wall clock, so that nodes line up. Zero is a round time some days before

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <vector>
 
 #include "os/self.h"
 #include "trace/perfetto.h"
@@ -11,7 +13,7 @@
 namespace shoal::trace {
 namespace {
 
-constexpr os::Seconds patience{300};
+constexpr os::FileKind trace_kind{"a trace that shoal wrote", is_opening};
 // Viewers slow down beyond a few million slices.
 constexpr std::uint64_t events_of_a_job = 1'000'000;
 
@@ -54,7 +56,7 @@ void introduce(const Company& company) {
 }
 
 Session::Session(const std::filesystem::path& path, std::uint64_t most_events)
-    : file_(path),
+    : file_(path, trace_kind),
       round_(next_round(path)),
       generation_(os::fork_generation()),
       buffer_(1, most_events) {
@@ -77,7 +79,7 @@ void Session::finish(const std::optional<Company>& fallback) {
   const std::uint64_t id = company ? company->id : os::random_bits();
   const std::string own = opening_of(id, round_);
 
-  file_.lock(patience);
+  file_.lock();
   const std::string found = file_.front(own.size());
   if (found > own && found <= opening_of(id, UINT64_MAX)) {
     return os::warn(
@@ -85,27 +87,38 @@ void Session::finish(const std::optional<Company>& fallback) {
                     "the same file.",
                     recording.rank.value_or(0)));
   }
-  if (found == own && file_.ends_with(closing)) {
-    file_.step_back(closing.size());
-  } else {
-    file_.replace(own);
+  if (company && company->has_strangers && !found.empty() &&
+      (found < opening_of(id, 0) || found > own)) {
+    throw Error(fmt::format(
+        "trace: the file holds a trace that may be another node's part, so rank {} leaves it. "
+        "Call shoal.setup() on all ranks first, so that they know each other's parts.",
+        company->rank));
   }
-  file_.append(entries);
+  if (found == own && file_.ends_with(closing)) {
+    file_.replace_end(closing.size(), entries);
+  } else {
+    file_.replace(std::array<std::string_view, 2>{own, entries});
+  }
 }
 
 // Besides the ranks, their children may have pools or groups of their own.
 JobTrace::JobTrace(const std::filesystem::path& path, int ranks)
-    : file_(path),
+    : file_(path, trace_kind),
       buffer_((4 * static_cast<std::uint32_t>(ranks)) + 28,
               std::clamp<std::uint64_t>(events_of_a_job / static_cast<std::uint64_t>(ranks), 1000,
                                         100'000)) {}
 
-void JobTrace::write() const {
-  file_.replace(opening_of(os::random_bits(), 1));
+void JobTrace::write(bool has_failed) {
+  std::vector parts{opening_of(os::random_bits(), 1)};
+  bool has_events = false;
   for (std::uint32_t ring = 0; ring < buffer_.claimed(); ++ring) {
-    file_.append(entries_of(buffer_.read(ring), start_));
+    const Recording recording = buffer_.read(ring);
+    has_events = has_events || !recording.events.empty();
+    parts.push_back(entries_of(recording, start_));
   }
-  file_.append(closing);
+  parts.emplace_back(closing);
+  if (has_failed && !has_events && !file_.front(1).empty()) return;
+  file_.replace(std::vector<std::string_view>(parts.begin(), parts.end()));
 }
 
 }  // namespace shoal::trace

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "os/file.h"
+#include "os/output_file.h"
 #include "trace/recorder.h"
 
 namespace shoal::trace {
@@ -15,6 +15,7 @@ struct Company {
   std::uint64_t id;  ///< The same for all of them, and for no other job.
   int rank;
   int node = 0;
+  bool has_strangers = false;  ///< Whether the job's other nodes have other ids.
 };
 
 /// Only a process's first call counts.
@@ -46,7 +47,8 @@ class JobTrace {
 
   /// The value for address_variable.
   [[nodiscard]] std::string address() const { return buffer_.address(); }
-  void write() const;
+  /// A job that failed before it recorded anything leaves an earlier trace in place.
+  void write(bool has_failed);
 
  private:
   os::OutputFile file_;

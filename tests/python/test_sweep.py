@@ -42,6 +42,17 @@ def test_it_shows_progress_and_prints_tables_and_advice(tmp_path):
     assert "Recommended: tiles of" in result.stdout
 
 
+def test_the_default_name_replaces_nothing(tmp_path):
+    (tmp_path / "sweep.svg").write_text("<svg>mine</svg>")
+    (tmp_path / "sweep-2.svg").symlink_to("nowhere")
+    result = run(*SHORT, "-n", 1, "--json", cwd=tmp_path)
+    assert json.loads(result.stdout)["rows"]
+    assert result.stderr.endswith("The picture is in sweep-3.svg.\n")
+    assert "tile size" in (tmp_path / "sweep-3.svg").read_text()
+    assert (tmp_path / "sweep.svg").read_text() == "<svg>mine</svg>"
+    assert not (tmp_path / "nowhere").exists()
+
+
 def test_ctrl_c_leaves_no_process_and_no_picture(tmp_path):
     with Job(SHOAL, "sweep", "--array-size", "4MiB", cwd=tmp_path) as job:
         assert job.process.stderr.readline() == "Measuring: 0%\n"

@@ -197,6 +197,19 @@ def test_ranks_that_join_no_group_are_traced_both_ways(tmp_path, script):
         }
 
 
+def test_a_node_that_joined_no_group_does_not_replace_anothers_part(tmp_path, script):
+    program = script("""
+        import shoal
+        with shoal.trace("run.json"):
+            pass
+    """)
+    job = dict(WORLD_SIZE="2", LOCAL_RANK="0", LOCAL_WORLD_SIZE="1")
+    node = ("sh", "-c", f"RANK=$0 {sys.executable} {program} || exit 1")
+    output_of(*node, 0, env=job, cwd=tmp_path)
+    assert "shoal.setup()" in run(*node, 1, env=job, cwd=tmp_path).stderr
+    assert list(load(tmp_path / "run.json")) == ["rank 0"]
+
+
 def test_a_killed_job_leaves_its_trace(tmp_path, script):
     program = script("""
         import shoal

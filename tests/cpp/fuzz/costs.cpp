@@ -25,6 +25,7 @@ void try_input(std::string_view input) {
   try_format(input, {});
   try_format(input, {.column = "2", .decimal = ","});
   try_format(input, {.column = "seconds", .decimal = "."});
+  try_format(input, {.separator = " "});
 }
 
 }  // namespace shoal::test
