@@ -20,8 +20,9 @@ struct Job {
 };
 
 /// Runs the ranks of `job` on this machine, and returns the status to exit with: that of the first
-/// rank to fail, 124 for the timeout, or zero. No rank or descendant of one outlives the call, or
-/// the calling process, which must have a single thread.
+/// rank to fail, 124 for the timeout, or zero. If the job ends well, what the ranks started runs
+/// on. Otherwise no rank or descendant of one outlives the call, or the calling process, which must
+/// have a single thread.
 int run(const Job& job);
 
 }  // namespace shoal::launch

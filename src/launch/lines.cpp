@@ -9,25 +9,37 @@ std::string LineBuffer::add(std::string_view bytes) {
   const std::size_t complete = bytes.rfind('\n') + 1;
   std::string lines;
   if (complete > 0) lines = flush().append(bytes.substr(0, complete));
-  unfinished_.append(bytes.substr(complete));
+  bytes.remove_prefix(complete);
+  if (const std::size_t at = bytes.find_last_of("\r\b"); at != std::string_view::npos)
+    redrawn_at_ = unfinished_.size() + at;
+  unfinished_.append(bytes);
   return unfinished_.size() > longest_line ? lines + flush() : lines;
 }
 
-std::string LineBuffer::flush() { return std::exchange(unfinished_, {}); }
+std::string LineBuffer::flush() {
+  redrawn_at_.reset();
+  return std::exchange(unfinished_, {});
+}
+
+std::string LineBuffer::flush_overdrawn() {
+  if (!redrawn_at_) return "";
+  std::string drawn = unfinished_.substr(0, std::exchange(*redrawn_at_, 0));
+  unfinished_.erase(0, drawn.size());
+  return drawn;
+}
 
 std::string LineMerger::merge(std::size_t author, std::string_view prefix, std::string_view text) {
   if (text.empty()) return "";
   std::string merged = mid_line_.value_or(author) != author ? "\n" : "";
   bool at_start = mid_line_ != author;
-  while (!text.empty()) {
-    const std::size_t end = text.find('\n');
-    const std::string_view line = text.substr(0, end == std::string_view::npos ? end : end + 1);
-    if (at_start) merged += prefix;
-    merged += line;
-    at_start = line.ends_with('\n');
-    text.remove_prefix(line.size());
+  mid_line_ = text.ends_with('\n') ? std::nullopt : std::optional(author);
+  if (prefix.empty()) return merged.append(text);
+  for (const char each : text) {
+    if (at_start || (has_returned_ && each != '\r' && each != '\n')) merged += prefix;
+    merged += each;
+    at_start = each == '\n';
+    has_returned_ = each == '\r';
   }
-  mid_line_ = at_start ? std::nullopt : std::optional(author);
   return merged;
 }
 

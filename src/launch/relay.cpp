@@ -10,8 +10,7 @@
 namespace shoal::launch {
 namespace {
 
-// On a terminal, a prompt or a progress bar is shown after this long, though its line is
-// unfinished.
+// A prompt or a progress bar is shown after this long, though its line is unfinished.
 constexpr os::Seconds time_to_finish_line{0.1};
 
 std::size_t slot_of(int destination) { return destination == os::standard_output ? 0 : 1; }
@@ -33,7 +32,7 @@ std::array<os::Fd, 2> Relay::add_rank() {
     logs_.push_back({os::open_to_append(job_.log_directory / fmt::format("rank-{}.log", rank))});
   }
   const auto add = [&](int destination) {
-    os::Pipe pipe = os::make_pipe_like(destination);
+    os::Pipe pipe = os::make_pipe_like(destination, tag_of(rank).size());
     streams_.push_back({std::move(pipe.read_end), rank, destination});
     return std::move(pipe.write_end);
   };
@@ -51,17 +50,46 @@ bool Relay::run(const os::Fd& orders) {
     if (words.empty()) break;
     last_words += words;
   }
-  // All writers have been killed, so this ends.
-  for (std::size_t stream = 0; stream < streams_.size(); ++stream) {
-    while (!os::readable(std::array{streams_[stream].fd.get()}, os::Seconds(0)).empty())
-      read(stream);
-    pass_on(stream, streams_[stream].buffer.flush());
-  }
+  for (std::size_t stream = 0; stream < streams_.size(); ++stream) drain(stream);
   const std::string notes =
       (loss_.empty() ? "" : loss_ + "\n") + (last_words.empty() ? "" : last_words + "\n");
   os::write_all(os::standard_error,
                 merger_for(os::standard_error).merge(streams_.size(), "shoal: ", notes));
   return loss_.empty();
+}
+
+// A process that outlives the job may never stop writing, so this takes what a pipe can hold.
+void Relay::drain(std::size_t number) {
+  constexpr std::size_t largest_pipe = std::size_t{1} << 20U;
+  Stream& stream = streams_[number];
+  std::size_t taken = 0;
+  while (taken <= largest_pipe &&
+         !os::readable(std::array{stream.fd.get()}, os::Seconds(0)).empty())
+    taken += read(number);
+  pass_on(number, stream.buffer.flush());
+}
+
+bool Relay::has_writers() const { return !descriptors_in_use().empty(); }
+
+void Relay::run_to_the_end() {
+  std::set<int> kept;
+  while (has_writers()) {
+    if (auto needed = descriptors_in_use(); needed != kept) {
+      kept = std::move(needed);
+      os::close_all_but(kept);
+    }
+    read_ready({}, show_stale_lines());
+  }
+}
+
+std::set<int> Relay::descriptors_in_use() const {
+  std::set<int> fds;
+  for (const Stream& stream : streams_) {
+    if (!stream.fd) continue;
+    fds.insert({stream.fd.get(), stream.destination});
+    if (!logs_.empty()) fds.insert(logs_[stream.rank].file.get());
+  }
+  return fds;
 }
 
 // Returns whether `orders` is ready too.
@@ -75,32 +103,45 @@ bool Relay::read_ready(const os::Fd& orders, os::Seconds patience) {
   return has_orders;
 }
 
+// Elsewhere than on a terminal, only if no other stream could come between a line's parts.
+bool Relay::may_show_any_line(const Stream& stream) const {
+  return is_terminal_.at(slot_of(stream.destination)) ||
+         (job_.ranks == 1 && (one_destination_ || logs_.empty()));
+}
+
 // Returns how soon to look again.
 os::Seconds Relay::show_stale_lines() {
   os::Seconds patience = os::forever;
+  const auto now = os::Clock::now();
   for (std::size_t number = 0; number < streams_.size(); ++number) {
     Stream& stream = streams_[number];
-    if (stream.buffer.empty() || !is_terminal_.at(slot_of(stream.destination))) continue;
-    if (os::Clock::now() - stream.line_start >= time_to_finish_line) {
-      pass_on(number, stream.buffer.flush());
-    } else {
-      patience = time_to_finish_line;
-    }
+    const bool shows_any = may_show_any_line(stream);
+    if (shows_any ? stream.buffer.empty() : !stream.buffer.is_redrawn()) continue;
+    patience = time_to_finish_line;
+    if (now - stream.line_start < time_to_finish_line) continue;
+    // What a busy writer has put after its bar may be the start of an ordinary line.
+    const bool shows_all = shows_any || now - stream.last_read >= time_to_finish_line;
+    pass_on(number, shows_all ? stream.buffer.flush() : stream.buffer.flush_overdrawn());
+    stream.line_start = now;
   }
   return patience;
 }
 
-void Relay::read(std::size_t number) {
+// Returns how many bytes it got.
+std::size_t Relay::read(std::size_t number) {
   Stream& stream = streams_[number];
   const std::string bytes = os::read_some(stream.fd.get());
   if (bytes.empty()) {
     stream.fd = {};
-    return pass_on(number, stream.buffer.flush());
+    pass_on(number, stream.buffer.flush());
+    return 0;
   }
   const bool was_empty = stream.buffer.empty();
   const std::string lines = stream.buffer.add(bytes);
-  if (was_empty || !lines.empty()) stream.line_start = os::Clock::now();
+  stream.last_read = os::Clock::now();
+  if (was_empty || !lines.empty()) stream.line_start = stream.last_read;
   pass_on(number, lines);
+  return bytes.size();
 }
 
 void Relay::pass_on(std::size_t number, std::string_view text) {
@@ -112,13 +153,16 @@ void Relay::pass_on(std::size_t number, std::string_view text) {
       log.file = {};
     }
   }
-  const std::string prefix = job_.tag ? fmt::format("[{}] ", stream.rank) : "";
   // If the reader has gone, the rank learns of it as it would without shoal in between.
   if (!os::write_all(stream.destination,
-                     merger_for(stream.destination).merge(number, prefix, text))) {
+                     merger_for(stream.destination).merge(number, tag_of(stream.rank), text))) {
     if (errno != EPIPE) note_loss("the ranks' output");
     stream.fd = {};
   }
+}
+
+std::string Relay::tag_of(std::size_t rank) const {
+  return job_.tag ? fmt::format("[{}] ", rank) : "";
 }
 
 void Relay::note_loss(std::string_view what) {

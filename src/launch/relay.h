@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,7 +13,8 @@
 
 namespace shoal::launch {
 
-/// Passes the ranks' output on in whole lines, to this process's own and to their logs.
+/// Passes the ranks' output on to this process's own and to their logs: in whole lines, and
+/// progress bars as they move.
 class Relay {
  public:
   explicit Relay(const Job& job);
@@ -26,6 +28,13 @@ class Relay {
   /// last, as a line of shoal's own. Returns false if output was lost, as on a full disk.
   bool run(const os::Fd& orders);
 
+  /// Whether, after run(), some process still has a rank's output or errors open.
+  [[nodiscard]] bool has_writers() const;
+
+  /// Relays until none has, in a process that does nothing else. It keeps open only what they can
+  /// still reach, so that a reader sees the end when it would without shoal in between.
+  void run_to_the_end();
+
  private:
   struct Stream {
     os::Fd fd;
@@ -33,6 +42,7 @@ class Relay {
     int destination;
     LineBuffer buffer{};
     os::Clock::time_point line_start{};  ///< Of the unfinished line.
+    os::Clock::time_point last_read{};
   };
 
   struct Log {
@@ -42,7 +52,11 @@ class Relay {
 
   bool read_ready(const os::Fd& orders, os::Seconds patience);
   os::Seconds show_stale_lines();
-  void read(std::size_t number);
+  [[nodiscard]] bool may_show_any_line(const Stream& stream) const;
+  [[nodiscard]] std::set<int> descriptors_in_use() const;
+  [[nodiscard]] std::string tag_of(std::size_t rank) const;
+  void drain(std::size_t number);
+  std::size_t read(std::size_t number);
   void pass_on(std::size_t number, std::string_view text);
   void note_loss(std::string_view what);
   LineMerger& merger_for(int destination);

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <thread>
 #include <utility>
 
 #include "launch/ranks.h"
@@ -33,24 +34,28 @@ bool asks_to_stop(int signal) {
 }
 
 // Runs a Relay on a thread, so that a reader who stalls does not stall supervision. The thread may
-// be stuck in a write for good, so it is never joined: it ends with the guardian at the latest.
+// be stuck in a write for good, so nobody waits for that: it ends with the guardian at the latest.
 class RelayThread {
  public:
-  explicit RelayThread(Relay relay) {
+  explicit RelayThread(Relay relay) : relay_(std::make_shared<Relay>(std::move(relay))) {
     os::Pipe orders = os::make_pipe();
     os::Pipe running = os::make_pipe();
     orders_ = std::move(orders.write_end);
     ended_ = std::move(running.read_end);
-    struct Owned {
-      Relay relay;
+    struct Ends {
       os::Fd orders;
       os::Fd running;
     };
-    auto owned = std::make_shared<Owned>(
-        Owned{std::move(relay), std::move(orders.read_end), std::move(running.write_end)});
-    os::start_thread("shoal-relay", [state = std::move(owned)] {
-      if (!state->relay.run(state->orders)) os::write_all(state->running.get(), "lost");
-    }).detach();
+    auto owned =
+        std::make_shared<Ends>(Ends{std::move(orders.read_end), std::move(running.write_end)});
+    thread_ = os::start_thread("shoal-relay", [shared = relay_, ends = std::move(owned)] {
+      if (!shared->run(ends->orders)) os::write_all(ends->running.get(), "lost");
+    });
+  }
+  RelayThread(const RelayThread&) = delete;
+  RelayThread& operator=(const RelayThread&) = delete;
+  ~RelayThread() {
+    if (thread_.joinable()) thread_.detach();
   }
 
   // Returns a descriptor that closes once all output, and then `last_words`, has been written. If
@@ -60,9 +65,18 @@ class RelayThread {
     return ended_.get();
   }
 
+  // For when that has closed. A process that outlives the job would die of SIGPIPE without a
+  // reader, so one stays behind for as long as it is needed.
+  void leave_for_survivors() {
+    thread_.join();
+    if (relay_->has_writers()) os::leave_running("job-output", [&] { relay_->run_to_the_end(); });
+  }
+
  private:
+  std::shared_ptr<Relay> relay_;
   os::Fd orders_;
   os::Fd ended_;
+  std::thread thread_;
 };
 
 class Supervisor {
@@ -82,8 +96,10 @@ class Supervisor {
     while (os::has_children() && now() < std::min(limit, kill_at_)) {
       if (!wait_until(std::min(limit, kill_at_))) return 1;
     }
-    os::end_descendants();
+    const bool ends_well = !cause_ && !told_to_stop_;
+    if (!ends_well) os::end_descendants();
     const int output_status = wait_for_output(relay.finish(cause_ ? cause_->message : ""));
+    if (ends_well && output_status == 0) relay.leave_for_survivors();
     return cause_ ? cause_->status : output_status;
   }
 

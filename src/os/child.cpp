@@ -14,6 +14,7 @@
 
 #include "os/guardian.h"
 #include "os/limits.h"
+#include "os/self.h"
 
 namespace shoal::os {
 namespace {
@@ -75,6 +76,21 @@ int fork_process() {
   const int pid = fork();
   if (pid < 0) throw_errno("start a process");
   return pid;
+}
+
+void leave_running(const std::string& name, FunctionRef<void()> body) {
+  if (fork_process() > 0) return;
+  set_process_name(name);
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  sigaddset(&blocked, SIGPIPE);
+  pthread_sigmask(SIG_SETMASK, &blocked, nullptr);
+  try {
+    body();
+  } catch (const std::exception& error) {
+    warn(error.what());
+  }
+  _exit(0);
 }
 
 void exit_child(int status) {

@@ -9,6 +9,7 @@
 
 #include "os/cpus.h"
 #include "os/environment.h"
+#include "os/function_ref.h"
 #include "os/process.h"
 
 // Starting and collecting children.
@@ -40,6 +41,10 @@ int spawn(const Command& command, const Fd& output, const Fd& error);
 
 /// Returns zero in the child. Throws if there is none.
 int fork_process();
+
+/// Runs `body` in a forked child that is called `name`, and that nobody waits for. Signals act on
+/// it as on a new program, except that it never gets SIGPIPE.
+void leave_running(const std::string& name, FunctionRef<void()> body);
 
 /// Ends a forked child without the exit handlers of its parent.
 [[noreturn]] void exit_child(int status);

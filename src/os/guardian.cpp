@@ -26,6 +26,7 @@ Guardian start_guardian(FunctionRef<int(const Fd&)> body) {
   } catch (const std::exception& error) {
     warn(error.what());
   }
+  if (status == 0) _exit(0);
   finish_guarding(status);
 }
 

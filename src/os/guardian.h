@@ -5,16 +5,17 @@
 
 namespace shoal::os {
 
-/// A forked process that starts children on its parent's behalf, and ends all its descendants when
-/// it finishes. It has a session of its own, so it outlives even a SIGKILL to its parent's whole
-/// process group, and sees that as the end of its lifeline.
+/// A forked process that starts children on its parent's behalf, and adopts their orphans. It has a
+/// session of its own, so it outlives even a SIGKILL to its parent's whole process group, and sees
+/// that as the end of its lifeline.
 struct Guardian {
   int pid;
   Fd lifeline;  ///< A pipe to the guardian.
 };
 
 /// The guardian runs `body` with its end of the lifeline, and exits with the status that returns.
-/// `body` must return soon after the lifeline closes.
+/// Unless that is zero, it ends all its descendants first. `body` must return soon after the
+/// lifeline closes.
 Guardian start_guardian(FunctionRef<int(const Fd& lifeline)> body);
 
 /// For a process that was started by other means: makes it a guardian.

@@ -7,6 +7,9 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <vector>
+
+#include "os/text.h"
 
 namespace shoal::os {
 
@@ -32,7 +35,7 @@ bool are_same_file(int first, int second) {
          one.st_ino == other.st_ino;
 }
 
-Pipe make_pipe_like(int destination) {
+Pipe make_pipe_like(int destination, std::size_t margin) {
   winsize size{};
   if (ioctl(destination, TIOCGWINSZ, &size) != 0) return make_pipe();
   constexpr int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
@@ -43,8 +46,19 @@ Pipe make_pipe_like(int destination) {
   if (!inside || tcgetattr(inside.get(), &settings) != 0) return make_pipe();
   settings.c_oflag &= ~static_cast<tcflag_t>(OPOST);  // The real terminal translates newlines.
   tcsetattr(inside.get(), TCSANOW, &settings);
+  if (size.ws_col > margin) size.ws_col -= static_cast<unsigned short>(margin);
   ioctl(inside.get(), TIOCSWINSZ, &size);
   return {std::move(outside), std::move(inside)};
+}
+
+void close_all_but(const std::set<int>& kept) {
+  std::vector<int> all;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored))
+    all.push_back(parse_integer<int>(entry.path().filename().native()).value_or(-1));
+  for (const int fd : all) {
+    if (!kept.contains(fd)) close(fd);
+  }
 }
 
 Fd open_to_append(const std::filesystem::path& path) {

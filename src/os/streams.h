@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "os/fd.h"
 
@@ -21,9 +22,12 @@ void drop_input_if_in_background();
 bool is_terminal(int fd);
 bool are_same_file(int first, int second);
 
-/// A pipe; or, if `destination` is a terminal, a pseudo-terminal of its size, so that the writer
-/// keeps its colours and line buffering.
-Pipe make_pipe_like(int destination);
+/// A pipe; or, if `destination` is a terminal, a pseudo-terminal that is `margin` columns
+/// narrower, so that the writer keeps its colours and line buffering.
+Pipe make_pipe_like(int destination, std::size_t margin);
+
+/// Closes every other descriptor of this process, whose owners must not use them again.
+void close_all_but(const std::set<int>& kept);
 
 /// Makes the file and its directory if need be.
 Fd open_to_append(const std::filesystem::path& path);

@@ -23,6 +23,24 @@ TEST(Lines, an_endless_line_does_not_fill_memory) {
   EXPECT_EQ(passed + buffer.flush().size(), 40 * mebibyte.size());
 }
 
+TEST(Lines, a_bar_is_given_up_to_its_last_return) {
+  launch::LineBuffer buffer;
+  EXPECT_EQ(buffer.add("a\r\nb"), "a\r\n");
+  EXPECT_FALSE(buffer.is_redrawn());
+  EXPECT_EQ(buffer.add("\r1%\r2"), "");
+  EXPECT_EQ(buffer.flush_overdrawn(), "b\r1%");
+  EXPECT_TRUE(buffer.is_redrawn());
+  EXPECT_EQ(buffer.add("%\n"), "\r2%\n");
+  EXPECT_FALSE(buffer.is_redrawn());
+}
+
+TEST(Lines, a_line_that_is_drawn_again_keeps_its_prefix) {
+  launch::LineMerger merger;
+  EXPECT_EQ(merger.merge(0, "[0] ", "1%\r2%\r"), "[0] 1%\r[0] 2%\r");
+  EXPECT_EQ(merger.merge(0, "[0] ", "3%\r"), "[0] 3%\r");
+  EXPECT_EQ(merger.merge(0, "[0] ", "\n"), "\n");
+}
+
 TEST(Lines, no_merged_line_has_two_authors) {
   launch::LineMerger merger;
   EXPECT_EQ(merger.merge(0, "[0] ", "a\n\nb"), "[0] a\n[0] \n[0] b");

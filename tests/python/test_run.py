@@ -3,12 +3,13 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
 
 import shoal
-from jobs import SHOAL, Job, is_stopped, output_of, run, wait_for
+from jobs import DEADLINE, SHOAL, Job, is_stopped, output_of, run, wait_for
 
 
 def test_version():
@@ -122,10 +123,46 @@ def job_with_daemons(script, *options, prepare="", then="time.sleep(1000)"):
     return Job(SHOAL, "run", "-n", 2, "--grace", 2, *options, program)
 
 
-@pytest.mark.parametrize("status", [0, 3])
-def test_no_grandchild_outlives_the_ranks(script, status):
-    with job_with_daemons(script, then=f"sys.exit({status})") as job:
-        assert job.finish().returncode == status
+def test_no_grandchild_outlives_a_job_that_fails(script):
+    with job_with_daemons(script, then="sys.exit(3 * int(os.environ['RANK']))") as job:
+        assert job.finish().returncode == 3
+
+
+def test_no_grandchild_outlives_a_job_whose_trace_is_lost(script):
+    with job_with_daemons(script, "--trace", "/dev/full", then="") as job:
+        assert job.finish().returncode == 1
+
+
+def test_what_a_job_that_ends_well_started_runs_on_and_keeps_its_output(script, tmp_path):
+    os.mkfifo(tmp_path / "go")
+    program = script("""
+        import shoal, subprocess
+        pool = shoal.Pool(1)
+        subprocess.Popen("read word < go; echo $word; echo failed >&2; touch done", shell=True)
+        os._exit(0)
+    """)
+    with Job(SHOAL, "run", "-n", 1, "--tag", "--log-dir", ".", program, cwd=tmp_path) as job:
+        assert job.process.wait(DEADLINE) == 0
+        wait_for(lambda: len(job.survivors()) == 2, "the pool to end")  # The shell and its reader.
+        (tmp_path / "go").write_text("late\n")
+        result = job.finish()
+    assert (result.stdout, result.stderr) == ("[0] late\n", "[0] failed\n")
+    assert sorted((tmp_path / "rank-0.log").read_text().split()) == ["failed", "late"]
+    assert (tmp_path / "done").exists()
+
+
+def test_a_survivor_that_never_stops_writing_does_not_hold_the_command():
+    with Job(SHOAL, "run", "-n", 2, "sh", "-c", "yes &", stdout=subprocess.DEVNULL) as job:
+        assert job.process.wait(DEADLINE) == 0
+        assert len(job.survivors()) == 3
+
+
+@pytest.mark.parametrize(("closed", "count"), [(">/dev/null", 2), (">/dev/null 2>&1", 1)])
+def test_output_ends_when_no_survivor_has_it(closed, count):
+    with Job(SHOAL, "run", "-n", 1, "sh", "-c", f"sleep 1000 {closed} & echo done") as job:
+        assert job.process.stdout.read() == "done\n"
+        assert job.process.wait(DEADLINE) == 0
+        wait_for(lambda: len(job.survivors()) == count)
 
 
 @pytest.mark.parametrize("victim", ["launcher", "its process group", "guardian"])
@@ -152,8 +189,8 @@ def test_signals_reach_every_rank_once(script, name):
     with job_with_daemons(script, prepare=prepare, then=then) as job:
         job.read_lines(2)
         os.killpg(job.process.pid, getattr(signal, name))  # As a terminal would.
-        result = job.finish()
-    assert (result.returncode, result.stdout) == (0, "1\n1\n")
+        assert (job.read_lines(2), job.process.wait(DEADLINE)) == (["1", "1"], 0)
+        assert bool(job.survivors()) == (name == "SIGUSR1")  # The others stop the job.
 
 
 def test_ranks_that_ignore_the_request_to_stop_are_killed(script):

@@ -1,12 +1,17 @@
 """How `shoal run` passes input and output on."""
 
 import contextlib
+import fcntl
 import os
 import pty
 import signal
+import struct
 import subprocess
+import termios
 
-from jobs import SHOAL, Job, output_of, run
+import pytest
+
+from jobs import SHOAL, Job, output_of, run, wait_for
 
 
 def test_lines_stay_whole_however_they_are_written(script):
@@ -43,6 +48,45 @@ def test_output_shows_while_the_job_runs(script):
         assert job.finish("\n").returncode == 0
 
 
+@pytest.mark.parametrize("bar", [r"\r1%\r2%", r"1%\r2%\r"])
+def test_progress_bars_reach_files_while_other_lines_stay_whole(script, tmp_path, bar):
+    program = script(f"""
+        if os.environ["RANK"] == "0":
+            os.write(1, b"half ")
+        os.write(2, b"{bar}")
+        sys.stdin.read()
+        if os.environ["RANK"] == "0":
+            os.write(1, b"and half\\n")
+        while not os.path.exists("end"):
+            time.sleep(0.01)
+    """)
+    out, err = tmp_path / "out", tmp_path / "err"
+    command = (SHOAL, "run", "-n", 2, "--tag", "--log-dir", ".", program)
+    with (
+        out.open("w") as output,
+        err.open("w") as errors,
+        Job(*command, cwd=tmp_path, stdout=output, stderr=errors) as job,
+    ):
+        wait_for(lambda: {"[0] 2%", "[1] 2%"} <= set(err.read_text().splitlines()))
+        assert all("2%" in (tmp_path / f"rank-{rank}.log").read_text() for rank in range(2))
+        assert out.read_text() == ""
+        (tmp_path / "end").touch()
+        assert job.finish().returncode == 0
+    assert "half and half" in (tmp_path / "rank-0.log").read_text().splitlines()
+
+
+def test_a_bar_that_never_rests_shows_too(script):
+    program = script("while True: os.write(1, b'\\r5%'); time.sleep(0.01)")
+    with Job(SHOAL, "run", "-n", 2, program) as job:
+        assert os.read(job.process.stdout.fileno(), 3) == b"\r5%"
+
+
+def test_a_single_ranks_unfinished_line_shows_in_a_pipe(script):
+    with Job(SHOAL, "run", "-n", 1, script("print(end='.'); input()")) as job:
+        assert os.read(job.process.stdout.fileno(), 9) == b"."
+        assert job.finish("\n").returncode == 0
+
+
 def test_a_reader_that_leaves_ends_the_job_as_in_any_pipeline():
     result = run("bash", "-o", "pipefail", "-c", f"{SHOAL} run -n 2 yes | head -n 1")
     assert (result.stdout, result.returncode) == ("y\n", 128 + signal.SIGPIPE)
@@ -51,6 +95,7 @@ def test_a_reader_that_leaves_ends_the_job_as_in_any_pipeline():
 @contextlib.contextmanager
 def on_terminal(*command):
     outside, inside = pty.openpty()
+    fcntl.ioctl(inside, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     with (
         open(outside, "r+b", buffering=0) as terminal,
         Job(*command, stdin=inside, stdout=inside, stderr=inside) as job,
@@ -71,6 +116,13 @@ def test_on_a_terminal_ranks_see_one_and_prompts_show(script):
         expect(terminal, b"True? ")
         terminal.write(b"ab\n")
         expect(terminal, b"abab")
+        assert job.finish().returncode == 0
+
+
+def test_a_bar_as_wide_as_the_terminal_leaves_room_for_the_tag(script):
+    program = script("say(os.get_terminal_size().columns)")
+    with on_terminal(SHOAL, "run", "-n", 1, "--tag", program) as (job, terminal):
+        expect(terminal, b"[0] 76")
         assert job.finish().returncode == 0
 
 
