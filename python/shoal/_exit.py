@@ -68,7 +68,7 @@ def fail() -> None:
     _core.fail_at_exit()
     if _child is not None and _child.pid == os.getpid():  # It skips the C library's handlers too.
         plain_exit = os._exit
-        os._exit = lambda status: plain_exit(status or 1)  # type: ignore[assignment]
+        os._exit = lambda status: plain_exit(status or 1)
 
 
 def _finish() -> None:

@@ -134,7 +134,7 @@ class Group:
         return _outcome(sent, None) if async_op else None
 
     def recv(self, x: Any, src: int | None = None, tag: int = 0, *, async_op: bool = False) -> Any:
-        """Fills `x` with a message of its dtype and shape, from `src` or any. Returns the sender."""
+        """Fills `x` with a message that matches it, from `src` or any. Returns the sender."""
         received = self._core.recv(x, src, tag, async_op)
         return hold(received, is_receive=True) if async_op else received
 
