@@ -8,6 +8,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/array.cpp
   bindings/backend.cpp
   bindings/bridge.cpp
+  bindings/data_parallel.cpp
   bindings/dlpack.cpp
   bindings/error.cpp
   bindings/exit.cpp
@@ -22,6 +23,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/setup.cpp
   bindings/tile.cpp
   bindings/trace.cpp
+  bindings/uninterrupted.cpp
   bindings/work.cpp
 )
 target_link_libraries(_core PRIVATE shoal_plan Python::NumPy)

@@ -11,6 +11,7 @@
 #include "os/self.h"
 #include "os/threads.h"
 #include "os/wait.h"
+#include "uninterrupted.h"
 
 namespace shoal::python {
 namespace {
@@ -29,6 +30,7 @@ void with_gil(os::FunctionRef<void()> body) {
   if (released == nullptr) return;
   const std::uint32_t generation = os::fork_generation();
   acquire_gil();
+  pass_on_overdue_signals();
   std::exception_ptr raised;
   try {
     body();

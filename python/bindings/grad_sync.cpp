@@ -35,6 +35,21 @@ nb::object gradient(const Sync& sync, std::size_t index) {
                        buffer.count * kernels::size_of(buffer.dtype));
 }
 
+nb::object spare(const Sync& sync, std::size_t index) {
+  const Buffer buffer = sync.engine->gradient(index);
+  const std::shared_ptr<void>& memory = sync.engine->spare();
+  const std::ptrdiff_t offset =
+      static_cast<std::byte*>(buffer.data) - static_cast<std::byte*>(sync.engine->memory().get());
+  return to_byte_array({memory, static_cast<std::byte*>(memory.get()) + offset},
+                       buffer.count * kernels::size_of(buffer.dtype));
+}
+
+void use_spare(const Sync& sync, bool is_used) { sync.engine->use_spare(is_used); }
+
+void meet(const Sync& sync, const Group& parent, int kind, bool early) {
+  sync.engine->meet(inside(parent), kind, early);
+}
+
 void ready(const Sync& sync, nb::handle index) { sync.engine->ready(to_index("ready", index)); }
 
 void wait(const Sync& sync, nb::handle value) {
@@ -71,6 +86,9 @@ void bind_grad_sync(nb::module_& module) {
                     bool>(),
            plain, plain, any, plain)
       .def("gradient", gradient)
+      .def("spare", spare)
+      .def("use_spare", use_spare)
+      .def("meet", meet)
       .def("ready", ready, any)
       .def("wait", wait, any)
       .def("end_step", end_step)

@@ -24,7 +24,9 @@ NB_MODULE(_core, module) {
   auto group = bind_group(module);
   bind_bridge(module);
   bind_backend(module, group);
+  bind_data_parallel(module);
   bind_grad_sync(module);
+  bind_uninterrupted(module);
   bind_setup(module);
   bind_pool_worker(module);
   bind_plan(module);

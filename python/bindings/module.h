@@ -19,6 +19,7 @@ void bind_work(nb::module_& module);
 nb::class_<Group> bind_group(nb::module_& module);
 void bind_backend(nb::module_& module, nb::class_<Group>& group);
 void bind_bridge(nb::module_& module);
+void bind_data_parallel(nb::module_& module);
 void bind_grad_sync(nb::module_& module);
 void bind_plan(nb::module_& module);
 void bind_pool(nb::module_& module);
@@ -26,5 +27,6 @@ void bind_pool_worker(nb::module_& module);
 void bind_setup(nb::module_& module);
 void bind_tile(nb::module_& module);
 void bind_trace(nb::module_& module);
+void bind_uninterrupted(nb::module_& module);
 
 }  // namespace shoal::python

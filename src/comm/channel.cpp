@@ -240,12 +240,18 @@ void Channel::fail_with_mismatch(const Caller& one, const Caller& other) {
   const auto& [low, high] =
       std::minmax(one, other, [](auto& a, auto& b) { return a.rank < b.rank; });
   const bool look_alike = describe(low.call) == describe(high.call);
-  health_.report({FailureKind::mismatch, high.rank,
-                  fmt::format("{}: rank {} called {}, but rank {} called {}.{}\n"
-                              "Every rank must make the same calls in the same order.",
-                              where(), high.rank, describe(high.call), low.rank, describe(low.call),
-                              look_alike ? " Their types or shapes differ." : ""),
-                  calls_});
+  const bool is_training = low.call.fingerprint.operation == Operation::backward ||
+                           high.call.fingerprint.operation == Operation::backward;
+  const std::string_view hint =
+      is_training  ? " Does one have fewer batches, or a backward pass that the other lacks?"
+      : look_alike ? " Their types or shapes differ."
+                   : "";
+  health_.report(
+      {FailureKind::mismatch, high.rank,
+       fmt::format("{}: rank {} called {}, but rank {} called {}.{}\n"
+                   "Every rank must make the same calls in the same order.",
+                   where(), high.rank, describe(high.call), low.rank, describe(low.call), hint),
+       calls_});
   health_.raise();
 }
 

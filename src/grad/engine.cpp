@@ -3,11 +3,14 @@
 #include <fmt/format.h>
 #include <shoal/error.h>
 
+#include <algorithm>
 #include <stdexcept>
+#include <tuple>
 #include <utility>
 
 #include "comm/objects.h"
 #include "comm/subgroups.h"
+#include "os/memory.h"
 #include "os/self.h"
 #include "trace/recorder.h"
 
@@ -115,6 +118,32 @@ void Engine::unlocked(Lock& lock, os::FunctionRef<void()> body) const {
   body();
 }
 
+const std::shared_ptr<void>& Engine::spare() {
+  const Lock lock = enter();
+  if (!spare_) {
+    const auto mapping = std::make_shared<os::Mapping>(std::max<std::size_t>(layout_.bytes, 1));
+    spare_ = {mapping, mapping->data()};
+  }
+  return spare_;
+}
+
+void Engine::use_spare(bool is_used) {
+  if (is_used) std::ignore = spare();
+  const Lock lock = enter();
+  uses_spare_ = is_used;
+}
+
+void Engine::meet(comm::Communicator& parent, int kind, bool early) {
+  const comm::Signature call{.operation = Operation::backward, .root = kind, .count = group_->id()};
+  const auto barrier = [](comm::Collectives& all) { all.barrier(); };
+  const Lock lock = enter();
+  if (early) {
+    meeting_ = [pending = std::shared_ptr(parent.submit(call, barrier))] { pending->wait(); };
+  } else {
+    meeting_ = [group = parent.shared_from_this(), call, barrier] { group->run(call, barrier); };
+  }
+}
+
 void Engine::check_index(std::string_view called, std::size_t index) const {
   if (index < size()) return;
   throw std::invalid_argument(fmt::format("{}: there is no gradient {}; there are {}, from 0.",
@@ -151,7 +180,7 @@ void Engine::wait(std::size_t index) {
 void Engine::end_step() {
   Lock lock = enter();
   for (std::size_t index = 0; index < size(); ++index) check_marked(index);
-  if (agenda_.done_count() == size()) trace_caller(trace::Kind::compute);
+  if (agenda_.done_count() == size() && !meeting_) trace_caller(trace::Kind::compute);
   block(lock, std::nullopt);
 
   // The first step pays for page faults and cold code, which says nothing about its plan.
@@ -188,7 +217,7 @@ void Engine::block(Lock& lock, std::optional<std::size_t> index) {
   const auto is_done = [&] {
     return index ? agenda_.done(*index) : agenda_.done_count() == size();
   };
-  if (is_done()) return;
+  if (is_done() && !meeting_) return;
   trace_caller(trace::Kind::compute);
   wait_ = Wait{index};
   const AtExit end_wait([&] {
@@ -199,6 +228,10 @@ void Engine::block(Lock& lock, std::optional<std::size_t> index) {
     ++calls_;
     if (plan_.background && agenda_.has_offer()) has_work_.notify_one();
   });
+  if (meeting_) {
+    unlocked(lock, meeting_);
+    meeting_ = nullptr;
+  }
   while (!is_done()) {
     if (driving_) {
       const std::uint64_t seen = changes_.load(std::memory_order_relaxed);
@@ -261,7 +294,8 @@ void Engine::agree(Lock& lock) {
 }
 
 void Engine::reduce(Lock& lock, const Slice& slice) {
-  const comm::View data(static_cast<std::byte*>(memory_.get()) + slice.place.offset,
+  void* const memory = uses_spare_ ? spare_.get() : memory_.get();
+  const comm::View data(static_cast<std::byte*>(memory) + slice.place.offset,
                         slice.place.bytes / kernels::size_of(slice.dtype), slice.dtype);
   const auto start = os::Clock::now();
   const os::Seconds waited_before = time_waited();

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -39,6 +40,16 @@ class Engine {
   [[nodiscard]] Buffer gradient(std::size_t index) const;
   /// Keeps the gradients' memory alive.
   [[nodiscard]] const std::shared_ptr<void>& memory() const { return memory_; }
+
+  /// Private memory that is laid out like memory(). It is made on first use.
+  [[nodiscard]] const std::shared_ptr<void>& spare();
+  /// Between steps: whether this rank's gradients lie in spare() from now on, and memory() is left
+  /// alone. Each rank decides for itself.
+  void use_spare(bool is_used);
+
+  /// Makes the step one of the calls of `parent`, so that it fails if a rank makes another call
+  /// there, or gives another `kind`. The next wait meets the others; `early` starts on that now.
+  void meet(comm::Communicator& parent, int kind, bool early);
 
   void ready(std::size_t index);
   void wait(std::size_t index);
@@ -87,6 +98,9 @@ class Engine {
   Plan plan_;
   Agenda agenda_;
   std::optional<Wait> wait_;
+  std::shared_ptr<void> spare_;
+  bool uses_spare_ = false;
+  std::function<void()> meeting_;  ///< Waits for the call of meet(), until that has succeeded.
   std::optional<std::pair<Plan, Timing>> unshared_timing_;
   os::Clock::time_point step_start_;
   double traced_until_ = os::now();  ///< When the caller last began or ended a wait or a step.

@@ -3,6 +3,9 @@
 #include <csignal>
 #include <initializer_list>
 #include <optional>
+#include <span>
+#include <utility>
+#include <vector>
 
 #include "os/fd.h"
 
@@ -18,6 +21,22 @@ class AllSignalsBlocked {
 
  private:
   sigset_t before_{};
+};
+
+/// While it lives, these signals are only noted, whichever thread they reach. A process may have
+/// one at a time.
+class SignalsNoted {
+ public:
+  explicit SignalsNoted(std::span<const int> signals);
+  SignalsNoted(const SignalsNoted&) = delete;
+  SignalsNoted& operator=(const SignalsNoted&) = delete;
+  ~SignalsNoted();
+
+  /// One of those that have come, which it then forgets. It works after the end too.
+  static std::optional<int> take();
+
+ private:
+  std::vector<std::pair<int, struct sigaction>> before_;
 };
 
 /// Turns signals into a readable descriptor, for a single-threaded process. They stay blocked for
