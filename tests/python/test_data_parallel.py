@@ -143,7 +143,7 @@ def test_overlap_steps_a_layer_when_it_is_next_used(g):
     optimizer = model.overlap(torch.optim.Adam(model.parameters()))
     stepped = []
     for layer in net:
-        layer.register_forward_hook(lambda *_: stepped.append(len(optimizer.state)))
+        layer.register_forward_hook(lambda *_: stepped.append(len(vars(optimizer)["state"])))
     for _ in range(2):
         model(torch.ones(200)).sum().backward()
         optimizer.step()

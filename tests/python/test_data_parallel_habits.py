@@ -8,50 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from jobs import on_ranks
-
-
-class Run:
-    """One way to train: "by hand", "plain" or "overlap"."""
-
-    def __init__(self, g, mode):
-        import torch
-
-        self.g, self.mode = g, mode
-        self.random = torch.Generator().manual_seed(g.rank)
-        torch.manual_seed(0)
-
-    def wrap(self, net):
-        import torch
-
-        import shoal.torch
-
-        self.model = net if self.mode == "by hand" else shoal.torch.DataParallel(net, 1)
-        self.optimizer = torch.optim.Adam(net.parameters(), 0.01)
-        if self.mode == "overlap":
-            self.model.overlap(self.optimizer)
-        return net
-
-    def train(self, shape=(4, 160), before_backward=lambda x: None, model=None):
-        import torch
-
-        for _ in range(3):
-            self.optimizer.zero_grad()
-            x = torch.randn(shape, generator=self.random, requires_grad=True)
-            loss = (self.model if model is None else model)(x).square().mean()
-            before_backward(x)
-            loss.backward()
-            for param in self.model.parameters() if self.mode == "by hand" else ():
-                if param.grad is None:
-                    param.grad = torch.zeros_like(param)
-                self.g.all_reduce(param.grad, "avg")
-            self.optimizer.step()
-        return list(self.model.parameters())
-
-
-def layers():
-    from torch import nn
-
-    return nn.Sequential(*(nn.Linear(160, 160) for _ in range(3)))
+from training import expect_as_by_hand, layers
 
 
 def checkpointed(skip=None, **options):
@@ -147,6 +104,9 @@ def compiling(run):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "shoal: overlap has no effect")
         run.wrap(torch.compile(layers(), backend="eager"))
+        if run.g.rank == 0:  # TorchDynamo's look at these gradients is no reason to average them.
+            getattr(run.model, "module", run.model)(torch.ones(160)).sum().backward()
+        run.backward(run.loss())
         inside = run.train()
         run.wrap(layers())
         return inside, run.train(model=torch.compile(run.model, backend="eager"))
@@ -167,10 +127,4 @@ HABITS = [
 
 @on_ranks(2)
 def test_each_habit_gives_the_same_weights(g):
-    import torch
-
-    for habit in HABITS:
-        expected = habit(Run(g, "by hand"))
-        for mode in ("plain", "overlap"):
-            label = f"{habit.__name__}, {mode}"
-            torch.testing.assert_close(habit(Run(g, mode)), expected, rtol=0, atol=0, msg=label)
+    expect_as_by_hand(g, HABITS)

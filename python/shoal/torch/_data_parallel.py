@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import functools
+import sys
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NoReturn
 
 import torch
@@ -14,16 +16,18 @@ from shoal._grad_sync import GradStats
 from shoal._group import Group
 from shoal._setup import world
 from shoal.torch._backend import ProcessGroupShoal
+from shoal.torch._census import Census
 from shoal.torch._gradients import Gradients
 from shoal.torch._optimizers import defer_steps
-from shoal.torch._overlap import Overlap
+from shoal.torch._overlap import Overlap, catch_up_all
 
 
 class DataParallel(torch.nn.Module):  # type: ignore[misc]
     """Takes the place of DistributedDataParallel: after backward, each `.grad` holds the mean.
 
     Making one is collective, and gives every rank the parameters and buffers of rank 0. Frozen,
-    tied and unused parameters need no flag. One that no rank used keeps `grad=None`.
+    tied and unused parameters need no flag. One that no rank used keeps `grad=None`. A trainable
+    parameter that is added or replaced later gets rank 0's values in the next forward pass.
 
     Args:
         module: The model, on the CPU. It must have the same parameters and buffers on all ranks.
@@ -54,35 +58,95 @@ class DataParallel(torch.nn.Module):  # type: ignore[misc]
         self._group = _find_group(group)
         self._options = {"bucket_bytes": bucket_bytes, "order": order}
         self._overlap: Overlap | None = None
-        self._gradients = self._make_gradients()
-        self._group.broadcast([*module.parameters(), *module.buffers()])
-        self._shares_buffers = broadcast_buffers and any(True for _ in module.buffers())
+        catch_up_all()  # Frees earlier models that only their own last step keeps alive.
+        self._census = Census(module)
+        self._census.check_alike(self._group)
+        self._broadcasts_buffers = broadcast_buffers
+        self._make_gradients()
+        self._broadcast([*self._census.params.values(), *self._census.buffers().values()])
         self._buffers_are_due = True
 
-    def _make_gradients(self) -> Gradients:
-        _check_alike(self._group, self.module)
-        return Gradients(self.module, self._group, self._options)
+    def _make_gradients(self) -> None:
+        self._gradients = Gradients(self._census, self._group, self._options, self._follow_model)
+        self._shares_buffers = self._broadcasts_buffers and bool(self._census.buffers())
+
+    def _broadcast(self, tensors: Iterable[Any]) -> None:
+        # Through aliases, since autograd would refuse a buffer that an earlier pass has saved.
+        self._group.broadcast([each.data for each in tensors])
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if self._gradients.has_thawed():
-            self._include_thawed()
-        is_training = torch.is_grad_enabled()
-        if self._shares_buffers and self._buffers_are_due:
-            self._group.broadcast(list(self.module.buffers()))
-        self._buffers_are_due = is_training and not self._gradients.is_paused
-        self._gradients.begin_forward(is_training)
-        if self._overlap is not None and not self._overlap.is_off and torch.compiler.is_compiling():
-            torch.compiler.disable(self._overlap.turn_off)()
+        if torch.compiler.is_compiling():
+            is_training = torch.compiler.disable(self._begin_compiled)()
+            output = self.module(*args, **kwargs)
+            torch.compiler.disable(self._end_forward)(is_training)
+            return output
+        is_training = self._begin_forward()
+        module = self._modules["module"]  # Quicker than `__getattr__`.
         if self._overlap is None or self._overlap.is_off:
-            return self.module(*args, **kwargs)
-        with self._overlap.forward(is_training):
-            return self.module(*args, **kwargs)
+            output = module(*args, **kwargs)
+        else:
+            output = self._overlap.forward(functools.partial(module, *args, **kwargs))
+        self._end_forward(is_training)
+        return output
 
-    def _include_thawed(self) -> None:
-        earlier, self._gradients = self._gradients, self._make_gradients()
-        self._gradients.is_paused = earlier.is_paused
+    def _begin_compiled(self) -> bool:
+        if self._overlap is not None and not self._overlap.is_off:
+            self._overlap.turn_off()
+        return self._begin_forward()
+
+    def _begin_forward(self) -> bool:
+        """Returns whether a backward pass may follow. None follows a recomputation inside one."""
+        has_grad = torch.is_grad_enabled()
+        is_training = bool(has_grad and torch._C._current_graph_task_id() == -1)
+        if is_training:
+            self._follow_model().expect_backward()
+        if self._shares_buffers:
+            if self._buffers_are_due:
+                self._broadcast_buffers()
+            self._buffers_are_due = has_grad and not self._gradients.is_paused
+        return is_training
+
+    def _end_forward(self, is_training: bool) -> None:
+        if is_training and self._census.has_grown():
+            self._take_census()
+
+    def _broadcast_buffers(self) -> None:
+        try:
+            self._broadcast(self._census.buffers().values())
+        except MismatchError as error:
+            raise MismatchError(
+                f"{error}\nDataParallel was sending its buffers for a forward pass. Do all ranks "
+                "have as many batches? To evaluate on one rank, call `.module`."
+            ) from None
+
+    def _follow_model(self) -> Gradients:
+        self._gradients.check_usable()
+        if self._modules["module"] is not self._census.module or self._census.has_changed():
+            self._take_census()
+        return self._gradients
+
+    def _take_census(self) -> None:
+        self.flush()
+        if not all(isinstance(each, torch.nn.Parameter) for each in self.module.parameters()):
+            return  # `functional_call` has put other tensors in their places for this pass.
+        census = Census(self.module, self._census)
+        if self._gradients.fits(census):
+            self._census = census
+            return
+        census.check_alike(self._group)
+        _take_from_rank_0(self._group, self._gradients.newcomers(census))
+        earlier = self._gradients
+        earlier.retire()
+        self._census = census
+        self._make_gradients()
+        self._gradients.take_over_from(earlier)
         if self._overlap is not None:
             self._overlap.attach(self._gradients)
+
+    def __del__(self) -> None:
+        overlap = vars(self).get("_overlap")
+        if overlap is not None and not sys.is_finalizing():
+            overlap.finish()
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
@@ -120,7 +184,7 @@ class DataParallel(torch.nn.Module):  # type: ignore[misc]
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        if self._overlap is None:
+        if self._overlap is None or not self._overlap.behind:
             super().zero_grad(set_to_none)
         else:
             self._overlap.zero_grad(self.parameters(), set_to_none)
@@ -128,12 +192,22 @@ class DataParallel(torch.nn.Module):  # type: ignore[misc]
     def stats(self) -> GradStats:
         """As for `shoal.GradSync`. The buckets hold positions in `parameters()`."""
         self.flush()
-        return self._gradients.stats()
+        return self._gradients.stats(self.module)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             "a DataParallel cannot be pickled or copied. Use its `module` or its `state_dict()`."
         )
+
+
+def _take_from_rank_0(group: Group, params: list[Any]) -> None:
+    """Writes only what differs, so that autograd refuses just a pass that saw other values."""
+    values = [each.detach().clone() for each in params]
+    group.broadcast(values)
+    with torch.no_grad():
+        for param, value in zip(params, values, strict=True):
+            if not torch.equal(param, value):
+                param.copy_(value)
 
 
 def _is_compiled(module: Any) -> bool:
@@ -155,31 +229,3 @@ def _find_group(group: Any) -> Group:
             f"not {type(group).__name__}."
         )
     return Group(group._parts()[0])
-
-
-def _describe(kind: str, name: str, tensor: Any) -> str:
-    if torch.nn.parameter.is_lazy(tensor):
-        raise ValueError(f'DataParallel: {kind} "{name}" is lazy. Run a forward pass first.')
-    if not tensor.is_cpu:
-        raise ValueError(
-            f'DataParallel: {kind} "{name}" is on {tensor.device}, but shoal works on CPU tensors.'
-        )
-    text = f'{kind} "{name}" of {str(tensor.dtype).removeprefix("torch.")}{list(tensor.shape)}'
-    if kind == "buffer":
-        return text
-    text += "" if tensor.is_contiguous() else f" with strides {tensor.stride()}"
-    return text if tensor.requires_grad else f"frozen {text}"
-
-
-def _check_alike(group: Group, module: Any) -> None:
-    mine = [_describe("parameter", *each) for each in module.named_parameters()]
-    mine += [_describe("buffer", *each) for each in module.named_buffers()]
-    mine.append("nothing more")
-    pairs = zip(mine, group.broadcast_object(mine), strict=False)
-    difference = next(((own, first) for own, first in pairs if own != first), None)
-    for rank, each in enumerate(group.all_gather_object(difference)):
-        if each is not None:
-            raise MismatchError(
-                f"DataParallel: rank {rank} has {each[0]} where rank 0 has {each[1]}.\n"
-                "Every rank must build the same model."
-            )

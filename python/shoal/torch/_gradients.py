@@ -11,37 +11,53 @@ from typing import Any
 import numpy as np
 import torch
 
-from shoal._errors import Error
+from shoal._errors import Error, MismatchError
 from shoal._grad_sync import GradStats, GradSync
 from shoal._group import Group
-
-# Gradient 0 of the GradSync has an element per parameter: 1 on ranks that have a gradient for it.
-# It travels in the first layer's bucket, so telling used from unused costs no call of its own.
-_USAGE = 0
+from shoal.torch import _unaveraged
+from shoal.torch._census import Census
+from shoal.torch._signals import uninterrupted
+from shoal.torch._slots import USAGE, Slots
 
 # By the parameter's id. Two that sent the same gradient would overwrite each other's.
 _owners: weakref.WeakValueDictionary[int, Gradients] = weakref.WeakValueDictionary()
 
+# What a step follows from, which must be the same on all ranks.
+_AFTER_BACKWARD, _ON_READ = 0, 1
+
 
 class Gradients:
-    """Parameter `i` is the `i`th trainable one, and gradient `i + 1` of `sync`."""
+    """Parameter `i` is the `i`th trainable one, and gradient `i + 1` of `sync`.
 
-    def __init__(self, module: Any, group: Group, options: Mapping[str, Any]) -> None:
-        named = dict(module.named_parameters())
-        self._names = [name for name, each in named.items() if each.requires_grad]
-        self._positions = [at for at, each in enumerate(named.values()) if each.requires_grad]
-        self._frozen = [each for each in named.values() if not each.requires_grad]
-        self.params = [named[name] for name in self._names]
+    The backward pass that follows a forward pass of the wrapper is a step. Any other leaves its
+    gradients on this rank, and there is a step for them only if they are read before the next one.
+
+    `follow_model` is a method of the wrapper, which is held weakly. It returns the Gradients for
+    the model as that is now.
+    """
+
+    def __init__(
+        self,
+        census: Census,
+        group: Group,
+        options: Mapping[str, Any],
+        follow_model: Callable[[], Gradients],
+    ) -> None:
+        self.has_unaveraged = False
+        self._names = [name for name, each in census.params.items() if each.requires_grad]
+        self.params = [census.params[name] for name in self._names]
+        self._kinds = {id(each): census.kinds[id(each)] for each in self.params}
         for earlier in {_owners.get(id(each)) for each in self.params}:
             if earlier is not None:
-                earlier._retire()
+                earlier.retire()
         _owners.update(dict.fromkeys(map(id, self.params), self))
         self.sync = GradSync(
             [np.empty(len(self.params), np.float32), *self.params], group, **options
         )
-        self._usage, *flat = self.sync.grads
-        self._views = [_laid_like(*pair) for pair in zip(flat, self.params, strict=True)]
-        self._strides = [each.stride() for each in self.params]
+        self._group = group
+        self._ready = self.sync._core.ready
+        self._slots = Slots(self.sync._core, self.params)
+        self._follow_model = weakref.WeakMethod(follow_model)
         self.is_paused = False
         """Inside `no_sync`."""
         self.on_all_sent: Callable[[], None] | None = None
@@ -51,44 +67,66 @@ class Gradients:
         self._forward_was_paused = False
         self._owes_backward = False  # For a forward pass outside `no_sync`.
         self._unsent: set[int] | None = None  # None between backward passes.
-        self._unused: set[int] = set()
+        self._add_hooks()
+
+    def _add_hooks(self) -> None:
         # The hooks must not keep this alive: a model may outlive its wrapper, and get another.
-        send = functools.partial(Gradients._on_gradient, weakref.proxy(self))
+        proxy = weakref.proxy(self)
         self._handles = [
-            param.register_post_accumulate_grad_hook(functools.partial(send, index))
+            param.register_post_accumulate_grad_hook(
+                functools.partial(Gradients._on_gradient, proxy, index)
+            )
             for index, param in enumerate(self.params)
         ]
         self._remove_hooks = weakref.finalize(self, _remove, self._handles)
-        self._hooks = [
-            (param._post_accumulate_grad_hooks, hook.id)
-            for param, hook in zip(self.params, self._handles, strict=True)
-        ]
+        self._hook_ids = [hook.id for hook in self._handles]
+        self._hooks = [param._post_accumulate_grad_hooks for param in self.params]
+        for param, hooks in zip(self.params, self._hooks, strict=True):
+            param._post_accumulate_grad_hooks = hooks  # Autograd forgets them in `swap_tensors`.
 
     def remove_with_own(self, hooks: Iterable[Any]) -> None:
         self._handles += hooks
 
-    def stats(self) -> GradStats:
+    def fits(self, census: Census) -> bool:
+        """Whether it can serve the model as that is now."""
+        stay = all(id(each) in census.kinds for each in self.params)
+        return stay and not self.newcomers(census)
+
+    def newcomers(self, census: Census) -> list[Any]:
+        """The trainable parameters that it does not know, or not in their present form."""
+        return [
+            each
+            for each in census.params.values()
+            if each.requires_grad and self._kinds.get(id(each)) != census.kinds[id(each)]
+        ]
+
+    def take_over_from(self, earlier: Gradients) -> None:
+        self.is_paused = earlier.is_paused
+        self._forward_was_paused = earlier._forward_was_paused
+        self._owes_backward = earlier._owes_backward
+
+    def stats(self, module: Any) -> GradStats:
         """With the parameters' positions in the module for the gradients' numbers."""
         stats = self.sync.stats()
+        positions = {id(each): at for at, each in enumerate(module.parameters())}
         buckets = [
-            [self._positions[index - 1] for index in bucket if index != _USAGE]
+            [id(self.params[index - 1]) for index in bucket if index != USAGE]
             for bucket in stats.buckets
         ]
-        return dataclasses.replace(stats, buckets=buckets)
+        found = [[positions[each] for each in bucket if each in positions] for bucket in buckets]
+        return dataclasses.replace(stats, buckets=found)
 
-    def _retire(self) -> None:
+    def retire(self) -> None:
         if self.on_retire is not None:
             self.on_retire()
+        self._unmark()
         self._remove_hooks()
         self._is_retired = True
 
-    def has_thawed(self) -> bool:
-        """Whether a parameter that was frozen is now trainable."""
-        return any(each.requires_grad for each in self._frozen)
+    def __del__(self) -> None:
+        self._unmark()
 
-    def begin_forward(self, is_training: bool) -> None:
-        if not is_training or torch._C._current_graph_task_id() != -1:  # A recomputation.
-            return
+    def check_usable(self) -> None:
         if self._is_retired:
             raise Error(
                 "DataParallel: a later DataParallel has taken over some of these parameters. "
@@ -99,77 +137,103 @@ class Gradients:
                 "DataParallel: the last backward pass failed halfway, so the ranks are out of "
                 "step. To go on, wrap the model anew on all ranks."
             )
+
+    def expect_backward(self) -> None:
         self._owes_backward |= not self.is_paused
         self._forward_was_paused = not self._owes_backward
         # The user's hooks must run before the gradient leaves.
-        for hooks, own in self._hooks:
-            if len(hooks) > 1:
+        if sum(map(len, self._hooks)) > len(self._hooks):
+            for hooks, own in zip(self._hooks, self._hook_ids, strict=True):
                 hooks[own] = hooks.pop(own)
 
     def _on_gradient(self, index: int, param: Any) -> None:
-        if self.is_paused or self._forward_was_paused:
-            return
-        if self._unsent is None:
-            self._unsent = set(range(len(self.params)))
+        unsent = self._unsent
+        if unsent is None:
+            if self.is_paused or self._forward_was_paused:
+                return
+            if not self._owes_backward:
+                if not _unaveraged.is_marked(param):  # Marking one marks all.
+                    self._keep_on_this_rank()
+                return
+            unsent = self._begin_step()
             _after_outermost_backward(self._end_backward)
-        if index not in self._unsent:
+        if index not in unsent:
             raise Error(
                 f'DataParallel: parameter "{self._names[index]}" got two gradients in one backward '
                 "pass. If it is checkpointed, pass use_reentrant=False."
             )
-        self._unsent.remove(index)
-        self._send(index, param)
+        unsent.remove(index)
+        self._slots.put(index, param)
+        self._ready(index + 1)
 
-    def _send(self, index: int, param: Any) -> None:
-        gradient, view = param.grad, self._views[index]
-        if param.stride() != self._strides[index]:  # Its memory format was changed.
-            self._strides[index] = param.stride()
-            view = self._views[index] = _laid_like(view, param)
-            gradient = None if gradient is None else gradient.clone()
-        if gradient is None:
-            view.zero_()
-            self._unused.add(index)
-        elif gradient is not view:
-            gradient = gradient.detach() if gradient.requires_grad else gradient
-            if gradient.is_sparse:
-                view.zero_().add_(gradient)
-            else:
-                view.copy_(gradient)
-            param.grad = view  # Frees the other at once, so the next layer's reuses warm memory.
-        self.sync.ready(index + 1)
+    def _keep_on_this_rank(self) -> None:
+        self.has_unaveraged = True
+        _unaveraged.mark(self.params, functools.partial(Gradients._on_read, weakref.proxy(self)))
+
+    def _unmark(self) -> None:
+        if self.has_unaveraged:
+            _unaveraged.unmark(self.params)
+            self.has_unaveraged = False
+
+    def _on_read(self) -> None:
+        follow_model = self._follow_model()
+        with torch.inference_mode(False), torch.no_grad():
+            current = self if follow_model is None else follow_model()
+            current._step_now()
+
+    def _begin_step(self) -> set[int]:
+        self._unsent = set(range(len(self.params)))
+        self._unmark()
+        self._slots.begin()
+        return self._unsent
+
+    def _send_the_rest(self) -> None:
+        for index in self._unsent or ():
+            self._slots.put(index, self.params[index])
+            self._ready(index + 1)
+        self._slots.end()
+        self._ready(USAGE)
 
     def _end_backward(self) -> None:
-        self._unused.clear()
-        for index in self._unsent or ():
-            self._send(index, self.params[index])
-        self._usage.fill(1)
-        if self._unused:
-            self._usage[list(self._unused)] = 0
-        self.sync.ready(_USAGE)
-        self._unsent = None
+        self._send_the_rest()
         self._owes_backward = False
-        if self.on_all_sent is not None:
-            self.on_all_sent()
+        if self.on_all_sent is None or self._slots.is_exposed:
+            self._finish_step(_AFTER_BACKWARD)
         else:
-            self.sync.wait()
-            self.adopt(self._unused)
+            uninterrupted(self._hand_over, self.on_all_sent)
+
+    def _hand_over(self, on_all_sent: Callable[[], None]) -> None:
+        self.sync._core.meet(self._group._core, _AFTER_BACKWARD, True)
+        on_all_sent()
+        self._unsent = None
+
+    def _finish_step(self, cause: int) -> None:
+        self.sync._core.meet(self._group._core, cause, False)
+        self.sync.wait()
+        self.deliver(range(len(self.params)))
+        self._unsent = None
+
+    def _step_now(self) -> None:
+        self._begin_step()
+        self._send_the_rest()
+        try:
+            self._finish_step(_ON_READ)
+        except MismatchError as error:
+            raise MismatchError(
+                f"{error}\nThis rank read a gradient from a backward pass that followed no forward "
+                "pass of the DataParallel. If that gradient is meant to be its own, run the pass "
+                "inside no_sync()."
+            ) from None
 
     def wait(self, indices: Iterable[int]) -> None:
         for index in indices:
             self.sync.wait(index + 1)
-            if index in self._unused:
-                self.sync.wait(_USAGE)
+            if index in self._slots.unused:
+                self.sync.wait(USAGE)
 
-    def adopt(self, indices: Iterable[int]) -> None:
-        """Of these parameters, gives their means to those that only other ranks used."""
-        for index in indices:
-            if index in self._unused and self._usage[index] > 0:
-                self.params[index].grad = self._views[index]
-
-
-def _laid_like(memory: Any, param: Any) -> Any:
-    """Optimizers are fastest, and fused ones only right, if a gradient lies like its parameter."""
-    return memory.as_strided(param.shape, torch.empty_like(param, device="meta").stride())
+    def deliver(self, indices: Iterable[int]) -> None:
+        """After a wait for these parameters, sees to it that each `.grad` holds the mean."""
+        self._slots.deliver(indices)
 
 
 def _after_outermost_backward(callback: Callable[[], None]) -> None:

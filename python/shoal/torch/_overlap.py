@@ -1,28 +1,26 @@
-"""Puts off what follows backward until each layer is next used.
-
-Hooks on modules would miss a parameter that is used without its module: a tied weight, attention's
-`out_proj`, or any read outside the forward pass. So a parameter that is behind has its class
-changed to one with `__torch_function__`, and its first use of any kind brings it up to date.
-"""
+"""Puts off what follows backward until each layer is next used."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
+import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
-from torch.nn import Parameter
 from torch.utils._python_dispatch import _disable_current_modes
 
 from shoal import _exit
 from shoal._errors import Error
+from shoal.torch import _watching
 from shoal.torch._gradients import Gradients
+from shoal.torch._signals import uninterrupted
 
 Action = Callable[[Sequence[Any]], None]
 
@@ -30,61 +28,28 @@ Action = Callable[[Sequence[Any]], None]
 _MOST_LAYERS = 16
 _SMALLEST_LAYER = 64 << 10
 
-
-class _Watched(Parameter):  # type: ignore[misc]
-    """A parameter whose next use calls its entry of `_watchers`, which makes it plain again."""
-
-    @classmethod
-    def __torch_function__(
-        cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if not _notify([args, kwargs]):
-            _notify([param for param, _ in _watchers.values()])  # It is in an unknown container.
-        return function(*args, **(kwargs or {}))
-
-    # These two would otherwise make a copy of this class.
-    def __deepcopy__(self, memo: Any) -> Any:
-        _notify(self)
-        return self.__deepcopy__(memo)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        _notify(self)
-        return self.__reduce_ex__(protocol)
+# Those with a layer that is behind. Other ranks may need this one's part in their steps.
+_lagging: dict[Overlap, None] = {}
+# The failures that nobody has been told of, by a token of their Overlap.
+_untold: dict[object, str] = {}
 
 
-# By id. It also keeps unfinished steps alive, since other ranks may need this one's part in them.
-_watchers: dict[int, tuple[Any, Callable[[], None]]] = {}
+def catch_up_all() -> None:
+    for overlap in list(_lagging):
+        overlap.finish()
 
 
-def _watch(param: Any, watcher: Callable[[], None]) -> None:
-    _watchers[id(param)] = param, watcher
-    param.__class__ = _Watched
+def _at_exit() -> None:
+    catch_up_all()
+    while _untold and not _exit.is_dying():
+        print(
+            f"shoal: a step that overlap had put off failed: {_untold.popitem()[1]}",
+            file=sys.stderr,
+        )
 
 
-def _unwatch(param: Any) -> None:
-    if id(param) in _watchers:
-        param.__class__ = Parameter
-        del _watchers[id(param)]
-
-
-def _notify(value: Any) -> bool:
-    """Returns whether `value` held a watched parameter."""
-    if type(value) is _Watched:
-        if entry := _watchers.get(id(value)):  # Unless another thread was quicker.
-            entry[1]()
-        return True
-    items = value.values() if isinstance(value, dict) else value
-    return isinstance(value, (list, tuple, dict)) and sum(map(_notify, items)) > 0
-
-
-def _catch_up_all() -> None:
-    for param, _ in [] if _exit.is_dying() else list(_watchers.values()):
-        with contextlib.suppress(Error):  # It stays behind, and any use of it raises.
-            _notify(param)
-
-
-_exit.on_exit(_exit.Stage.DEFERRED_STEPS, _catch_up_all)
-os.register_at_fork(before=_catch_up_all)
+_exit.on_exit(_exit.Stage.DEFERRED_STEPS, _at_exit)
+os.register_at_fork(before=catch_up_all)
 
 
 @dataclasses.dataclass(eq=False)
@@ -92,6 +57,18 @@ class _Layer:
     indices: list[int]
     params: list[Any]
     actions: list[tuple[Action, list[Any]]] = dataclasses.field(default_factory=list)
+    is_half_done: bool = False
+    private_addresses: list[int] = dataclasses.field(default_factory=list)
+
+    def has_private_memory(self) -> bool:
+        """Memory from NumPy, a file or another process has holders that PyTorch does not count."""
+        addresses = list(map(torch.Tensor.data_ptr, self.params))
+        if addresses != self.private_addresses:  # A past `numpy()` also ends resizing.
+            storages = (each.untyped_storage() for each in self.params)
+            if not all(each.resizable() and not each.is_shared() for each in storages):
+                return False
+            self.private_addresses = addresses
+        return True
 
 
 def _layers_of(params: Sequence[Any]) -> list[_Layer]:
@@ -109,25 +86,35 @@ def _layers_of(params: Sequence[Any]) -> list[_Layer]:
     return layers
 
 
-@contextlib.contextmanager
-def _plain_modes() -> Iterator[None]:
-    """Those in which a step was asked for, and not those of the use that makes it due."""
+def _in_plain_modes(action: Callable[..., None], *args: Any) -> None:
+    """Calls it with autograd on, and without the modes of the use that has made it due."""
+    if torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state() is not None:
+        with _disable_current_modes(), _not_tracing():
+            return _in_plain_modes(action, *args)
+    if torch.is_autocast_enabled("cpu"):
+        with torch.autocast("cpu", enabled=False):
+            return _in_plain_modes(action, *args)
     with (
         torch._C.DisableTorchFunction(),
         torch._C._DisableFuncTorch(),
-        _disable_current_modes(),
-        torch.inference_mode(False),
-        torch.no_grad(),
-        torch.autocast("cpu", enabled=False),
+        torch._C._InferenceMode(False),
     ):
-        yield
+        return action(*args)
+
+
+def _not_tracing() -> contextlib.ExitStack:
+    stack = contextlib.ExitStack()
+    stack.callback(torch._C._set_tracing_state, torch._C._get_tracing_state())
+    torch._C._set_tracing_state(None)
+    return stack
 
 
 class Overlap:
     def __init__(self, gradients: Gradients) -> None:
         self.is_off = False
         self._lock = threading.RLock()
-        self._behind: dict[_Layer, None] = {}
+        self._token = object()
+        self.behind: dict[_Layer, None] = {}
         self.attach(gradients)
 
     def attach(self, gradients: Gradients) -> None:
@@ -136,15 +123,28 @@ class Overlap:
         self._layer_of = {id(each): layer for layer in self._layers for each in layer.params}
         self._unseen: list[_Layer] | None = None
         """Those with a parameter that forward used in C++ alone, or not at all. They never lag."""
-        gradients.on_all_sent = None if self.is_off else self._fall_behind
-        gradients.on_retire = self.flush
+        for layer in self._layers:
+            layer.has_private_memory()
+        # Weakly, since a cycle would keep a finished model until the next full collection.
+        reference = weakref.ref(self)
+
+        def flush(_gradient: Any = None) -> None:
+            if (overlap := reference()) is not None and overlap.behind:
+                overlap.flush()
+
+        def fall_behind() -> None:
+            if (overlap := reference()) is not None:
+                overlap._fall_behind()
+
+        gradients.on_all_sent = None if self.is_off else fall_behind
+        gradients.on_retire = flush
         # Autograd adds to `.grad` without a word to `__torch_function__`.
-        flush = weakref.WeakMethod(self.flush)
-        gradients.remove_with_own(
-            param.register_hook(lambda _: (flush() or _nothing)())
-            for param in gradients.params
-            if param.requires_grad
-        )
+        trainable = [each for each in gradients.params if each.requires_grad]
+        gradients.remove_with_own([each.register_hook(flush) for each in trainable])
+        for param in trainable:
+            param._backward_hooks = (
+                param._backward_hooks
+            )  # Autograd forgets them in `swap_tensors`.
 
     def turn_off(self) -> None:
         """TorchDynamo would trace the watchers."""
@@ -154,100 +154,131 @@ class Overlap:
         warnings.warn("shoal: overlap has no effect on a compiled model.", stacklevel=2)
 
     def _fall_behind(self) -> None:
-        self._behind = dict.fromkeys(self._layers)
+        self.behind = dict.fromkeys(self._layers)
+        _lagging[self] = None
         for layer in self._layers:
-            for param in layer.params:
-                if type(param) is Parameter:
-                    _watch(param, lambda layer=layer: self._catch_up(layer))  # type: ignore[misc]
+            plain = list(filter(_watching.can_watch, layer.params))
+            _watching.watch(plain, functools.partial(self._catch_up, layer))
         for layer in self._layers:
             is_unseen = self._unseen is None or layer in self._unseen
-            if is_unseen or any(type(param) is not _Watched for param in layer.params):
+            if is_unseen or not all(map(_watching.is_watched, layer.params)):
                 self._catch_up(layer)
 
     def _catch_up(self, layer: _Layer) -> None:
         with self._lock:
-            if layer in self._behind:
-                self._update(layer)
+            try:
+                if layer in self.behind:
+                    uninterrupted(self._update, layer)
+            except Exception:
+                _lagging.pop(self, None)
+                _untold.pop(self._token, None)
+                raise
 
     def _update(self, layer: _Layer) -> None:
-        if torch.jit.is_tracing():
-            raise Error("DataParallel: a step is still to be taken. Call flush() before tracing.")
-        # First, so that a failure or Ctrl-C leaves the layer behind, and the next use raises too.
-        if len(self._behind) == 1:
+        if layer not in self.behind:  # A signal handler has been quicker.
+            return
+        if layer.is_half_done:
+            raise Error(
+                "DataParallel: a step that overlap had put off failed halfway, so some weights "
+                "are neither those before it nor those after it."
+            )
+        # First, so that a failure leaves the layer behind, and the next use raises too.
+        self._gradients.wait(layer.indices)
+        _watching.remove_stand_ins(layer.params)
+        if len(self.behind) == 1:
             self._gradients.sync.wait()
-        else:
-            self._gradients.wait(layer.indices)
-        del self._behind[layer]
-        actions, layer.actions = layer.actions, []
-        try:
-            with _plain_modes():
-                self._gradients.adopt(layer.indices)
-                for action, params in actions:
-                    action(params)
-        finally:
-            for param in layer.params:  # Only now, so that other threads wait for the lock.
-                _unwatch(param)
+        layer.is_half_done = True
+        _in_plain_modes(self._act, layer)
+        _watching.unwatch(layer.params)  # Only now, so that other threads wait for the lock.
+        del self.behind[layer]
+        if not self.behind:
+            _lagging.pop(self, None)
+        layer.is_half_done = False
+
+    def _act(self, layer: _Layer) -> None:
+        self._gradients.deliver(layer.indices)
+        for action, params in layer.actions:
+            action(params)
+        layer.actions.clear()
 
     def flush(self) -> None:
         """Brings all layers up to date."""
-        with self._lock:
-            while self._behind:
-                self._update(next(iter(self._behind)))
+        for layer in list(self.behind):
+            self._catch_up(layer)
 
-    def defer(self, action: Action, params: Iterable[Any]) -> None:
-        """Calls `action` on each of `params` once its layer has caught up, several at a time."""
-        by_layer: dict[_Layer | None, list[Any]] = {}
+    def finish(self) -> None:
+        """Flushes where nothing can be raised. What fails stays behind, and raises when used."""
+        # The garbage collector may call this in the middle of an update.
+        is_busy = any(layer.is_half_done for layer in list(self.behind))
+        if self in _lagging and not is_busy and not _exit.is_dying():
+            try:
+                self.flush()
+            except Exception as error:
+                _untold[self._token] = str(error)
+
+    def _sort(self, params: Iterable[Any]) -> tuple[dict[_Layer, list[Any]], list[Any]]:
+        """Those that are behind by their layers, and the rest."""
+        by_layer: dict[_Layer, list[Any]] = {}
+        rest: list[Any] = []
         for param in params:
             layer = self._layer_of.get(id(param))
-            by_layer.setdefault(layer if layer in self._behind else None, []).append(param)
-        for layer, own in by_layer.items():
-            if layer is not None:
-                layer.actions.append((action, own))
-        if None in by_layer:
-            action(by_layer[None])
+            (by_layer.setdefault(layer, []) if layer in self.behind else rest).append(param)
+        return by_layer, rest
 
-    def zero_grad(self, params: Iterable[Any], set_to_none: bool) -> None:
-        def clear(some: Sequence[Any]) -> None:
+    def step(self, action: Action, params: Iterable[Any]) -> None:
+        """Calls `action` on each of `params` once its layer has caught up, several at a time."""
+        with self._lock:
+            uninterrupted(self._put_off, action, params, True)
+
+    def _put_off(self, action: Action, params: Iterable[Any], changes_weights: bool) -> None:
+        by_layer, now = self._sort(params)
+        for layer, own in by_layer.items():
+            layer.actions.append((action, own))
+        if now:
+            action(now)
+        if changes_weights:
+            _in_plain_modes(self._guard, by_layer)
+
+    def _guard(self, by_layer: dict[_Layer, list[Any]]) -> None:
+        """Updates those at once whose weights could be read unnoticed."""
+        for layer, own in by_layer.items():
+            if not (layer.has_private_memory() and _watching.put_stand_ins(own)):
+                self._update(layer)
+
+    def zero_grad(self, params: Iterable[Any], set_to_none: bool = True) -> None:
+        def zero_grad(some: Sequence[Any]) -> None:
             for param in some:
                 if set_to_none:
                     param.grad = None
-                elif param.grad is not None:
-                    param.grad = param.grad.detach().zero_()
+                elif (gradient := param.grad) is not None:
+                    (gradient.detach_() if gradient.requires_grad else gradient).zero_()
 
-        self.defer(clear, params)
+        with self._lock:
+            uninterrupted(self._put_off, zero_grad, params, False)
 
-    @contextlib.contextmanager
-    def forward(self, is_training: bool) -> Iterator[None]:
-        """Around a forward pass, after which no layer is behind."""
+    def forward(self, run: Callable[[], Any]) -> Any:
+        """Runs a forward pass, after which no layer is behind."""
         # Some modules take another path for a watched parameter, but only when they evaluate.
-        if not is_training:
+        if not torch.is_grad_enabled() or self._gradients.has_unaveraged:
             self.flush()
-            yield
-        elif self._unseen is None:
+            return run()
+        if self._unseen is None:
             self.flush()
-            with self._survey():
-                yield
-        else:
-            yield
-            self.flush()
+            return self._survey(run)
+        output = run()
+        self.flush()
+        return output
 
-    @contextlib.contextmanager
-    def _survey(self) -> Iterator[None]:
+    def _survey(self, run: Callable[[], Any]) -> Any:
         """Finds the parameters whose use is not seen, as in TorchScript or an extension."""
-        plain = [each for each in self._gradients.params if type(each) is Parameter]
-        for param in plain:
-            _watch(param, lambda param=param: _unwatch(param))  # type: ignore[misc]
+        plain = list(filter(_watching.can_watch, self._gradients.params))
         try:
-            yield
-            self._unseen = [
-                layer
-                for layer in self._layers
-                if any(type(each) is _Watched for each in layer.params)
-            ]
-        finally:
             for param in plain:
-                _unwatch(param)
-
-
-def _nothing() -> None:
-    pass
+                _watching.watch([param], functools.partial(_watching.unwatch, [param]))
+            output = run()
+            self._unseen = [
+                layer for layer in self._layers if any(map(_watching.is_watched, layer.params))
+            ]
+            return output
+        finally:
+            uninterrupted(_watching.unwatch, plain)
