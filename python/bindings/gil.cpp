@@ -30,7 +30,6 @@ void with_gil(os::FunctionRef<void()> body) {
   if (released == nullptr) return;
   const std::uint32_t generation = os::fork_generation();
   acquire_gil();
-  pass_on_overdue_signals();
   std::exception_ptr raised;
   try {
     body();
@@ -46,6 +45,7 @@ void with_gil(os::FunctionRef<void()> body) {
 
 void run_signal_handlers() {
   with_gil([] {
+    pass_on_overdue_signals();
     if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
   });
 }

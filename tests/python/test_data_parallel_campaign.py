@@ -142,14 +142,15 @@ def test_ctrl_c_leaves_the_weights_of_the_plain_loop():
         output_of(SHOAL, "run", "-n", 2, __file__, start, min(start + TRIALS_IN_A_JOB, end))
 
 
-def test_ctrl_c_ends_a_wait_for_a_step_that_was_put_off(script):
-    program = script("""
+def test_ctrl_c_ends_a_wait_for_a_step_that_was_put_off(script, tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    program = script(f"""
         import torch, shoal, shoal.torch
         model = shoal.torch.DataParallel(torch.nn.Linear(1, 1))
         optimizer = model.overlap(torch.optim.SGD(model.parameters(), 1))
         before = model.module.bias.item()
         if shoal.world().rank == 1:
-            shoal.world().recv(torch.zeros(1))
+            open("{gate}").close()
         model(torch.ones(1)).backward()
         optimizer.step()
         if shoal.world().rank == 0:
@@ -158,7 +159,7 @@ def test_ctrl_c_ends_a_wait_for_a_step_that_was_put_off(script):
                 signal.setitimer(signal.ITIMER_REAL, 0.1)
                 model.flush()
             except KeyboardInterrupt:
-                shoal.world().send(torch.zeros(1), 1)
+                open("{gate}", "w").close()
         say(round(before - model.module.bias.item(), 3))
     """)
     assert output_of(SHOAL, "run", "-n", 2, program) == "1.0\n1.0\n"

@@ -42,10 +42,9 @@ def catch_up_all() -> None:
 def _at_exit() -> None:
     catch_up_all()
     while _untold and not _exit.is_dying():
-        print(
-            f"shoal: a step that overlap had put off failed: {_untold.popitem()[1]}",
-            file=sys.stderr,
-        )
+        _exit.fail()
+        _, message = _untold.popitem()
+        print(f"shoal: a step that overlap had put off failed: {message}", file=sys.stderr)
 
 
 _exit.on_exit(_exit.Stage.DEFERRED_STEPS, _at_exit)
