@@ -52,6 +52,9 @@ class Group:
     def __copy__(self) -> Group:
         return self
 
+    def _part(self, core: _core.Group) -> Group:
+        return type(self)(core)
+
     def barrier(self, *, async_op: bool = False) -> Any:
         """Returns once every rank has called it."""
         return _outcome(self._core.barrier(async_op), None)
@@ -156,4 +159,4 @@ class Group:
         Its ranks are ordered by `key`, and then by their rank here.
         """
         core = self._core.split(color, key)
-        return None if core is None else Group(core)
+        return None if core is None else self._part(core)

@@ -27,7 +27,7 @@ def create_group(name: str, ranks: Iterable[int]) -> Group:
         raise TypeError(f"create_group: ranks must be a list of integers, not {ranks!r}.") from None
     if any(abs(each) >= 2**31 for each in members):
         raise ValueError(f"create_group: the ranks {members} are out of range.")
-    group = _groups[name] = Group(world()._core.subgroup(members, name, None))
+    group = _groups[name] = world()._part(world()._core.subgroup(members, name, None))
     return group
 
 

@@ -38,8 +38,6 @@ class _State:
     environment: Environment
     world: Group
     pid: int
-    is_alone_by_default: bool
-    """It has found no other ranks, though some may yet show."""
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Those that Python has applied, and that a later call must not contradict."""
 
@@ -93,11 +91,13 @@ def setup(
         launcher, threads, open_files, float(timeout), bridge, met
     )
     if state is None:
-        state = _state = _State(Environment(**fields), Group(group), os.getpid(), group.size == 1)
+        everyone = Group(group) if group.size > 1 else _spawned.lone_world(group)
+        state = _state = _State(Environment(**fields), everyone, os.getpid())
         _threads.follow_core(changes, exactly=exact)
-    state.is_alone_by_default &= launcher == "auto"
-    if state.is_alone_by_default:
-        _spawned.check_is_alone()
+    if launcher != "auto":
+        _spawned.stay_alone()
+    elif state.environment.world_size == 1:
+        _spawned.check_is_still_alone()
     if start_method is not None:
         _set_start_method(start_method)
     _env_cfg.apply(config, state.environment, state.world)
@@ -116,7 +116,7 @@ def _find_ranks(
         return _connect_over_gloo(rank, size, timeout) if wants_gloo else None, None
     if (met := _spawned.meet(timeout)) is not None:
         return met
-    _spawned.check_is_alone()
+    _spawned.check_is_alone(os.environ.get("WORLD_SIZE"))
     return None, None
 
 
@@ -173,8 +173,6 @@ def world() -> Group:
     if _state is None:
         setup()
     assert _state is not None
-    if _state.is_alone_by_default:
-        _spawned.check_is_alone()
     return _state.world
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import _shoal_torch
 from shoal import _core
+from shoal._group import Group
 
 _ALONE = 'To run each process alone, call shoal.setup(launcher="none") first.'
 
@@ -37,14 +38,57 @@ def meet(timeout: float) -> tuple[_core.Bridge | None, tuple[int, int, str]] | N
     return bridge, (*place, key)
 
 
-def check_is_alone() -> None:
+def lone_world(core: _core.Group) -> Group:
+    _LoneGroup.is_on_purpose, _LoneGroup.known_size = False, os.environ.get("WORLD_SIZE")
+    return _LoneGroup(core)
+
+
+def stay_alone() -> None:
+    """The program has named its launcher, so it is a job of one on purpose."""
+    _LoneGroup.is_on_purpose = True
+
+
+def check_is_still_alone() -> None:
+    if not _LoneGroup.is_on_purpose:
+        check_is_alone(_LoneGroup.known_size)
+
+
+class _LoneGroup(Group):
+    """The world of a process that has found no other ranks, or a part of that world.
+
+    A program may keep it from before the ranks were started, so each use looks for them again.
+    """
+
+    __slots__ = ("_unchecked",)
+
+    is_on_purpose = False
+    known_size: str | None = None
+    """WORLD_SIZE, as it was when this process was set up."""
+
+    @property
+    def _core(self) -> _core.Group:
+        check_is_still_alone()
+        return self._unchecked
+
+    @_core.setter
+    def _core(self, core: _core.Group) -> None:
+        self._unchecked = core
+
+
+def check_is_alone(known_size: str | None) -> None:
     """Raises if this process, which is taken for a whole job, turns out to be one of several."""
+    size = os.environ.get("WORLD_SIZE")
     if (dist := _own_distributed()) is not None:
         if (size := dist.get_world_size()) == 1:
             return
         problem = (
             f"torch.distributed has {size} ranks, but shoal was set up before it, as a job of one "
             "process. Call shoal.setup() or shoal.world() only after init_process_group()."
+        )
+    elif size not in (known_size, None, "", "1") and "RANK" in os.environ:
+        problem = (
+            f"WORLD_SIZE is now {size}, but shoal was set up before that, as a job of one process. "
+            "Call shoal.setup() or shoal.world() only after setting RANK and WORLD_SIZE."
         )
     elif _is_from_spawn():
         problem = (
@@ -66,6 +110,6 @@ def _is_from_spawn() -> bool:
     if getattr(process, "_target", None) is not spawn._wrap:
         return False
     if "TORCHELASTIC_RUN_ID" not in os.environ:
-        return os.environ.get("WORLD_SIZE") != "1"
+        return os.environ.get("WORLD_SIZE") != "1" or bool(process._args[1] > 0)
     # Those variables are a launcher's further out, unless it has called spawn itself.
     return not getattr(process._args[0], "__module__", "").startswith("torch.distributed.elastic")

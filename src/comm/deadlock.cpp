@@ -171,7 +171,7 @@ class Stalls {
         }));
     // It stays set: a report that is being rewritten hides the cycle for a moment.
     is_on_cycle_ = is_on_cycle_ || !cycle.empty();
-    if (!watch_.confirms(cycle)) return std::nullopt;
+    if (!watch_.confirms(cycle) || ends_by_timeout(cycle)) return std::nullopt;
 
     WaitReports certain = cycle;
     std::erase_if(certain, [](auto& entry) { return entry.second.threads != Threads::all_wait; });

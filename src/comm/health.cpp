@@ -129,7 +129,8 @@ Wait Health::wait_for(std::span<const int> ranks, std::string_view where, bool f
   Wait wait{.text = fmt::format("rank {} (process {}) waits for {}{} in {}", roster_.rank(),
                                 os::process_id(), for_any && ranks.size() > 1 ? "any of " : "",
                                 list_ranks(ranks), where),
-            .for_any = for_any};
+            .for_any = for_any,
+            .timeout = static_cast<std::uint64_t>(std::min(patience_.timeout.count(), 1e9))};
   const auto has_left = [&](int rank) {
     // Relaxed: the wait is described again at each check.
     return roster_.is_near(rank) &&

@@ -37,7 +37,10 @@ void Sequencer::wait_for_caller() {
     return caller_.load(std::memory_order_seq_cst) == std::thread::id() ||
            caller_is_queued_.load(std::memory_order_acquire);
   };
-  if (!is_free()) os::wait_until(caller_changed_, is_free, [](os::Seconds /*waited*/) {});
+  if (is_free()) return;
+  Stall stall;
+  os::wait_until(caller_changed_, is_free,
+                 [&](os::Seconds waited) { stall.check_passively(waited); });
 }
 
 void Sequencer::work() {

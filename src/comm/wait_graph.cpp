@@ -85,8 +85,8 @@ std::string WaitReport::encode() const {
   std::string text = field_of(fmt::format("{} {} {}", epoch, round, static_cast<int>(threads)));
   text += field_of(actor);
   for (const Wait& wait : waits) {
-    text += field_of(fmt::format("{:d} {:d} {} {}", wait.for_any, wait.is_send, wait.joining,
-                                 fmt::join(wait.pids, " ")));
+    text += field_of(fmt::format("{:d} {:d} {} {} {}", wait.for_any, wait.is_send, wait.joining,
+                                 wait.timeout, fmt::join(wait.pids, " ")));
     text += field_of(wait.text);
   }
   return text;
@@ -101,10 +101,11 @@ std::optional<WaitReport> WaitReport::decode(std::string_view text) {
   for (std::size_t field = 2; field < fields.size(); field += 2) {
     const std::vector<std::uint64_t> numbers = numbers_in(fields[field]);
     report.waits.push_back({.text = std::string(fields.at(field + 1).substr(1)),
-                            .pids = {numbers.begin() + 3, numbers.end()},
+                            .pids = {numbers.begin() + 4, numbers.end()},
                             .for_any = numbers[0] != 0,
                             .is_send = numbers[1] != 0,
-                            .joining = numbers[2]});
+                            .joining = numbers[2],
+                            .timeout = numbers[3]});
   }
   return report;
 }
@@ -139,6 +140,15 @@ WaitReports find_cycle(int pid, WaitReports reports) {
     std::erase_if(reports, can_go_on);
   }
   return reports;
+}
+
+bool ends_by_timeout(const WaitReports& cycle) {
+  constexpr std::uint64_t few_seconds = 10;
+  std::set<std::uint64_t> timeouts;
+  for (const auto& entry : cycle) {
+    for (const Wait& wait : entry.second.waits) timeouts.insert(wait.timeout);
+  }
+  return timeouts.size() > 1 && *timeouts.begin() <= few_seconds;
 }
 
 std::string describe_cycle(const WaitReports& cycle) {

@@ -19,6 +19,7 @@ struct Wait {
   bool for_any = false;  ///< One of them can end it. Otherwise it needs all.
   bool is_send = false;
   std::uint64_t joining = 0;  ///< Processes that join the same group do not wait for each other.
+  std::uint64_t timeout = 0;  ///< In whole seconds.
 };
 
 /// What a process says about itself while all that it does in shoal is to wait.
@@ -45,6 +46,10 @@ WaitReports gather_reports(int pid, os::FunctionRef<std::optional<WaitReport>(in
 /// The processes that are on a cycle with `pid`, and none of whose waits can end without one of
 /// them. Empty if there are none. A process that merely waits for a cycle is not part of it.
 WaitReports find_cycle(int pid, WaitReports reports);
+
+/// Whether one wait has a timeout of a few seconds, and another a longer one. A program sets that
+/// in order to give up the first, and may then go on to end the others.
+bool ends_by_timeout(const WaitReports& cycle);
 
 /// A line for each wait, in the order of the cycle, and advice.
 std::string describe_cycle(const WaitReports& cycle);

@@ -126,6 +126,23 @@ TEST(Deadlocks, ranks_of_one_node_are_found_in_a_group_that_spans_nodes) {
   });
 }
 
+TEST(Deadlocks, a_call_that_is_queued_behind_a_blocking_one_hides_nothing) {
+  run_ranks({.ranks = 2}, [](const Group& world) {
+    const Group side = world.split(0);
+    Work queued;
+    std::jthread other([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      if (world.rank() == 0) queued = world.barrier_async();
+    });
+    EXPECT_THAT([&] { (world.rank() == 0 ? world : side).barrier(); },
+                throws<MismatchError>("deadlock"));
+    other.join();
+    if (world.rank() == 0) {
+      EXPECT_THAT([&] { queued.wait(); }, throws<MismatchError>("deadlock"));
+    }
+  });
+}
+
 TEST(Deadlocks, a_late_thread_may_still_end_the_wait) {
   run_ranks({.ranks = 2}, [&](const Group& group) {
     Ints x(1);

@@ -206,6 +206,7 @@ def shared_mappings():
 
 @on_ranks(3)
 def test_shared_arrays_are_reduced_in_place_and_freed(g):
+    gc.collect()
     before = shared_mappings(), len(os.listdir("/proc/self/fd"))
     x = g.empty((300, 1000), np.float32)
     assert (x.shape, x.dtype, x.flags.writeable) == ((300, 1000), np.float32, True)

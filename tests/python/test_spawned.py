@@ -34,10 +34,6 @@ def test_ranks_of_torch_multiprocessing_never_take_themselves_for_the_job(script
             os.environ.update(RANK=str(rank), WORLD_SIZE="2")
         def with_nothing(rank):
             pass
-        def too_early(rank):
-            os.environ.update(RANK="0", WORLD_SIZE="1")
-            shoal.world()
-            initialise(rank, "cpu:gloo")
         def on_purpose(rank):
             shoal.setup(launcher="none")
         def main(rank, prepare):
@@ -46,8 +42,7 @@ def test_ranks_of_torch_multiprocessing_never_take_themselves_for_the_job(script
                 say(prepare.__name__, shoal.world().all_reduce(torch.ones(1)).item())
             except shoal.Error as error:
                 say(prepare.__name__, str(error).split(",")[0])
-        for each in (with_shoal, with_gloo_and_a_worker, with_variables, with_nothing, too_early,
-                     on_purpose):
+        for each in (with_shoal, with_gloo_and_a_worker, with_variables, with_nothing, on_purpose):
             mp.start_processes(main, (each,), nprocs=2, start_method="fork")
     """)
     lines = output_of(sys.executable, program, env=env).splitlines()
@@ -57,9 +52,35 @@ def test_ranks_of_torch_multiprocessing_never_take_themselves_for_the_job(script
         "with_gloo_and_a_worker 2.0",
         "with_variables 2.0",
         "with_nothing torch.multiprocessing.spawn started this process",
-        "too_early torch.distributed has 2 ranks",
         "on_purpose 1.0",
     ]
+
+
+def test_a_group_from_before_the_ranks_were_started_raises(script, tmp_path):
+    program = script(f"""
+        import multiprocessing, numpy as np, shoal
+        world = shoal.world()
+        part = world.split(0)
+        def with_torch(rank):
+            import torch.distributed as dist
+            dist.init_process_group("gloo", "file://{tmp_path}/store", rank=rank, world_size=2)
+        def with_variables(rank):
+            os.environ.update(RANK=str(rank), WORLD_SIZE="2")
+        def main(rank, prepare):
+            prepare(rank)
+            for call in (lambda: world.all_reduce(np.ones(1)), part.barrier, shoal.setup):
+                try:
+                    say(call())
+                except shoal.Error as error:
+                    say(str(error).split(",")[0])
+        if __name__ == "__main__":
+            for each in (with_torch, with_variables):
+                context = multiprocessing.get_context("spawn")
+                ranks = [context.Process(target=main, args=(rank, each)) for rank in range(2)]
+                [each.start() for each in ranks], [each.join() for each in ranks]
+    """)
+    expected = "torch.distributed has 2 ranks\n" * 6 + "WORLD_SIZE is now 2\n" * 6
+    assert output_of(sys.executable, program) == expected
 
 
 def test_a_process_that_starts_mpi_by_itself_is_a_job_of_one():
