@@ -25,7 +25,7 @@ def test_importing_torch_registers_the_backend_without_loading_shoal():
 
 def test_pytorchs_own_suite_passes():
     # None is excluded. The suite itself skips those for GPUs and those that name other backends.
-    result = run(sys.executable, ROOT / "tests/python/pytorch_suite.py")
+    result = run(sys.executable, ROOT / "tests/python/support/pytorch_suite.py")
     outcomes = dict(line.split() for line in result.stdout.splitlines())
     assert [name for name in outcomes if outcomes[name] == "failed"] == [], result.stderr
     assert list(outcomes.values()).count("passed") >= 66, result.stderr

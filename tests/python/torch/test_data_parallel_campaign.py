@@ -11,7 +11,7 @@ import signal
 import sys
 import time
 
-from jobs import SHOAL, output_of
+from jobs import SHOAL, TEST_FOLDERS, output_of
 from training import Run, layers
 
 STEPS = 3
@@ -139,7 +139,10 @@ def test_ctrl_c_leaves_the_weights_of_the_plain_loop():
     first = int(os.environ.get("SHOAL_TEST_SEED", 1))
     end = first + int(os.environ.get("SHOAL_TEST_FAULTS", 60))
     for start in range(first, end, TRIALS_IN_A_JOB):
-        output_of(SHOAL, "run", "-n", 2, __file__, start, min(start + TRIALS_IN_A_JOB, end))
+        trials = start, min(start + TRIALS_IN_A_JOB, end)
+        output_of(
+            SHOAL, "run", "-n", 2, __file__, *trials, env=dict(PYTHONPATH=":".join(TEST_FOLDERS))
+        )
 
 
 def test_ctrl_c_ends_a_wait_for_a_step_that_was_put_off(script, tmp_path):

@@ -14,7 +14,9 @@ import time
 import uuid
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
+# A rank imports its test's module by name.
+TEST_FOLDERS = [str(each) for each in (ROOT / "tests/python").glob("[a-z]*/")]
 SHOAL = str(Path(sys.executable).with_name("shoal"))
 DEADLINE = 200
 
@@ -137,6 +139,7 @@ def on_ranks(*counts, ends_the_job=False):
 def be_a_rank(targets):
     import shoal
 
+    sys.path += TEST_FOLDERS
     shoal.setup(timeout=100)
     for target in targets:
         module, name = target.split(":")
