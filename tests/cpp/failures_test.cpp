@@ -261,7 +261,7 @@ TEST(FailuresOnANode, a_slow_rank_neither_uses_nor_writes_an_array_that_its_owne
     }
     const std::span<float> part = std::span(x).subspan(1, x.size() - 2);
     EXPECT_THAT([&] { group.all_reduce(part); }, throws<TimeoutError>("rank 1"));
-    EXPECT_THAT(part, testing::Each(testing::AnyOf(1.F, 2.F, group.rank() == 1 ? 0.F : 1.F)));
+    EXPECT_EQ(std::ranges::count(part, 0.F), 0) << "its contents were lost";
     EXPECT_EQ(x[0] + x[x.size() - 1], 2.F);
     std::ranges::fill(x, -7.F);
     *taken_back = true;
