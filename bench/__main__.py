@@ -27,7 +27,7 @@ def run(arguments: str) -> str:
 
 
 def with_new_tables(page: str, printed: str) -> str:
-    """A table is known by its first row."""
+    """A table is known by its first row. Targets and indented tables stay out of the page."""
     new = {table[1]: table[0] for table in TABLE.finditer(printed)}
     if odd := new.keys() ^ set(TABLE.findall(page)):
         sys.exit(

@@ -1,4 +1,4 @@
-"""What all benchmarks use: launchers, runs and tables."""
+"""What all benchmarks use: launchers, runs, tables and targets."""
 
 import argparse
 import os
@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 ROOT = Path(__file__).parents[1]
 SHOAL = str(Path(sys.executable).with_name("shoal"))
@@ -19,6 +19,20 @@ MESSAGE_SIZES = [8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20]
 Part = Callable[[argparse.Namespace], None]
 Name = TypeVar("Name")
 Figure = TypeVar("Figure")
+
+
+class Target(NamedTuple):
+    """What a row's figures should reach. It goes with the row, and is printed below the table."""
+
+    subject: str
+    goal: str
+    is_met: bool
+
+    def __str__(self) -> str:
+        return f"Target {'met' if self.is_met else 'missed'}: {self.subject}: {self.goal}"
+
+
+Row = Sequence[str | Target]
 
 
 def output_of(command: Sequence[object], **variables: str) -> str:
@@ -89,12 +103,22 @@ def run_parts(options: argparse.Namespace) -> None:
         options.parts[name](options)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Prints Markdown, each row as soon as it is known."""
-    print(f"| {' | '.join(header)} |\n|{' --- |' * len(header)}")
+def print_table(header: Sequence[str], rows: Iterable[Row], indent: str = "") -> None:
+    """Prints a table of docs/performance.md, each row as soon as it is known, then its targets."""
+    print(f"{indent}| {' | '.join(header)} |\n{indent}|{' --- |' * len(header)}")
+    targets: list[Target] = []
     for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
+        targets += (each for each in row if isinstance(each, Target))
+        cells = (each for each in row if isinstance(each, str))
+        print(f"{indent}| {' | '.join(cells)} |", flush=True)
     print()
+    if targets:
+        print(*targets, "", sep="\n")
+
+
+def print_details(header: Sequence[str], rows: Iterable[Row]) -> None:
+    """For a table that the page only summarises. `scripts/bench --write` skips indented ones."""
+    print_table(header, rows, indent="    ")
 
 
 def format_bytes(size: int) -> str:
@@ -109,7 +133,3 @@ def format_seconds(seconds: float) -> str:
         if seconds >= scale:
             return f"{seconds / scale:.3g} {unit}"
     return f"{seconds / 1e-6:.3g} µs"
-
-
-def verdict(target: str, met: bool) -> str:
-    return f"{target}: {'met' if met else 'missed'}"

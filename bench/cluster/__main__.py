@@ -11,12 +11,14 @@ from typing import NamedTuple
 from bench.common import (
     OPEN_MPI,
     ROOT,
+    Row,
+    Target,
     column_medians,
     format_seconds,
     output_of,
+    print_details,
     print_machine,
     print_table,
-    verdict,
 )
 
 PLACEMENTS = {"block": "slot", "round robin": "node"}
@@ -72,51 +74,70 @@ def against_gloo(ranks_each: int, placement: str, seconds: float, what: str) -> 
     return dict(json.loads(on_two_nodes(ranks_each, placement, *command)))
 
 
-def broadcast_row(placement: str, size: int, results: Results) -> list[str]:
+def broadcast_row(placement: str, size: int, results: Results) -> Row:
     flat, leaders, own, share = (
         results[name, size] for name in ("flat", "leaders", "broadcast", "share")
     )
+    label = f"{size // 10**6} MB, {placement}"
     behind = max(own.seconds, share.seconds) / min(flat.seconds, leaders.seconds)
     moved = max(own.sent, share.sent) / size
     copies = share.shared / size / 2
     return [
-        f"{size // 10**6} MB, {placement}",
+        label,
         *(format_seconds(each.seconds) for each in (flat, leaders, own, share)),
         f"{behind:.3f}x",
         f"{moved:.3f}x",
         f"{copies:.2f}",
-        verdict("1.05x, 1.05x, 1", max(behind, moved, copies) <= 1.05),
+        Target(
+            label,
+            "at most 1.05x the best MPI's time, the payload on the link and one copy per node",
+            max(behind, moved, copies) <= 1.05,
+        ),
     ]
 
 
-def all_reduce_row(placement: str, results: Results, gloo: Mapping[str, float]) -> list[str]:
+def print_broadcasts(sizes: Sequence[int], results: Mapping[str, Results]) -> None:
+    """The page has the times of the smallest and the largest size."""
+    rows = {
+        (each, size): broadcast_row(each, size, results[each])
+        for each in PLACEMENTS
+        for size in sizes
+    }
+    header = ["Broadcast", "Flat MPI", "Leaders", "`broadcast`", "`share`"]
+    ratios = ["Slower of ours over best MPI", "On the link", "Copies per node"]
+    print_details([*header, *ratios], rows.values())
+    ends = (sizes[0], sizes[-1])
+    print_table(header, (rows[each, size][: len(header)] for each in PLACEMENTS for size in ends))
+
+
+def all_reduce_row(placement: str, results: Results, gloo: Mapping[str, float]) -> Row:
     flat, own = results["flat_sum", SUM_BYTES], results["all_reduce", SUM_BYTES]
     gain, moved = gloo["gloo"] / gloo["shoal"], max(own.sent, own.received) / SUM_BYTES
+    goal = "1.3x flat Gloo, and at most 1.05x the payload on the link"
     return [
         placement,
         *map(format_seconds, (flat.seconds, own.seconds, gloo["gloo"], gloo["shoal"])),
         f"{gain:.2f}x",
         f"{moved:.3f}x",
-        verdict("1.3x, 1.05x", gain >= 1.3 and moved <= 1.05),
+        Target(placement, goal, gain >= 1.3 and moved <= 1.05),
     ]
 
 
-def training_rows(times: Mapping[str, float]) -> Iterator[list[str]]:
+def training_rows(times: Mapping[str, float]) -> Iterator[Row]:
     gloo = min(seconds for name, seconds in times.items() if name.startswith("gloo"))
 
-    for label, seconds in (("No sync", times["no sync"]), ("DDP on Gloo", gloo)):
-        yield [label, format_seconds(seconds), "", "", ""]
     for network in ("MPI", "Gloo"):
-        plain, backward, forward = (
-            times[f"{network} {way}"] for way in ("at the end", "backward", "overlap")
-        )
-        for label, seconds, target in (
-            (f"shoal on {network}, no overlap", plain, ""),
-            ("overlap in backward order", backward, verdict("20%", backward <= 0.8 * plain)),
-            ("forward priority, with `overlap`", forward, verdict("1.15x", gloo >= 1.15 * forward)),
-        ):
-            cut, gain = 1 - seconds / plain, gloo / seconds
-            yield [label, format_seconds(seconds), f"{cut:.0%}", f"{gain:.2f}x", target]
+        label = f"shoal on {network}"
+        steps = [times[f"{network} {way}"] for way in ("at the end", "backward", "overlap")]
+        plain, backward, forward = steps
+        cut = f"{label}, {1 - backward / plain:.0%} shorter during backward than after it"
+        yield [
+            label,
+            *map(format_seconds, (times["no sync"], gloo)),
+            *(f"{format_seconds(each)} ({gloo / each:.2f}x)" for each in steps),
+            Target(cut, "20%", backward <= 0.8 * plain),
+            Target(f"{label}, with `overlap`", "1.15x DDP on Gloo", gloo >= 1.15 * forward),
+        ]
 
 
 def main() -> None:
@@ -128,23 +149,17 @@ def main() -> None:
     sizes = [each * 10**6 for each in [8, 80, 200, 400, 800][: 5 if options.long else 3]]
     print_machine()
     results = {each: against_mpi(each, options.runs, sizes) for each in PLACEMENTS}
-    header = (
-        "Broadcast|Flat MPI|Leaders|`broadcast`|`share`|Slower of ours over best MPI|On the link"
-    )
-    print_table(
-        [*header.split("|"), "Copies per node", "Targets"],
-        (broadcast_row(each, size, results[each]) for each in PLACEMENTS for size in sizes),
-    )
+    print_broadcasts(sizes, results)
     header = "all_reduce, 16 MiB|Flat MPI|shoal on MPI|Flat Gloo|shoal on Gloo|Gain over Gloo"
     print_table(
-        [*header.split("|"), "On the link", "Targets"],
+        [*header.split("|"), "On the link"],
         (
             all_reduce_row(each, results[each], against_gloo(2, each, options.seconds, "sum"))
             for each in PLACEMENTS
         ),
     )
     print_table(
-        ["Training", "Step", "Shorter than no overlap", "Over DDP on Gloo", "Target"],
+        ["Step", "No sync", "DDP on Gloo", "After backward", "During backward", "With `overlap`"],
         training_rows(against_gloo(1, "block", options.seconds, "training")),
     )
 

@@ -14,13 +14,14 @@ from bench.common import (
     OPEN_MPI,
     ROOT,
     SHOAL,
+    Row,
+    Target,
     figures_of,
     format_bytes,
     format_seconds,
     output_of,
     print_machine,
     print_table,
-    verdict,
 )
 
 HERE = Path(__file__).parent
@@ -75,7 +76,7 @@ def program(mpi: str) -> Path:
     return ROOT / "build/bench" / f"collectives_{mpi}"
 
 
-def main_rows(options: argparse.Namespace) -> Iterator[list[str]]:
+def main_rows(options: argparse.Namespace) -> Iterator[Row]:
     for operation, (sizes, mean_target, worst_target) in TARGETS.items():
         arguments = [options.seconds, operation, *sizes]
         results = compare(
@@ -87,45 +88,45 @@ def main_rows(options: argparse.Namespace) -> Iterator[list[str]]:
         )
         ratios = [result.ratio for result in results]
         mean = statistics.geometric_mean(ratios)
+        name = operation.replace("_empty", " on `empty`")
         yield [
-            operation.replace("_empty", " on `empty`"),
+            name,
             *[""] * (len(MESSAGE_SIZES) - len(sizes)),
             *(f"{result.ratio:.2f}x ({format_seconds(result.shoal)})" for result in results),
             f"**{mean:.2f}x**",
-            verdict(f"mean {mean_target}x", mean >= mean_target)
-            + "; "
-            + verdict(f"worst {worst_target}x", min(ratios) >= worst_target),
+            Target(name, f"{mean_target}x MPI in the mean", mean >= mean_target),
+            Target(name, f"{worst_target}x MPI at every size", min(ratios) >= worst_target),
         ]
 
 
-def other_rows(options: argparse.Namespace) -> Iterator[list[str]]:
-    def row(name: str, result: Result) -> list[str]:
+def other_rows(options: argparse.Namespace) -> Iterator[Row]:
+    def row(name: str, result: Result) -> Row:
         times = map(format_seconds, result)
-        return [name, *times, f"{result.ratio:.2f}x", verdict("1x", result.ratio >= 1)]
+        return [name, *times, f"{result.ratio:.2f}x", Target(name, "1x", result.ratio >= 1)]
 
     sizes = [8, 1 << 20]
     for ranks in (2 * options.ranks, 4 * options.ranks):
         launch = [*OPEN_MPI, "-n", ranks, "--oversubscribe", "--bind-to", "none", program("ompi")]
         results = compare([[*launch, options.seconds, "all_reduce", *sizes]], options.runs)
         for size, result in zip(sizes, results, strict=True):
-            yield row(f"{ranks} ranks, {format_bytes(size)}, against `--oversubscribe`", result)
+            yield row(f"{ranks} ranks, {format_bytes(size)}", result)
     python = [*OPEN_MPI, "-n", options.ranks, sys.executable, HERE / "from_python.py"]
     yield row("Python, 8 B, against mpi4py", *compare([python], options.runs))
 
 
-def cost_rows(options: argparse.Namespace) -> Iterator[list[str]]:
+def cost_rows(options: argparse.Namespace) -> Iterator[Row]:
     staging, idle, notice = figures_of([SHOAL, "run", "-n", 2 * options.ranks, HERE / "costs.py"])
-    yield [
-        "Staging memory per rank",
-        format_bytes(int(staging)),
-        verdict("8 MiB", staging < 8 << 20),
-    ]
-    yield ["CPU use in a one-second wait", f"{idle:.2%}", verdict("5%", idle < 0.05)]
-    yield [
-        "From a kill to the last `PeerError`",
-        format_seconds(notice),
-        verdict("200 ms", notice < 0.2),
-    ]
+    for name, figure, goal, is_met in (
+        ("Shared buffers per rank", format_bytes(int(staging)), "under 8 MiB", staging < 8 << 20),
+        ("CPU use in a one-second wait", f"{idle:.2%}", "under 5%", idle < 0.05),
+        (
+            "From a kill to the last `PeerError`",
+            format_seconds(notice),
+            "under 200 ms",
+            notice < 0.2,
+        ),
+    ):
+        yield [name, figure, Target(name, goal, is_met)]
 
 
 def main() -> None:
@@ -137,15 +138,10 @@ def main() -> None:
     )
     options = parser.parse_args()
     print_machine()
-    header = [
-        f"{options.ranks} ranks",
-        *map(format_bytes, MESSAGE_SIZES),
-        "Geometric mean",
-        "Target",
-    ]
+    header = [f"{options.ranks} ranks", *map(format_bytes, MESSAGE_SIZES), "Geometric mean"]
     print_table(header, main_rows(options))
-    print_table(["all_reduce", "shoal", "Open MPI", "Ratio", "Target"], other_rows(options))
-    print_table([f"{2 * options.ranks} ranks", "Measured", "Target"], cost_rows(options))
+    print_table(["all_reduce", "shoal", "Open MPI", "Ratio"], other_rows(options))
+    print_table([f"{2 * options.ranks} ranks", "Measured"], cost_rows(options))
 
 
 if __name__ == "__main__":

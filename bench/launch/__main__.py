@@ -12,12 +12,14 @@ from bench.common import (
     OPEN_MPI,
     ROOT,
     SHOAL,
+    Row,
+    Target,
     format_seconds,
     medians,
     output_of,
+    print_details,
     print_machine,
     print_table,
-    verdict,
 )
 
 HERE = Path(__file__).parent
@@ -59,7 +61,7 @@ def mpich_for_mpi4py() -> dict[str, str]:
     return {"LD_LIBRARY_PATH": str(alias.parent), "MPI4PY_MPIABI": "mpich"}
 
 
-def start_rows(runs: int) -> Iterator[list[str]]:
+def start_rows(runs: int) -> Iterator[Row]:
     torchrun = [
         "torchrun",
         "--rdzv-backend=c10d",
@@ -85,14 +87,14 @@ def start_rows(runs: int) -> Iterator[list[str]]:
     }
     own = start([SHOAL, "run", "-n", RANKS], WITH_SHOAL)
     times = warm_medians({"shoal": own} | {name: run for name, (_, run) in peers.items()}, runs)
-    yield ["`shoal run`", format_seconds(times["shoal"]), "", ""]
+    yield ["`shoal run`", format_seconds(times["shoal"]), ""]
     for name, (target, _) in peers.items():
         ratio = times[name] / times["shoal"]
         yield [
             name,
             format_seconds(times[name]),
             f"{ratio:.2f}x",
-            verdict(f"{target}x", ratio >= target),
+            Target(name, f"shoal is {target}x as fast", ratio >= target),
         ]
 
 
@@ -121,10 +123,8 @@ def main() -> None:
     for name in [name for name in os.environ if name.endswith("_NUM_THREADS")]:
         del os.environ[name]
     print_machine()
-    print_table(
-        [f"{RANKS} ranks, start to end", "Time", "shoal is faster by", "Target"], start_rows(runs)
-    )
-    print_table(
+    print_table([f"{RANKS} ranks, start to end", "Time", "shoal is faster by"], start_rows(runs))
+    print_details(
         ["Matrix product, 2 ranks", "Limited", "A thread per CPU on each", "Gain"],
         thread_rows(runs),
     )

@@ -9,18 +9,20 @@ from pathlib import Path
 import shoal
 from bench.common import (
     SHOAL,
+    Target,
     column_medians,
     figures_of,
     format_seconds,
     medians,
     parser_for,
+    print_details,
     print_table,
     run_parts,
-    verdict,
 )
 from bench.pool import work
 
 ALLOWED = 0.1
+CHUNKINGS = ["Adaptive", "stdlib's size", "Chunk size 1"]
 # The costs, and the bytes of each item.
 JOBS = {
     **{label: (costs, 0) for label, (costs, _) in work.SCHEDULES.items() if min(costs) >= 100e-6},
@@ -40,7 +42,7 @@ def predictions(options: argparse.Namespace) -> None:
         for size in {size for _, size in JOBS.values()}
     }
     print(*(f"For {size} bytes: {each}" for size, each in overheads.items()), "", sep="\n")
-    errors = []
+    errors: list[list[float]] = [[] for _ in CHUNKINGS]
 
     def row(pool: shoal.Pool, label: str) -> list[str]:
         costs, size = JOBS[label]
@@ -59,16 +61,21 @@ def predictions(options: argparse.Namespace) -> None:
 
         cells = [label]
         for which, taken in medians(range(len(plans)), measure, options.rounds).items():
-            errors.append(plans[which].makespan / taken - 1)
-            cells.append(f"{format_seconds(taken)}, {errors[-1]:+.1%}")
+            errors[which].append(plans[which].makespan / taken - 1)
+            cells.append(f"{format_seconds(taken)}, {errors[which][-1]:+.1%}")
         return cells
 
     with shoal.Pool(options.workers) as pool:
-        rows = (row(pool, label) for label in JOBS)
-        print_table(["Items", "Adaptive", "stdlib's size", "Chunk size 1"], rows)
-    worst = max(map(abs, errors))
-    summary = [f"{worst:.1%}", verdict(f"{ALLOWED:.0%}", worst <= ALLOWED)]
-    print_table(["Largest error", "Target"], [summary])
+        print_details(["Items", *CHUNKINGS], (row(pool, label) for label in JOBS))
+    best, worst = ([pick(each, key=abs) for each in errors] for pick in (min, max))
+    target = Target("Predictions", f"within {ALLOWED:.0%}", max(map(abs, worst)) <= ALLOWED)
+    print_table(
+        ["Prediction error", *CHUNKINGS],
+        [
+            ["Smallest", *(f"{each:+.1%}" for each in best)],
+            ["Largest", *(f"{each:+.1%}" for each in worst), target],
+        ],
+    )
 
 
 def answers(options: argparse.Namespace) -> None:
@@ -87,14 +94,14 @@ def answers(options: argparse.Namespace) -> None:
                 times.append((planned - start, time.perf_counter() - planned))
             yield [label, *map(format_seconds, column_medians(times))]
 
-    print_table(["On 24 workers", "`plan`", "Printing it"], rows())
+    print_details(["On 24 workers", "`plan`", "Printing it"], rows())
 
 
 def tracing(options: argparse.Namespace) -> None:
     command = [SHOAL, "run", "-n", options.workers, "-m", "bench.plan.tracing", options.rounds]
     off, on = figures_of(command)
     row = ["8 B `all_reduce` from Python", format_seconds(off), format_seconds(on)]
-    print_table(["Call", "Not traced", "Traced"], [row])
+    print_details(["Call", "Not traced", "Traced"], [row])
 
 
 def draw(workers: int, path: Path) -> None:

@@ -15,15 +15,17 @@ import numpy as np
 
 import shoal
 from bench.common import (
+    Row,
+    Target,
     column_medians,
     figures_of,
     format_bytes,
     format_seconds,
     medians,
     parser_for,
+    print_details,
     print_table,
     run_parts,
-    verdict,
 )
 from bench.pool import work
 from bench.pool.contenders import CONTENDERS, Map
@@ -63,24 +65,25 @@ def cells(times: Times) -> list[str]:
 
 
 def schedules(options: argparse.Namespace) -> None:
-    def rows() -> Iterator[list[str]]:
+    def rows() -> Iterator[Row]:
         for label, (costs, allowed) in work.SCHEDULES.items():
             times = lasting(options, list(CONTENDERS), work.spin, costs, costs.__eq__, [1e-3] * 8)
             ideal = max(sum(costs) / options.workers, max(costs))
             over = times["shoal"] / ideal - 1
-            target = verdict(f"{allowed:.0%}", over <= allowed)
+            target = Target(label, f"at most {allowed:.0%} over the ideal", over <= allowed)
             yield [label, format_seconds(ideal), *cells(times), f"{over:.1%}", target]
 
-    print_table(["Items", "Ideal", *CONTENDERS, "shoal over ideal", "Target"], rows())
+    print_table(["Items", "Ideal", *CONTENDERS, "shoal over ideal"], rows())
 
 
-def speed_row(label: str, times: Times, peer: str | None, target: float) -> list[str]:
+def speed_row(label: str, times: Times, peer: str | None, target: float) -> Row:
     peer = peer or min((name for name in times if name != "shoal"), key=times.__getitem__)
     ratio = times[peer] / times["shoal"]
-    return [label, *cells(times), f"{ratio:.2f}x {peer}", verdict(f"{target:g}x", ratio >= target)]
+    goal = Target(label, f"{target:g}x {peer}", ratio >= target)
+    return [label, *cells(times), f"{ratio:.2f}x {peer}", goal]
 
 
-def tiny_items(options: argparse.Namespace) -> list[str]:
+def tiny_items(options: argparse.Namespace) -> Row:
     items = range(1_000_000)
     is_right = [work.square(each) for each in items].__eq__
     # The executor sends each item alone, which takes minutes.
@@ -89,7 +92,7 @@ def tiny_items(options: argparse.Namespace) -> list[str]:
     return speed_row("`x * x` over a million integers", times, "Pool", 1.3)
 
 
-def arrays(options: argparse.Namespace, *, first: bool) -> list[str]:
+def arrays(options: argparse.Namespace, *, first: bool) -> Row:
     items = [np.full(1 << 20, complex(index, 1)) for index in range(32)]
 
     def is_right(results: Any) -> bool:
@@ -101,7 +104,7 @@ def arrays(options: argparse.Namespace, *, first: bool) -> list[str]:
     return speed_row(label, times, None, 2 if first else 4)
 
 
-def round_trip(options: argparse.Namespace) -> list[str]:
+def round_trip(options: argparse.Namespace) -> Row:
     def measure(name: str) -> float:
         with (shoal.Pool if name == "shoal" else multiprocessing.Pool)(options.workers) as pool:
             times = []
@@ -116,13 +119,13 @@ def round_trip(options: argparse.Namespace) -> list[str]:
 
 
 def speed(options: argparse.Namespace) -> None:
-    def rows() -> Iterator[list[str]]:
+    def rows() -> Iterator[Row]:
         yield tiny_items(options)
         yield arrays(options, first=False)
         yield arrays(options, first=True)
         yield round_trip(options)
 
-    print_table(["Work", *CONTENDERS, "shoal is", "Target"], rows())
+    print_table(["Work", *CONTENDERS, "shoal is"], rows())
 
 
 def cpu_seconds(pid: int) -> float:
@@ -139,16 +142,17 @@ def cpu_seconds(pid: int) -> float:
 
 
 def idle(options: argparse.Namespace) -> None:
-    def row(workers: int) -> list[str]:
+    def row(workers: int) -> Row:
         with shoal.Pool(workers) as pool:
             pool.map(work.spin, [1e-3] * 4 * workers)
             time.sleep(2)
             before = cpu_seconds(os.getpid())
             time.sleep(10)
             share = (cpu_seconds(os.getpid()) - before) / 10
-        return [str(workers), f"{share:.2%}", verdict("under 1%", share < 0.01)]
+        target = Target(f"{workers} idle workers", "under 1% of one core", share < 0.01)
+        return [str(workers), f"{share:.2%}", target]
 
-    print_table(["Idle workers", "Of one core", "Target"], map(row, (options.workers, 128)))
+    print_details(["Idle workers", "Of one core"], map(row, (options.workers, 128)))
 
 
 def growth(options: argparse.Namespace) -> None:
@@ -168,7 +172,7 @@ def growth(options: argparse.Namespace) -> None:
                 row += [format_seconds(seconds), format_bytes(int(size))]
             yield row
 
-    print_table(["Items", "`map`", "Its memory", "`imap`", "Its memory"], rows())
+    print_details(["Items", "`map`", "Its memory", "`imap`", "Its memory"], rows())
 
 
 def main() -> None:

@@ -6,15 +6,17 @@ from typing import NamedTuple
 
 from bench.common import (
     SHOAL,
+    Row,
+    Target,
     column_medians,
     figures_of,
     format_bytes,
     format_seconds,
     parser_for,
+    print_details,
     print_table,
     run_parts,
     take_turns,
-    verdict,
 )
 
 LABELS = {"conjugate": "`a.conj()`", "longer": "The longer one"}
@@ -47,7 +49,7 @@ def measure(runs: Sequence[Run], expression: str, rounds: int) -> list[Result]:
 def speed(options: argparse.Namespace) -> None:
     memory = []
 
-    def rows() -> Iterator[list[str]]:
+    def rows() -> Iterator[Row]:
         pooled = [
             (name, cores) for cores in (1, options.workers) for name in ("numexpr", "auto", "new")
         ]
@@ -61,9 +63,10 @@ def speed(options: argparse.Namespace) -> None:
             ):
                 ratio = numpy.seconds / tiled.seconds
                 times = (numpy.seconds, numexpr.seconds, tiled.seconds, tiled.first, new.seconds)
-                met = verdict(f"{target:g}x", ratio >= target) if expression == "longer" else ""
+                goal = Target(f"{label}, cores: {cores}", f"{target:g}x NumPy", ratio >= target)
+                goals = [goal] if expression == "longer" else []
                 ratios = [f"{ratio:.2f}x", f"{numexpr.seconds / tiled.seconds:.2f}x"]
-                yield [label, str(cores), *map(format_seconds, times), *ratios, met]
+                yield [label, str(cores), *map(format_seconds, times), *ratios, *goals]
             memory.append(
                 [label, *(format_bytes(int(each.extra_bytes)) for each in (numpy, *rest[:2]))]
             )
@@ -77,26 +80,28 @@ def speed(options: argparse.Namespace) -> None:
         "Its first call",
         "Without `out`",
     ]
-    print_table([*header, "Over NumPy", "Over numexpr", "Target"], rows())
+    print_table([*header, "Over NumPy", "Over numexpr"], rows())
     print_table(["Peak extra memory", "NumPy", "numexpr", "`tiled`"], memory)
 
 
 def sizes(options: argparse.Namespace) -> None:
-    def rows() -> Iterator[list[str]]:
+    def rows() -> Iterator[Row]:
         for expression, label in LABELS.items():
             for cores in (1, options.workers):
                 runs = [Run(name, cores) for name in (*SIZES, "auto")]
                 *fixed, auto = (each.seconds for each in measure(runs, expression, options.rounds))
                 over = auto / min(fixed) - 1
+                goal = '"auto" is at most 10% over the best'
+                target = Target(f"{label}, cores: {cores}", goal, over <= 0.1)
                 times = map(format_seconds, [*fixed, auto])
-                yield [label, str(cores), *times, f"{over:+.1%}", verdict("10%", over <= 0.1)]
+                yield [label, str(cores), *times, f"{over:+.1%}", target]
 
     labels = [format_bytes(int(each)) for each in SIZES]
-    print_table(["Expression", "Cores", *labels, '"auto"', "Over the best", "Target"], rows())
+    print_details(["Expression", "Cores", *labels, '"auto"', "Over the best"], rows())
 
 
 def neighbours(options: argparse.Namespace) -> None:
-    def rows() -> Iterator[list[str]]:
+    def rows() -> Iterator[Row]:
         runs = [
             Run(name, 1, copies)
             for name in ("numpy-out", "auto")
@@ -107,13 +112,13 @@ def neighbours(options: argparse.Namespace) -> None:
                 each.seconds for each in measure(runs, expression, options.rounds)
             )
             ratio = together / alone
-            met = verdict("1.15x", ratio <= 1.15) if expression == "longer" else ""
+            goal = Target(label, "a slowdown of at most 1.15x", ratio <= 1.15)
             yield [
                 label,
                 *map(format_seconds, (alone, together)),
                 f"{ratio:.2f}x",
                 f"{crowded / plain:.2f}x",
-                met,
+                *([goal] if expression == "longer" else []),
             ]
 
     header = [
@@ -122,9 +127,8 @@ def neighbours(options: argparse.Namespace) -> None:
         f"In each of {options.workers}",
         "Slowdown",
         "NumPy's slowdown",
-        "Target",
     ]
-    print_table(header, rows())
+    print_details(header, rows())
 
 
 def main() -> None:
