@@ -4,12 +4,55 @@ import os
 import re
 import shlex
 import sys
+from typing import NamedTuple
 
 import pytest
 
 from jobs import ROOT, SHOAL, mpirun, output_of, require
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+WITHOUT_A_PROGRAM = {"install", "architecture", "performance", "python-api", "cpp-api"}
+USER_PAGES = [
+    ROOT / "README.md",
+    *(page for page in sorted(ROOT.glob("docs/*.md")) if page.stem not in WITHOUT_A_PROGRAM),
+]
+
+
+class FirstProgram(NamedTuple):
+    code: str
+    file_name: str
+    command: tuple[str, ...]
+    output: str
+
+
+def first_program(page):
+    """A page's first block of Python, and the command and the output in the next two blocks."""
+    found = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S)
+    languages = [language for language, _ in found]
+    start = languages.index("python")
+    assert languages[start : start + 3] == ["python", "sh", "text"], page.name
+    code, command, output = (text for _, text in found[start : start + 3])
+    words = tuple(shlex.split(command, comments=True))
+    (file_name,) = (word for word in words if word.endswith(".py"))
+    return FirstProgram(code, file_name, words, output)
+
+
+def output_of_command(words, folder):
+    command = [*mpirun(), *words[1:]] if words[0] == "mpirun" else words
+    path = f"{os.path.dirname(SHOAL)}:{os.environ['PATH']}"
+    return output_of(*command, cwd=folder, env=dict(PATH=path))
+
+
+@pytest.mark.parametrize("page", USER_PAGES, ids=lambda page: page.stem)
+def test_the_first_program_prints_what_its_page_shows(page, tmp_path):
+    program = first_program(page)
+    (tmp_path / program.file_name).write_text(program.code)
+    printed = output_of_command(program.command, tmp_path).splitlines()
+    shown = program.output.splitlines()
+    if program.command[0] == "python":
+        assert printed == shown
+    else:  # Ranks print in any order.
+        assert sorted(printed) == sorted(shown)
 
 
 def blocks(language):
@@ -58,9 +101,10 @@ def commands():
 @pytest.mark.parametrize("words", commands(), ids=" ".join)
 def test_a_command_runs_and_prints_what_the_manual_shows(words, tmp_path):
     (tmp_path / "train.py").write_text("import shoal; shoal.world().barrier()")
-    command = [*mpirun(), *words[1:]] if words[0] == "mpirun" else words
-    path = f"{os.path.dirname(SHOAL)}:{os.environ['PATH']}"
-    out = output_of(*command, cwd=tmp_path, env=dict(PATH=path))
+    for program in map(first_program, USER_PAGES):
+        if program.file_name in words:
+            (tmp_path / program.file_name).write_text(program.code)
+    out = output_of_command(words, tmp_path)
     manual = "".join(page.read_text() for page in PAGES)
     if words[1] == "plan":
         assert f"{' '.join(words)}\n```\n\n```text\n{out}```" in manual
