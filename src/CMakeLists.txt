@@ -3,7 +3,11 @@
 add_library(shoal_objects OBJECT
   comm/call.cpp
   comm/channel.cpp
-  comm/collectives.cpp
+  comm/failure.cpp
+  comm/intra_node.cpp
+  comm/net_pipe.cpp
+  comm/nodes/all_gather.cpp
+  comm/nodes/reduction.cpp
   comm/communicator.cpp
   comm/deadlock.cpp
   comm/group.cpp

@@ -3,8 +3,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <condition_variable>
-#include <mutex>
 #include <utility>
 
 #include "array.h"
@@ -13,56 +11,20 @@
 
 namespace shoal::python {
 
-class Outbox final : public comm::Network {
- public:
-  struct Entry {
-    int address;
-    comm::Packet packet;
-    std::shared_ptr<void> ticket;
-  };
-
-  void send(int address, comm::Packet packet, std::shared_ptr<void> ticket) override {
-    const std::scoped_lock lock(mutex_);
-    if (is_closed_) return;
-    entries_.push_back({address, std::move(packet), std::move(ticket)});
-    changed_.notify_one();
-  }
-
-  /// Waits for packets, or returns none once it is closed.
-  std::vector<Entry> take() {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return is_closed_ || !entries_.empty(); });
-    return std::exchange(entries_, {});
-  }
-
-  void close() {
-    const std::scoped_lock lock(mutex_);
-    is_closed_ = true;
-    changed_.notify_one();
-  }
-
- private:
-  std::mutex mutex_;  ///< Guards all that follows.
-  std::condition_variable changed_;
-  std::vector<Entry> entries_;
-  bool is_closed_ = false;
-};
-
 Bridge::Bridge(int address, std::vector<std::uint64_t> labels, std::string key)
-    : outbox_(std::make_shared<Outbox>()),
-      fabric_(std::make_shared<comm::Fabric>(outbox_, address, std::move(labels), std::move(key))) {
-}
+    : queue_(std::make_shared<comm::QueueTransport>()),
+      fabric_(std::make_shared<comm::Fabric>(queue_, address, std::move(labels), std::move(key))) {}
 
 namespace {
 
 // Gives each packet's address, its bytes, and whether it is part of a farewell. Each array holds
 // its ticket.
 nb::list take_outgoing(const Bridge& bridge) {
-  std::vector<Outbox::Entry> entries;
-  without_gil([&] { entries = bridge.outbox().take(); });
+  std::vector<comm::QueueTransport::Entry> entries;
+  without_gil([&] { entries = bridge.queue().take(); });
   nb::list packets;
-  for (Outbox::Entry& each : entries) {
-    const auto held = std::make_shared<Outbox::Entry>(std::move(each));
+  for (comm::QueueTransport::Entry& each : entries) {
+    const auto held = std::make_shared<comm::QueueTransport::Entry>(std::move(each));
     const std::shared_ptr<void> data(held, held->packet.data.get());
     packets.append(
         nb::make_tuple(held->address, to_byte_array(data, held->packet.bytes),
@@ -102,7 +64,7 @@ void bind_bridge(nb::module_& module) {
       .def("take_leave", take_leave)
       .def("close", [](const Bridge& self) {
         self.fabric()->shut();
-        self.outbox().close();
+        self.queue().close();
       });
 }
 

@@ -5,11 +5,10 @@
 #include <vector>
 
 #include "comm/nodes/fabric.h"
+#include "comm/nodes/queue_transport.h"
 #include "module.h"
 
 namespace shoal::python {
-
-class Outbox;
 
 /// A fabric whose packets Python's threads carry, over Gloo. The core never calls into Python.
 class Bridge {
@@ -17,10 +16,10 @@ class Bridge {
   Bridge(int address, std::vector<std::uint64_t> labels, std::string key);
 
   [[nodiscard]] const std::shared_ptr<comm::Fabric>& fabric() const { return fabric_; }
-  [[nodiscard]] Outbox& outbox() const { return *outbox_; }
+  [[nodiscard]] comm::QueueTransport& queue() const { return *queue_; }
 
  private:
-  std::shared_ptr<Outbox> outbox_;
+  std::shared_ptr<comm::QueueTransport> queue_;
   std::shared_ptr<comm::Fabric> fabric_;
 };
 

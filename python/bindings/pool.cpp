@@ -256,7 +256,7 @@ void bind_pool(nb::module_& module) {
   bind_job(module);
   bind_engine(module);
   module.attr("large_bytes") = pool::large_bytes;
-  module.def("default_workers", pool::default_workers);
+  module.def("default_workers", env::own_cpus);
   module.def("stdlib_chunk", [](std::uint64_t items, std::uint64_t workers) {
     return sched::stdlib_chunk(items, workers);
   });

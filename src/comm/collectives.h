@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "comm/blocks.h"
 #include "comm/channel.h"
-#include "comm/pipeline.h"
 #include "comm/roster.h"
 #include "comm/view.h"
 #include "os/function_ref.h"
@@ -63,8 +63,5 @@ class Collectives {
   const Roster& roster_;
   Channel& channel_;
 };
-
-/// For a group whose ranks are its seats.
-std::unique_ptr<Collectives> on_one_node(const Roster& roster, Channel& channel);
 
 }  // namespace shoal::comm

@@ -5,6 +5,7 @@
 
 #include <stdexcept>
 
+#include "comm/intra_node.h"
 #include "comm/nodes/many_nodes.h"
 #include "trace/call.h"
 
@@ -33,13 +34,15 @@ Communicator::Communicator(const os::Fd& file, const Membership& members)
       segment_(file, roster_.seat(), roster_.near_count()),
       health_(segment_, roster_, members.name, members.patience),
       channel_(segment_, health_),
-      uplink_(members.reach
-                  ? std::make_unique<Uplink>(*members.reach, members.key, roster_, health_,
-                                             segment_.member(roster_.seat()).mail_bell)
-                  : nullptr),
+      uplink_(members.reach ? std::make_unique<Uplink>(*members.reach, members.key, health_,
+                                                       segment_.member(roster_.seat()).mail_bell)
+                            : nullptr),
       collectives_(uplink_ ? on_many_nodes(roster_, channel_, *uplink_)
                            : on_one_node(roster_, channel_)),
-      mailbox_(segment_, health_, uplink_.get()) {}
+      mailbox_(segment_, health_, uplink_.get()) {
+  if (!uplink_) return;
+  health_.on_report([this](const Failure& failure) { uplink_->tell_leaders(roster_, failure); });
+}
 
 Communicator::~Communicator() { health_.leave(); }
 

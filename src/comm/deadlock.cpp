@@ -61,7 +61,7 @@ class Stalls {
     return *stalls;
   }
 
-  std::vector<const Segment*>& groups() { return groups_; }
+  std::vector<const Noticeboard*>& groups() { return groups_; }
   [[nodiscard]] const std::string& suspicion() const { return suspicion_; }
 
   Stall::Entry* add(Stall::Entry entry) {
@@ -99,22 +99,22 @@ class Stalls {
   }
 
   std::optional<std::string> verdict_on(const Stall::Entry& entry) {
-    for (const Segment* group : groups_) {
+    for (const Noticeboard* group : groups_) {
       // Acquire: pairs with the release in condemn().
-      const auto mark = group->member(group->rank()).deadlock.load(std::memory_order_acquire);
-      if (mark / max_ranks <= deadlocked_epoch_) continue;
-      std::string verdict = group->notices(static_cast<int>(mark % max_ranks)).verdict.read();
+      const auto mark = group->of_rank[group->own].mark.load(std::memory_order_acquire);
+      if (group->epoch_in(mark) <= deadlocked_epoch_) continue;
+      std::string verdict = group->author_of(mark).verdict.read();
       if (verdict.empty()) continue;
       verdict_ = std::move(verdict);
-      deadlocked_epoch_ = mark / max_ranks;
+      deadlocked_epoch_ = group->epoch_in(mark);
     }
     return entry.first_epoch <= deadlocked_epoch_ ? std::optional(verdict_) : std::nullopt;
   }
 
  private:
   struct Seat {
-    const Segment* group;
-    int seat;
+    const Noticeboard* group;
+    std::size_t seat;
   };
   using Seats = std::unordered_map<int, Seat>;
 
@@ -126,7 +126,7 @@ class Stalls {
   }
 
   void post_everywhere(Notice Notices::* notice, std::string_view text) const {
-    for (const Segment* group : groups_) (group->notices(group->rank()).*notice).post(text);
+    for (const Noticeboard* group : groups_) (group->of_rank[group->own].*notice).post(text);
   }
 
   void begin_epoch() {
@@ -147,14 +147,12 @@ class Stalls {
     is_posted_ = true;
   }
 
-  // Where each process posts. A member that has left no longer does.
+  // Where each process posts.
   [[nodiscard]] Seats find_seats() const {
     Seats seats;
-    for (const Segment* group : groups_) {
-      for (int seat = 0; seat < group->size(); ++seat) {
-        // Relaxed: a stale value only leads to a report whose rounds never rise.
-        if (group->member(seat).has_left.load(std::memory_order_relaxed) != 0) continue;
-        if (const int pid = group->pid(seat); pid != 0) seats.emplace(pid, Seat{group, seat});
+    for (const Noticeboard* group : groups_) {
+      for (std::size_t seat = 0; seat < group->of_rank.size(); ++seat) {
+        if (const int pid = group->pid_of(seat); pid != 0) seats.emplace(pid, Seat{group, seat});
       }
     }
     return seats;
@@ -167,7 +165,7 @@ class Stalls {
         pid, gather_reports(pid, [&](int other) {
           const auto found = seats.find(other);
           if (found == seats.end()) return std::optional<WaitReport>();
-          return WaitReport::decode(found->second.group->notices(found->second.seat).report.read());
+          return WaitReport::decode(found->second.group->of_rank[found->second.seat].report.read());
         }));
     // It stays set: a report that is being rewritten hides the cycle for a moment.
     is_on_cycle_ = is_on_cycle_ || !cycle.empty();
@@ -187,8 +185,7 @@ class Stalls {
     for (const auto& [pid, report] : cycle) {
       const auto [group, seat] = seats.at(pid);
       // Release: pairs with the acquire in verdict_on(), which then reads the verdict.
-      group->member(seat).deadlock.store((report.epoch * max_ranks) + index(group->rank()),
-                                         std::memory_order_release);
+      group->of_rank[seat].mark.store(group->mark(report.epoch), std::memory_order_release);
     }
   }
 
@@ -210,7 +207,7 @@ class Stalls {
 
   [[maybe_unused]] const Stalls* parents_;  ///< A wait that was forked may still point into it.
   std::uint32_t fork_generation_ = os::fork_generation();
-  std::vector<const Segment*> groups_;
+  std::vector<const Noticeboard*> groups_;
   std::list<Stall::Entry> entries_;
   std::uint64_t epoch_ = 0;
   std::uint64_t round_ = 0;
@@ -225,14 +222,14 @@ class Stalls {
 
 }  // namespace
 
-DeadlockScope::DeadlockScope(const Segment& segment) : segment_(segment) {
+DeadlockScope::DeadlockScope(Noticeboard board) : board_(std::move(board)) {
   const std::scoped_lock lock(os::process_mutex());
-  Stalls::get().groups().push_back(&segment);
+  Stalls::get().groups().push_back(&board_);
 }
 
 DeadlockScope::~DeadlockScope() {
   const std::scoped_lock lock(os::process_mutex());
-  std::erase(Stalls::get().groups(), &segment_);
+  std::erase(Stalls::get().groups(), &board_);
 }
 
 std::optional<std::string> Stall::check(os::Seconds waited, os::FunctionRef<Wait()> describe) {

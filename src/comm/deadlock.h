@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "comm/segment.h"
+#include "comm/notice.h"
 #include "comm/wait_graph.h"
 #include "os/clock.h"
 #include "os/function_ref.h"
@@ -16,16 +16,16 @@
 // it. If a thread outside shoal might still end one of the waits, there is only a warning.
 namespace shoal::comm {
 
-/// While it lives, this process posts and reads reports in `segment`.
+/// While it lives, this process posts and reads reports on `board`.
 class DeadlockScope {
  public:
-  explicit DeadlockScope(const Segment& segment);
+  explicit DeadlockScope(Noticeboard board);
   DeadlockScope(const DeadlockScope&) = delete;
   DeadlockScope& operator=(const DeadlockScope&) = delete;
   ~DeadlockScope();
 
  private:
-  const Segment& segment_;
+  Noticeboard board_;
 };
 
 /// Lives on a thread's stack for as long as it waits and nothing moves. The wait calls one of the

@@ -1,7 +1,6 @@
 #include "comm/health.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <shoal/error.h>
 
 #include <algorithm>
@@ -14,13 +13,6 @@ namespace {
 // A rank that drops its group is usually on its way out. Letting it exit first keeps its peers'
 // errors from reaching the launcher before the real cause does.
 constexpr os::Seconds time_to_exit{1};
-
-std::string list_ranks(std::span<const int> ranks) {
-  const auto shown = ranks.first(std::min<std::size_t>(ranks.size(), 16));
-  const std::size_t more = ranks.size() - shown.size();
-  return fmt::format("rank{} {}{}", ranks.size() == 1 ? "" : "s", fmt::join(shown, ", "),
-                     more > 0 ? fmt::format(" and {} more", more) : "");
-}
 
 std::string describe_current_exception() {
   try {
@@ -35,27 +27,6 @@ std::string describe_current_exception() {
 }
 
 }  // namespace
-
-std::optional<Failure> Deadline::check(os::Seconds waited, std::string_view where,
-                                       std::span<const int> missing, bool may_warn) {
-  if (missing.empty()) return std::nullopt;
-  if (waited >= patience_.timeout) {
-    const std::string cycle = suspected_deadlock();
-    return Failure{
-        FailureKind::timeout, missing.front(),
-        fmt::format("{}: timed out after {:g} s waiting for {}.\n{}", where,
-                    patience_.timeout.count(), list_ranks(missing),
-                    cycle.empty() ? "If it is only slow, pass a longer `timeout` to setup()."
-                                  : "It seems that " + cycle)};
-  }
-  if (waited >= patience_.warn_after && may_warn && !warned_) {
-    warned_ = true;
-    os::warn(fmt::format("warning: {}: still waiting for {} after {:g} s; the timeout is {:g} s.",
-                         where, list_ranks(missing), patience_.warn_after.count(),
-                         patience_.timeout.count()));
-  }
-  return std::nullopt;
-}
 
 Health::Health(const Segment& segment, const Roster& roster, std::string name, Patience patience)
     : segment_(segment),

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <shoal/setup.h>
-
 #include <atomic>
 #include <exception>
 #include <functional>
@@ -14,6 +12,7 @@
 #include <vector>
 
 #include "comm/deadlock.h"
+#include "comm/failure.h"
 #include "comm/roster.h"
 #include "comm/segment.h"
 #include "os/clock.h"
@@ -21,44 +20,8 @@
 
 namespace shoal::comm {
 
-/// How long a wait may last.
-struct Patience {
-  os::Seconds timeout = SetupOptions().timeout;
-  os::Seconds warn_after{60};
-};
-
-/// Why a group broke.
-struct Failure {
-  FailureKind kind;
-  int rank;  ///< The rank at fault.
-  std::string message;
-  std::uint64_t call = 0;  ///< Nothing is wrong with the collectives before this one.
-};
-
-/// A member that will make no more calls.
-struct Departure {
-  int rank;
-  bool failed;      ///< It is known to have been killed, or to have exited with an error.
-  std::string how;  ///< Such as "rank 2 (process 123) was killed by SIGKILL".
-};
-
-/// One wait's view of its deadline.
-class Deadline {
- public:
-  explicit Deadline(Patience patience) : patience_(patience) {}
-
-  /// Returns the timeout once it is due. Before that, prints one warning if `may_warn`.
-  /// `where` names the call, and `missing` the ranks that it waits for.
-  std::optional<Failure> check(os::Seconds waited, std::string_view where,
-                               std::span<const int> missing, bool may_warn);
-
- private:
-  Patience patience_;
-  bool warned_ = false;
-};
-
 /// Whether a group still works: who has gone, and the first cause if it broke. Thread-safe.
-class Health {
+class Health final : public GroupState {
  public:
   Health(const Segment& segment, const Roster& roster, std::string name, Patience patience);
 
@@ -66,7 +29,7 @@ class Health {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] Patience patience() const { return patience_; }
 
-  [[nodiscard]] bool broken() const {
+  [[nodiscard]] bool broken() const override {
     // Acquire: pairs with the releases in adopt() and leave().
     return control_.failed_member.load(std::memory_order_acquire) != 0 ||
            has_left_.load(std::memory_order_acquire);
@@ -79,15 +42,11 @@ class Health {
   [[nodiscard]] std::exception_ptr cause() const;
   [[noreturn]] void raise() const { std::rethrow_exception(cause()); }
 
-  /// The same, unless the group is whole or this rank has merely left it.
-  [[nodiscard]] std::optional<Failure> failure() const;
+  [[nodiscard]] std::optional<Failure> failure() const override;
 
   /// Breaks the group and wakes all members, unless it is broken already.
   void report(const Failure& failure);
-
-  /// The same for a failure that another node has found, and tells the rest of. Returns whether it
-  /// is the first cause.
-  bool adopt(const Failure& failure);
+  bool adopt(const Failure& failure) override;
 
   /// `tell` is called for a first cause that report() is given. Set it before any call.
   void on_report(std::function<void(const Failure&)> tell) { tell_ = std::move(tell); }
@@ -122,7 +81,7 @@ class Health {
   std::string name_;
   Patience patience_;
   std::atomic<bool> has_left_{false};
-  DeadlockScope deadlock_scope_{segment_};
+  DeadlockScope deadlock_scope_{segment_.noticeboard()};
 
   struct Peer {
     int pid = 0;  ///< Zero until it has arrived.

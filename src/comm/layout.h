@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "comm/failure.h"
 #include "comm/notice.h"
 #include "comm/signature.h"
 #include "os/wait.h"
@@ -46,8 +47,6 @@ struct alignas(line) Counter {
   std::atomic<std::uint64_t> value;
 };
 
-enum class FailureKind : std::uint8_t { mismatch, peer, timeout };
-
 /// One per rank. Others read it only while they sleep or fail, except for the bell.
 struct alignas(line) Member {
   alignas(line) os::Bell mail_bell;
@@ -58,20 +57,11 @@ struct alignas(line) Member {
   std::atomic<std::uint64_t> finished_calls;
   std::uint64_t extent_count;  ///< Of the last call that had any, to describe a mismatch.
   decltype(Description::extents) extents;
-  /// Set by a rank that finds this one in a deadlock: this one's epoch times max_ranks, plus the
-  /// seat that has the verdict.
-  std::atomic<std::uint64_t> deadlock;
 
   FailureKind failure_kind;  ///< Written at most once, before Control::failed_member.
   std::int32_t failure_rank;
   std::uint64_t failure_call;
-  std::array<char, 1760> failure_message;
-};
-
-/// One per rank, and untouched until a wait is long. See deadlock.h.
-struct Notices {
-  Notice report;
-  Notice verdict;
+  std::array<char, 1768> failure_message;
 };
 
 /// The ends of the ring of messages from one rank to another, as counts of bytes.

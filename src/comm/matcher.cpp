@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "comm/net_pipe.h"
+
 namespace shoal::comm {
 namespace {
 
@@ -26,7 +28,7 @@ Matcher::Matcher(const Segment& segment, Health& health, const Uplink* uplink)
   for (int peer = 0; peer < roster_.size(); ++peer) {
     links_[index(peer)].pipe = roster_.is_near(peer)
                                    ? std::make_unique<NearPipe>(segment, roster_.seat_of(peer))
-                                   : uplink->pipe_to(peer);
+                                   : pipe_to(*uplink, peer);
   }
 }
 

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cstdint>
 #include <cstring>
+#include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -51,7 +53,32 @@ class Notice {
 
   std::atomic<std::uint64_t> version_;  ///< Odd during a write.
   std::atomic<std::uint64_t> bytes_;
-  std::array<std::atomic<Word>, 2046> words_;
+  std::array<std::atomic<Word>, 2045> words_;
+};
+
+/// One per rank and group, and untouched until a wait is long.
+struct alignas(128) Notices {
+  /// Set by a rank that finds this one in a deadlock. See Noticeboard::mark().
+  std::atomic<std::uint64_t> mark;
+  Notice report;
+  Notice verdict;
+};
+
+/// The notices of a group's ranks on this node.
+struct Noticeboard {
+  std::span<Notices> of_rank;
+  std::size_t own;
+  std::function<int(std::size_t)> pid_of;  ///< Zero for one that has left, or has not arrived.
+
+  /// Says that the waits of another rank's `epoch` are in a deadlock, and that this rank has the
+  /// verdict.
+  [[nodiscard]] std::uint64_t mark(std::uint64_t epoch) const {
+    return (epoch * of_rank.size()) + own;
+  }
+  [[nodiscard]] std::uint64_t epoch_in(std::uint64_t mark) const { return mark / of_rank.size(); }
+  [[nodiscard]] const Notices& author_of(std::uint64_t mark) const {
+    return of_rank[mark % of_rank.size()];
+  }
 };
 
 }  // namespace shoal::comm

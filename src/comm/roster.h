@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "comm/segment.h"
+#include "comm/blocks.h"
 
 namespace shoal::comm {
 

@@ -30,4 +30,13 @@ Segment::Segment(const os::Fd& file, int rank, int size)
       offsets_(index(size)),
       mapping_(file, offsets_.end, os::Sharing::internal) {}
 
+Noticeboard Segment::noticeboard() const {
+  const auto pid_of = [this](std::size_t seat) {
+    const auto rank = static_cast<int>(seat);
+    // Relaxed: a stale value only leads to a report whose rounds never rise.
+    return member(rank).has_left.load(std::memory_order_relaxed) == 0 ? pid(rank) : 0;
+  };
+  return {{at<Notices>(offsets_.notices), index(size_)}, index(rank_), pid_of};
+}
+
 }  // namespace shoal::comm

@@ -2,14 +2,12 @@
 
 #include <cstddef>
 
+#include "comm/blocks.h"
 #include "comm/layout.h"
 #include "os/memory.h"
 #include "os/self.h"
 
 namespace shoal::comm {
-
-/// A rank, or a number of ranks, as an index or a factor.
-constexpr std::size_t index(int rank) { return static_cast<std::size_t>(rank); }
 
 /// One rank's mapping of its group's shared memory. Pages cost memory only once they are used.
 class Segment {
@@ -29,7 +27,8 @@ class Segment {
   [[nodiscard]] Member& member(int rank) const { return at<Member>(offsets_.members)[rank]; }
   [[nodiscard]] Counter& steps(int rank) const { return at<Counter>(offsets_.steps)[rank]; }
 
-  [[nodiscard]] Notices& notices(int rank) const { return at<Notices>(offsets_.notices)[rank]; }
+  /// It must not outlive this.
+  [[nodiscard]] Noticeboard noticeboard() const;
   /// Zero until that rank has arrived.
   [[nodiscard]] int pid(int rank) const { return member(rank).pid.load(std::memory_order_relaxed); }
 

@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "env/launcher.h"
+#include "os/cpus.h"
 #include "os/libraries.h"
+#include "os/self.h"
 #include "os/text.h"
 
 namespace shoal::env {
@@ -106,6 +108,8 @@ int own_share(const os::Variables& variables, int pid, int usable) {
     return usable;
   }
 }
+
+int own_cpus() { return own_share(os::environment(), os::process_id(), os::usable_cpus()); }
 
 std::span<const std::string_view> thread_variables() { return names; }
 

@@ -21,6 +21,9 @@ inline constexpr std::string_view share_variable = "SHOAL_CPU_SHARE";
 /// This process's part of the `usable` CPUs, also in a rank that has not called setup().
 int own_share(const os::Variables& variables, int pid, int usable);
 
+/// That for this process, as it is now.
+int own_cpus();
+
 /// The variables that numeric libraries read when they load.
 std::span<const std::string_view> thread_variables();
 

@@ -6,7 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "comm/pipeline.h"
+#include "comm/blocks.h"
+#include "kernels/dtype.h"
 
 // Where gradients lie in their shared array, and which of them travel together.
 namespace shoal::grad {

@@ -32,14 +32,10 @@ std::vector<std::shared_ptr<Store>> make_stores(int workers) {
 
 }  // namespace
 
-int default_workers() {
-  return env::own_share(os::environment(), os::process_id(), os::usable_cpus());
-}
-
 std::shared_ptr<Engine> Engine::create(const PoolOptions& options, std::uint64_t tasks_per_worker) {
   check(options);
   trace::follow_launcher();
-  const int cpus = default_workers();
+  const int cpus = env::own_cpus();
   const int workers = options.processes.value_or(std::min(cpus, most_workers));
   const Settings settings{.version = layout_version,
                           .parent = os::process_id(),

@@ -12,9 +12,6 @@
 
 namespace shoal::pool {
 
-/// The workers that a pool gets by default: this process's share of the CPUs.
-int default_workers();
-
 /// A pool, in the process that made it.
 class Engine {
  public:

@@ -8,21 +8,10 @@
 #include "env/threads.h"
 #include "os/function_ref.h"
 #include "pool/board.h"
+#include "pool/control.h"
 #include "pool/store.h"
 
 namespace shoal::pool {
-
-/// The descriptors that a guardian inherits, by position. Each worker's store follows.
-enum Inherited : std::uint8_t { board_file, lifeline_pipe, input_store, first_result_store };
-
-/// What the parent writes to the lifeline.
-struct Order {
-  enum class Kind : std::uint8_t { start, terminate, kill, finish };
-
-  Kind kind;
-  std::uint8_t unused = 0;
-  std::uint16_t worker = 0;
-};
 
 /// What a new worker has of its pool.
 struct Seat {

@@ -5,6 +5,7 @@
 #include <iostream>
 #include <stdexcept>
 
+#include "env/threads.h"
 #include "os/child.h"
 #include "pool/engine.h"
 #include "pool/feed.h"
@@ -140,7 +141,7 @@ void BytePool::map(const Source& source, const Sink& sink,
 
 PoolOptions for_items(PoolOptions options, std::size_t items) {
   const auto useful = static_cast<int>(std::clamp<std::size_t>(items, 1, pool::most_workers));
-  options.processes = std::min(options.processes.value_or(pool::default_workers()), useful);
+  options.processes = std::min(options.processes.value_or(env::own_cpus()), useful);
   return options;
 }
 

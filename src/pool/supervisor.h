@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "pool/control.h"
 #include "pool/dispatcher.h"
-#include "pool/guardian.h"
 
 namespace shoal::pool {
 

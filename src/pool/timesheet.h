@@ -4,16 +4,11 @@
 #include <memory>
 #include <string>
 
+#include "pool/control.h"
 #include "sched/run_log.h"
 #include "trace/event.h"
 
 namespace shoal::pool {
-
-/// What a worker sends ahead of a result that it has timed.
-struct Timing {
-  sched::Lap lap;
-  std::int64_t pid;
-};
 
 /// Takes one job's laps to its log, if it is a map, and its chunks to the trace, if there is one.
 class Timesheet {

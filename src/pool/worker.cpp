@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "os/child.h"
-#include "pool/timesheet.h"
+#include "pool/control.h"
 
 namespace shoal::pool {
 namespace {

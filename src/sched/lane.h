@@ -17,6 +17,13 @@ struct Span {
   std::uint64_t chunks = 0;  ///< That begin in it.
 };
 
+/// Of a whole job.
+struct Totals {
+  std::uint64_t chunk_count = 0;
+  std::uint64_t last_chunk = 0;  ///< The size of the one with the last item.
+  double makespan = 0;
+};
+
 /// Joins neighbours for as long as they last at most `resolution` together.
 std::vector<Span> coarsen(std::span<const Span> spans, double resolution);
 

@@ -7,7 +7,6 @@
 
 #include "sched/costs.h"
 #include "sched/lane.h"
-#include "sched/simulation.h"
 
 namespace shoal::sched {
 

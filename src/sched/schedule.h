@@ -11,6 +11,7 @@
 #include "sched/chunks.h"
 #include "sched/overhead.h"
 #include "sched/run_log.h"
+#include "sched/simulation.h"
 
 namespace shoal::sched {
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "sched/costs.h"
+#include "sched/lane.h"
 
 // The distribution model: items go out in order, in chunks, each to the first free worker.
 namespace shoal::sched {
@@ -26,12 +27,6 @@ struct Stint {
   std::uint64_t items = 0;  ///< Of each chunk.
   double start = 0;
   std::uint64_t repeats = 1;
-};
-
-struct Totals {
-  std::uint64_t chunk_count = 0;
-  std::uint64_t last_chunk = 0;  ///< The size of the one with the last item.
-  double makespan = 0;
 };
 
 /// Without a `size`, the workers choose and steal chunks as the pool's do. `visit`, if given, gets

@@ -7,9 +7,9 @@
 #include <memory>
 #include <stdexcept>
 
+#include "env/threads.h"
 #include "os/clock.h"
 #include "os/cpus.h"
-#include "pool/engine.h"
 
 namespace shoal::tile {
 
@@ -26,7 +26,7 @@ const os::Topology& topology() {
 int workers_beside(int own) {
   thread_local std::pair<std::uint32_t, int> peers{0, 0};
   if (peers.second == 0 || peers.first != os::fork_generation()) {
-    peers = {os::fork_generation(), std::max(os::usable_cpus() / pool::default_workers(), 1)};
+    peers = {os::fork_generation(), std::max(os::usable_cpus() / env::own_cpus(), 1)};
   }
   return own * peers.second;
 }

@@ -51,7 +51,7 @@ Fabric::Fabric(std::shared_ptr<Network> network, int address, std::vector<std::u
 // A second attempt to form a group must not meet the packets of the first.
 std::uint64_t Fabric::free_id(std::uint64_t wanted) const {
   const auto is_open = [&](std::uint64_t id) {
-    return groups_.contains(id) && groups_.at(id).health != nullptr;
+    return groups_.contains(id) && groups_.at(id).state != nullptr;
   };
   while (wanted == no_group || closed_.contains(wanted) || is_open(wanted)) ++wanted;
   return wanted;
@@ -64,19 +64,19 @@ void Fabric::forgo(std::uint64_t wanted) {
   groups_.erase(id);
 }
 
-std::uint64_t Fabric::open(std::uint64_t wanted, Health& health, os::Bell& bell) {
+std::uint64_t Fabric::open(std::uint64_t wanted, GroupState& state, os::Bell& bell) {
   const std::scoped_lock lock(mutex_);
   const std::uint64_t id = free_id(wanted);
   Group& group = groups_[id];
-  group.health = &health;
+  group.state = &state;
   group.bell = &bell;
-  if (group.early_failure) health.adopt(*group.early_failure);
+  if (group.early_failure) state.adopt(*group.early_failure);
   return id;
 }
 
 void Fabric::close(std::uint64_t group) {
   const std::scoped_lock lock(mutex_);
-  const auto failure = groups_.at(group).health->failure();
+  const auto failure = groups_.at(group).state->failure();
   closed_.emplace(group, failure ? std::make_unique<Failure>(*failure) : nullptr);
   groups_.erase(group);
 }
@@ -117,15 +117,15 @@ void Fabric::tell(std::uint64_t group, int address, const Failure& failure) {
 std::optional<std::string> Fabric::departure(std::uint64_t group, int address) {
   const std::scoped_lock lock(mutex_);
   const auto now = os::Clock::now();
-  Group& state = groups_.at(group);
-  if (state.gone.contains(address)) return "left the group";
+  Group& inbox = groups_.at(group);
+  if (inbox.gone.contains(address)) return "left the group";
   if (parted_.contains(address) && !lost_.contains(address)) return "left the group";
   if (!network_) return "is out of reach, since this process has shut its network down,";
   if (const auto loss = lost_.find(address); loss != lost_.end()) {
     return now - loss->second.when < time_to_drain ? std::nullopt : std::optional(loss->second.how);
   }
   // The first question waits too, so that a peer which is merely slow is rarely asked.
-  auto& asked = state.asked.try_emplace(address, now).first->second;
+  auto& asked = inbox.asked.try_emplace(address, now).first->second;
   if (now - asked >= asking_interval) {
     asked = now;
     post(address, make_packet(group, Lane::ping, 0));
@@ -164,7 +164,7 @@ void Fabric::lose(int address, const std::string& how) {
 
 void Fabric::deliver(int address, Packet packet) {
   const Envelope envelope = envelope_of(packet.data.get());
-  if (envelope.version != layout_version) return lose(address, "runs another version of shoal");
+  if (envelope.version != wire_version) return lose(address, "runs another version of shoal");
   if (envelope.lane == Lane::ping) return answer(envelope.group, address);
   if (envelope.lane == Lane::farewell) {
     parted_.insert(address);
@@ -181,7 +181,7 @@ void Fabric::deliver(int address, Packet packet) {
   } else if (envelope.lane == Lane::failure) {
     has_seen_failure_ = true;
     group.early_failure = failure_in(packet);
-    if (group.health != nullptr) group.health->adopt(*group.early_failure);
+    if (group.state != nullptr) group.state->adopt(*group.early_failure);
   } else {
     group.queues[{address, envelope.lane}].push_back(std::move(packet));
   }
@@ -195,9 +195,9 @@ void Fabric::answer(std::uint64_t group, int address) {
     is_gone = true;
     if (closed->second) failure = *closed->second;
   } else if (const auto open = groups_.find(group);
-             open != groups_.end() && open->second.health != nullptr) {
-    is_gone = is_gone || open->second.health->broken();
-    failure = open->second.health->failure();
+             open != groups_.end() && open->second.state != nullptr) {
+    is_gone = is_gone || open->second.state->broken();
+    failure = open->second.state->failure();
   }
   post(address, failure ? packet_of(group, *failure)
                         : make_packet(group, is_gone ? Lane::gone : Lane::here, 0));
@@ -228,7 +228,7 @@ void Fabric::pump() {
 
 bool Fabric::is_abandoned() const {
   const std::scoped_lock lock(mutex_);
-  const auto is_open = [](const auto& entry) { return entry.second.health != nullptr; };
+  const auto is_open = [](const auto& entry) { return entry.second.state != nullptr; };
   return !closed_.empty() && std::ranges::none_of(groups_, is_open);
 }
 

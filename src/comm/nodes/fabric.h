@@ -11,7 +11,7 @@
 #include <thread>
 #include <vector>
 
-#include "comm/health.h"
+#include "comm/failure.h"
 #include "comm/nodes/naps.h"
 #include "comm/nodes/packet.h"
 #include "os/wait.h"
@@ -36,8 +36,8 @@ class Fabric final : Network::Listener {
 
   // For groups. Members derive the same `wanted`, and get the same id.
 
-  /// Until close(), `bell` rings for each packet, and `health` hears of failures on other nodes.
-  std::uint64_t open(std::uint64_t wanted, Health& health, os::Bell& bell);
+  /// Until close(), `bell` rings for each packet, and `state` hears of failures on other nodes.
+  std::uint64_t open(std::uint64_t wanted, GroupState& state, os::Bell& bell);
   void close(std::uint64_t group);
   /// For a member that fails before open(), so that its next attempt gets the others' id.
   void forgo(std::uint64_t wanted);
@@ -81,7 +81,7 @@ class Fabric final : Network::Listener {
 
  private:
   struct Group {
-    Health* health = nullptr;  ///< Null until it is opened. Packets may come before that.
+    GroupState* state = nullptr;  ///< Null until it is opened. Packets may come before that.
     os::Bell* bell = nullptr;
     std::map<std::pair<int, Lane>, std::deque<Packet>> queues;
     std::map<int, os::Clock::time_point> asked;

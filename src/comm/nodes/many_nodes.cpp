@@ -1,13 +1,14 @@
 // A broadcast flows in pieces down a chain or a tree of nodes. In gather, scatter and all_to_all no
-// byte has two readers, so ranks send straight to each other. rounds.h has the rest.
+// byte has two readers, so ranks send straight to each other. The rest have files of their own.
 #include "comm/nodes/many_nodes.h"
 
 #include <algorithm>
 #include <array>
 
 #include "comm/movement.h"
+#include "comm/nodes/all_gather.h"
 #include "comm/nodes/parts.h"
-#include "comm/nodes/rounds.h"
+#include "comm/nodes/reduction.h"
 
 namespace shoal::comm {
 namespace {

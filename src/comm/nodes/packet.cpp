@@ -4,7 +4,6 @@
 #include <new>
 #include <vector>
 
-#include "comm/layout.h"
 #include "os/self.h"
 
 namespace shoal::comm {
@@ -53,7 +52,7 @@ Packet make_packet(std::uint64_t group, Lane lane, std::size_t payload_bytes) {
   Packet packet = allocate_packet(sizeof(Envelope) + payload_bytes);
   std::memset(packet.data.get(), 0, sizeof(Envelope));
   new (packet.data.get())
-      Envelope{layout_version, static_cast<std::uint32_t>(payload_bytes), group, lane};
+      Envelope{wire_version, static_cast<std::uint32_t>(payload_bytes), group, lane};
   return packet;
 }
 

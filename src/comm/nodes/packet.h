@@ -4,11 +4,14 @@
 #include <cstring>
 
 #include "comm/nodes/network.h"
-#include "comm/tuning.h"
 #include "comm/view.h"
 
 // What shoal puts into packets.
 namespace shoal::comm {
+
+/// Every packet carries it. Raise it with any change to the packets or to the algorithms between
+/// nodes.
+inline constexpr std::uint32_t wire_version = 3;
 
 /// Each lane from one sender in one group is a queue of its own.
 enum class Lane : std::uint8_t {
@@ -37,9 +40,6 @@ static_assert(sizeof(Envelope) == 64);
 
 /// The id under which processes that end ask about each other, and not about a group.
 inline constexpr std::uint64_t no_group = 0;
-
-// Sums of 16-bit floats travel widened.
-static_assert(sizeof(Envelope) + (2 * Tuning{}.packet) <= largest_packet);
 
 /// Its bytes are not set. Large ones are reused, since fresh memory costs more than a transfer.
 Packet allocate_packet(std::size_t bytes);

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "comm/pipeline.h"
+#include "comm/blocks.h"
 #include "comm/roster.h"
 #include "comm/view.h"
 

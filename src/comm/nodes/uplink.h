@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "comm/nodes/fabric.h"
-#include "comm/pipe.h"
 #include "comm/roster.h"
 
 namespace shoal::comm {
@@ -25,11 +24,10 @@ struct Reach {
   [[nodiscard]] std::uint64_t id_for(const std::string& key) const;
 };
 
-/// A group's way to its ranks on other nodes. It also passes a failure that is found here on to
-/// each other node's leader. Thread-safe.
+/// A group's way to its ranks on other nodes. Thread-safe.
 class Uplink {
  public:
-  Uplink(Reach reach, const std::string& key, const Roster& roster, Health& health, os::Bell& bell);
+  Uplink(Reach reach, const std::string& key, GroupState& state, os::Bell& bell);
   Uplink(const Uplink&) = delete;
   Uplink& operator=(const Uplink&) = delete;
   ~Uplink() { fabric().close(id_); }
@@ -51,12 +49,11 @@ class Uplink {
   [[nodiscard]] std::optional<Packet> try_take(int rank, Lane lane) const {
     return fabric().try_take(id_, address_of(rank), lane);
   }
+  /// Passes a failure that was found here on to each other node.
+  void tell_leaders(const Roster& roster, const Failure& failure) const;
   /// See Fabric.
   [[nodiscard]] std::optional<Departure> departure(int rank) const;
   [[nodiscard]] os::Seconds poll() const { return fabric().poll(); }
-
-  /// For the messages to and from `rank`.
-  [[nodiscard]] std::unique_ptr<Pipe> pipe_to(int rank) const;
 
  private:
   [[nodiscard]] Fabric& fabric() const { return *reach_.fabric; }

@@ -1,4 +1,4 @@
-#include "comm/collectives.h"
+#include "comm/intra_node.h"
 
 #include "comm/movement.h"
 #include "comm/reduction.h"

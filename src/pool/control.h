@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "sched/run_log.h"
+
+// What the parent and the other processes of a pool tell each other, beside items and results.
+namespace shoal::pool {
+
+/// The descriptors that a guardian inherits, by position. Each worker's store follows.
+enum Inherited : std::uint8_t { board_file, lifeline_pipe, input_store, first_result_store };
+
+/// What the parent writes to the lifeline.
+struct Order {
+  enum class Kind : std::uint8_t { start, terminate, kill, finish };
+
+  Kind kind;
+  std::uint8_t unused = 0;
+  std::uint16_t worker = 0;
+};
+
+/// What a worker sends ahead of a result that it has timed.
+struct Timing {
+  sched::Lap lap;
+  std::int64_t pid;
+};
+
+}  // namespace shoal::pool
