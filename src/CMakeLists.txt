@@ -63,6 +63,7 @@ add_library(shoal_objects OBJECT
   os/output_file.cpp
   os/process.cpp
   os/self.cpp
+  os/shared_memory.cpp
   os/signals.cpp
   os/socket.cpp
   os/sparse_file.cpp

@@ -185,8 +185,9 @@ Group subgroup(const Group& group, const std::vector<int>& ranks, const std::str
 
 nb::object empty(const Group& group, const std::vector<std::uint64_t>& shape, std::uint8_t code) {
   const auto dtype = static_cast<DType>(code);
-  const auto elements =
-      value_without_gil([&] { return comm::empty_array(inside(group), dtype, shape); });
+  const auto elements = value_without_gil([&] {
+    return comm::empty_array(inside(group), dtype, shape, comm::Users::ranks_and_workers);
+  });
   return to_byte_array(elements,
                        comm::empty_signature(dtype, shape).count * kernels::size_of(dtype));
 }

@@ -246,7 +246,7 @@ void bind_engine(nb::module_& module) {
       .def("join", [](Self self) { without_gil([&] { self.engine->join(); }); });
 }
 
-nb::object bytes_of(const std::shared_ptr<pool::Region>& region) {
+nb::object bytes_of(const std::shared_ptr<os::SharedMemory>& region) {
   return region ? to_byte_array({region, region->data()}, region->size()) : nb::none();
 }
 
@@ -261,10 +261,11 @@ void bind_pool(nb::module_& module) {
     return sched::stdlib_chunk(items, workers);
   });
   module.def("prepare_to_fork", env::prepare_to_fork);
-  module.def("shared_bytes", [](std::size_t size) { return bytes_of(pool::Region::create(size)); });
+  module.def("shared_bytes",
+             [](std::size_t size) { return bytes_of(os::SharedMemory::create(size)); });
   module.def("shared_bytes_at", [](std::uintptr_t address) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return bytes_of(pool::Region::containing(reinterpret_cast<const void*>(address)));
+    return bytes_of(os::SharedMemory::for_workers(reinterpret_cast<const void*>(address)));
   });
 }
 

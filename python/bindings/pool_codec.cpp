@@ -164,7 +164,7 @@ void attach(nb::handle view, pool::Draft& draft, Sender sender) {
   const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(view.ptr());
   const std::span bytes(static_cast<const std::byte*>(buffer.buf),
                         static_cast<std::size_t>(buffer.len));
-  auto region = sender == Sender::parent ? pool::Region::containing(bytes.data()) : nullptr;
+  auto region = sender == Sender::parent ? os::SharedMemory::for_workers(bytes.data()) : nullptr;
   if (region && region->size() == bytes.size()) return draft.attach(std::move(region));
   without_gil([&] { draft.attach(bytes); });
 }

@@ -5,7 +5,7 @@
 
 #include "kernels/copy.h"
 #include "numpy.h"
-#include "pool/region.h"
+#include "os/shared_memory.h"
 #include "pool_codec.h"
 #include "tile/recycler.h"
 #include "tile/tiler.h"
@@ -114,7 +114,7 @@ bool store_uncached(nb::handle target, nb::handle source) {
 
 void prefault(nb::handle value) {
   PyArrayObject* array = array_in(value);
-  const auto region = pool::Region::containing(PyArray_DATA(array));
+  const auto region = os::SharedMemory::for_workers(PyArray_DATA(array));
   if (!region || !PyArray_IS_C_CONTIGUOUS(array)) return;
   region->prefault(PyArray_DATA(array), static_cast<std::size_t>(PyArray_NBYTES(array)));
 }

@@ -3,8 +3,6 @@
 #include <functional>
 #include <numeric>
 
-#include "comm/region.h"
-
 namespace shoal::comm {
 
 void broadcast_bytes(Communicator& group, std::string& bytes, int root, std::uint64_t type) {
@@ -34,11 +32,11 @@ std::vector<std::string> all_gather_bytes(Communicator& group, std::string_view 
 }
 
 std::shared_ptr<void> empty_array(Communicator& group, DType dtype,
-                                  std::span<const std::uint64_t> shape) {
+                                  std::span<const std::uint64_t> shape, Users users) {
   const Signature signature = empty_signature(dtype, shape);
   std::shared_ptr<void> elements;
   group.run(signature, [&](Collectives& all) {
-    elements = allocate(all, signature.count * kernels::size_of(dtype));
+    elements = allocate(all, signature.count * kernels::size_of(dtype), users);
   });
   return elements;
 }

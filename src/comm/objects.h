@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "comm/communicator.h"
+#include "comm/region.h"
 #include "comm/view.h"
 
 // Collective calls that make their result, instead of filling an array of the caller's.
@@ -23,7 +24,7 @@ std::vector<std::string> all_gather_bytes(Communicator& group, std::string_view 
 
 /// The elements of Group::empty.
 std::shared_ptr<void> empty_array(Communicator& group, DType dtype,
-                                  std::span<const std::uint64_t> shape);
+                                  std::span<const std::uint64_t> shape, Users users = Users::ranks);
 
 /// What the other ranks need to know of an array that only the root has.
 struct ArrayInfo {

@@ -18,8 +18,8 @@
 #include <span>
 
 #include "comm/movement.h"
-#include "comm/region.h"
 #include "kernels/reduce.h"
+#include "os/shared_memory.h"
 
 namespace shoal::comm {
 namespace {
@@ -38,6 +38,16 @@ Range own_slice(const Channel& channel, Range range) {
   return range.stretch(index(channel.rank()), length);
 }
 
+using Region = std::shared_ptr<os::SharedMemory>;
+
+// The memory from Group::empty() that holds all of `view`, if the view is contiguous.
+Region find_region(const View& view) {
+  Region region = view.contiguous() ? os::SharedMemory::containing(view.data()) : nullptr;
+  if (!region || region->group_id() == 0 || !region->is_whole()) return nullptr;
+  const auto offset = static_cast<std::size_t>(view.data() - region->data());
+  return view.bytes() <= region->size() - offset ? region : nullptr;
+}
+
 // What a rank tells the others about an input that is too large for its header.
 struct Placement {
   std::uint64_t region = 0;  ///< Zero for private memory.
@@ -53,16 +63,16 @@ Placement placement_of(const Channel& channel, int peer) {
 // Opens the exchange. If all ranks' inputs lie in the same region, returns its first byte.
 // Otherwise returns null, and the first round is staged and visible on all ranks.
 template <class Stage>
-std::byte* open_for_large(Channel& channel, const View& in, const std::optional<RegionBase>& region,
+std::byte* open_for_large(Channel& channel, const View& in, const Region& region,
                           const Stage& stage) {
   Placement mine;
-  if (region) mine = {region->id, static_cast<std::uint64_t>(in.data() - region->data)};
+  if (region) mine = {region->group_id(), static_cast<std::uint64_t>(in.data() - region->data())};
   channel.prepare(window_bytes);
   if (!region) stage(0);
   std::memcpy(channel.note(channel.rank()), &mine, sizeof(mine));
   channel.open();
 
-  bool any_shared = region.has_value();
+  bool any_shared = region != nullptr;
   bool all_alike = true;
   for (int peer = 0; peer < channel.size(); ++peer) {
     if (peer == channel.rank()) continue;
@@ -70,7 +80,7 @@ std::byte* open_for_large(Channel& channel, const View& in, const std::optional<
     any_shared = any_shared || theirs != 0;
     all_alike = all_alike && theirs == mine.region;
   }
-  if (region && all_alike) return region->data;
+  if (region && all_alike) return region->data();
   if (any_shared) {
     if (region) stage(0);
     channel.sync();
@@ -114,7 +124,7 @@ class Reduction {
   }
 
   void large() {
-    const std::optional<RegionBase> region = find_region(data_);
+    const Region region = find_region(data_);
     try {
       large(region);
     } catch (...) {
@@ -122,16 +132,16 @@ class Reduction {
       // The group breaks first, so that such a peer does not trust what it reads.
       if (region && wants_result_ && !channel_.health().in_forked_child()) {
         channel_.give_up();
-        take_back(data_);
+        region->take_back({data_.data(), data_.bytes()});
       }
       throw;
     }
   }
 
  private:
-  void large(const std::optional<RegionBase>& region) {
+  void large(const Region& region) {
     const auto stage = [&](std::size_t round) { restage(round); };
-    if (std::byte* base = open_for_large(channel_, data_, region, stage)) return direct(base);
+    if (open_for_large(channel_, data_, region, stage) != nullptr) return direct(*region);
 
     const std::size_t rounds = rounds_for(all_.bytes, round_bytes_);
     stream(channel_, rounds, stage, [&](std::size_t round) { reduce_own_slice(round); });
@@ -193,17 +203,17 @@ class Reduction {
     });
   }
 
-  void direct(std::byte* region) {
+  void direct(const os::SharedMemory& region) {
     const std::size_t length = channel_.tuning().direct_slice * index(channel_.size());
     run_direct(channel_, rounds_for(all_.bytes, length), [&](std::size_t round) {
       const Range own = own_slice(channel_, all_.stretch(round, length));
       const auto slices = locate_all(channel_, 0, [&](int peer) {
-        return (peer == me_ ? data_.data() : region + placement_of(channel_, peer).offset) +
+        return (peer == me_ ? data_.data() : region.data() + placement_of(channel_, peer).offset) +
                own.offset;
       });
       kernel_(slices, root_ ? slices.subspan(index(*root_), 1) : slices, own.bytes);
     });
-    if (wants_result_ && !find_region(data_)) {
+    if (wants_result_ && !region.is_whole()) {
       throw Error(channel_.where() + ": a call on another part of this shared array has failed.");
     }
   }

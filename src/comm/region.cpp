@@ -5,71 +5,16 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
-#include <mutex>
 
 #include "comm/handover.h"
 #include "comm/movement.h"
 #include "os/memory.h"
 #include "os/self.h"
+#include "os/shared_memory.h"
 #include "os/socket.h"
 
 namespace shoal::comm {
 namespace {
-
-// A mapping that find_region() knows for as long as it lives.
-class Region {
- public:
-  Region(os::Mapping mapping, std::uint64_t id) : mapping_(std::move(mapping)), id_(id) {
-    const std::scoped_lock lock(os::process_mutex());
-    by_address().emplace(data(), this);
-  }
-  Region(const Region&) = delete;
-  Region& operator=(const Region&) = delete;
-  ~Region() {
-    const std::scoped_lock lock(os::process_mutex());
-    by_address().erase(data());
-  }
-
-  [[nodiscard]] std::byte* data() const { return mapping_.data(); }
-
-  static std::optional<RegionBase> holding(std::byte* first, std::size_t bytes) {
-    const std::scoped_lock lock(os::process_mutex());
-    const Region* region = find(first, bytes);
-    if (region == nullptr || !region->is_whole_) return std::nullopt;
-    return RegionBase{region->id_, region->data()};
-  }
-
-  // The caller's array keeps the region alive.
-  static void take_back(std::byte* first, std::size_t bytes) {
-    std::unique_lock lock(os::process_mutex());
-    Region* region = find(first, bytes);
-    if (region == nullptr) return;
-    region->is_whole_ = false;
-    lock.unlock();
-    region->mapping_.make_private({first, bytes});
-  }
-
- private:
-  using Table = std::map<std::byte*, Region*, std::greater<>>;
-
-  static Region* find(std::byte* first, std::size_t bytes) {
-    const auto found = by_address().lower_bound(first);
-    if (found == by_address().end()) return nullptr;
-    Region* region = found->second;
-    return std::greater<>()(first + bytes, region->data() + region->mapping_.size()) ? nullptr
-                                                                                     : region;
-  }
-
-  static Table& by_address() {
-    static Table& table = *new Table;  // Never destroyed: arrays may outlive static objects.
-    return table;
-  }
-
-  os::Mapping mapping_;
-  std::uint64_t id_;
-  bool is_whole_ = true;  ///< All of it is still shared.
-};
 
 // Notes what ran out of memory on this rank, until all ranks compare.
 class Attempts {
@@ -161,16 +106,17 @@ std::size_t whole_pages(std::size_t bytes) {
 
 }  // namespace
 
-std::shared_ptr<void> allocate(Collectives& all, std::size_t bytes) {
+std::shared_ptr<void> allocate(Collectives& all, std::size_t bytes, Users users) {
   Channel& channel = all.channel();
   const std::size_t stride = whole_pages(bytes);
-  const SharedFile shared = share_file(all, 0, index(channel.size()), stride);
-  std::shared_ptr<Region> region;
+  SharedFile shared = share_file(all, 0, index(channel.size()), stride);
+  std::shared_ptr<os::SharedMemory> region;
   std::byte* mine = nullptr;
   Attempts attempts;
   attempts.attempt([&] {
-    region = std::make_shared<Region>(
-        os::Mapping(shared.file, index(channel.size()) * stride, os::Sharing::shared), shared.id);
+    region = os::SharedMemory::map(
+        std::move(shared.file), index(channel.size()) * stride,
+        {.group_id = shared.id, .is_for_workers = users == Users::ranks_and_workers});
     mine = region->data() + (index(channel.rank()) * stride);
     in_steps(channel, stride, [&](Range part) { os::commit(mine + part.offset, part.bytes); });
   });
@@ -193,11 +139,5 @@ std::shared_ptr<void> share(Collectives& all, const View& source, std::size_t by
   attempts.settle(all);
   return {mapping, mapping->data()};
 }
-
-std::optional<RegionBase> find_region(const View& view) {
-  return view.contiguous() ? Region::holding(view.data(), view.bytes()) : std::nullopt;
-}
-
-void take_back(const View& view) { Region::take_back(view.data(), view.bytes()); }
 
 }  // namespace shoal::comm

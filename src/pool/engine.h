@@ -46,7 +46,7 @@ class Engine {
   std::uint32_t generation_ = os::fork_generation();
   os::Seconds task_timeout_;
   Board board_;
-  RegionNews region_news_{board_.header()};
+  os::DropNotifier drop_notifier_{[this] { announce_drop(board_.header()); }};
   std::vector<std::shared_ptr<Store>> stores_;
   os::Pipe lifeline_ = os::make_pipe();
   Dispatcher dispatcher_;

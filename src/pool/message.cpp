@@ -1,6 +1,7 @@
 #include "pool/message.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 namespace shoal::pool {
@@ -9,7 +10,8 @@ void Draft::attach(std::span<const std::byte> bytes) {
   holds_.emplace_back(count(), Hold{.block = store_->put(bytes)});
 }
 
-void Draft::attach(std::shared_ptr<Region> region) {
+void Draft::attach(std::shared_ptr<os::SharedMemory> region) {
+  std::ignore = region->name();  // It may throw, which must not happen while a message is finished.
   holds_.emplace_back(count(), Hold{.region = std::move(region)});
 }
 
@@ -31,7 +33,8 @@ std::uint32_t Draft::finish_attachments() {
   wire_.put(std::uint64_t{holds_.size() - finished_holds_});
   for (; finished_holds_ < holds_.size(); ++finished_holds_) {
     const Hold& hold = holds_[finished_holds_].second;
-    wire_.put(Envelope::Attachment{hold.block, hold.region ? hold.region->name() : Region::Name{}});
+    wire_.put(Envelope::Attachment{hold.block,
+                                   hold.region ? hold.region->name() : os::SharedMemory::Name{}});
     block_bytes_ += hold.block.size;
   }
   return word;
@@ -64,7 +67,7 @@ void Envelope::open(std::vector<Buffer>& buffers, os::FunctionRef<Buffer(Block)>
     if (attachment.region.size == 0) {
       buffers.push_back(open_block(attachment.block));
     } else {
-      const auto region = Region::open(attachment.region);
+      const auto region = os::SharedMemory::open(attachment.region);
       buffers.push_back({{region, region->data()}, region->size()});
     }
   }

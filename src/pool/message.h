@@ -25,7 +25,7 @@ inline constexpr std::uint32_t with_attached_body = 1U << 30U;
 /// What a sender keeps for as long as an attachment may be opened: a block, or else a region.
 struct Hold {
   Block block{};
-  std::shared_ptr<Region> region{};
+  std::shared_ptr<os::SharedMemory> region{};
 };
 
 /// A series of messages that are being written.
@@ -40,7 +40,7 @@ class Draft {
   /// What is appended to this is the body of the current message.
   Bytes& body() { return wire_; }
   void attach(std::span<const std::byte> bytes);
-  void attach(std::shared_ptr<Region> region);
+  void attach(std::shared_ptr<os::SharedMemory> region);
   void restart_message();
 
   void finish_message() {
@@ -125,7 +125,7 @@ class Envelope {
 
   struct Attachment {
     Block block;
-    Region::Name region;  ///< Unless its size is zero.
+    os::SharedMemory::Name region;  ///< Unless its size is zero.
   };
 
   [[nodiscard]] std::size_t body_size() const { return word_ & (with_attached_body - 1); }

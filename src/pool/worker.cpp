@@ -191,7 +191,8 @@ std::string_view Worker::bytes_of(Parcel parcel, Buffer& holder) const {
 Message Worker::open(const Envelope& envelope, std::vector<Buffer>& buffers) {
   envelope.open(buffers, [&](Block block) { return seat_.inputs->open(block); });
   for (const Buffer& buffer : buffers) {
-    if (auto region = Region::containing(buffer.memory.get())) regions_.keep(std::move(region));
+    if (auto region = os::SharedMemory::containing(buffer.memory.get()))
+      regions_.keep(std::move(region));
   }
   return envelope.message(buffers);
 }

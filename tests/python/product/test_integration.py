@@ -1,6 +1,7 @@
 """shoal's parts beside each other, and beside other libraries' processes."""
 
 import multiprocessing
+import resource
 import sys
 
 import numpy as np
@@ -136,3 +137,29 @@ def test_a_worker_that_used_shared_memory_of_the_standard_kind_leaves_it(script,
             block.unlink()
     """)
     assert output_of(sys.executable, program) == "True\n"
+
+
+def add_one(x):
+    x += 1
+
+
+@on_ranks(2, ends_the_job=True)
+def test_a_pool_works_on_an_array_from_empty_where_it_lies(g):
+    sync = shoal.GradSync([np.ones(4)], g)
+    with shoal.Pool(1) as pool:
+        x = g.empty((4, 10_000), np.float32)
+        x[...] = sync.grads[0][...] = g.rank
+        pool.map(add_one, [*x[1:], sync.grads[0]])
+        assert g.all_reduce(x)[:, 0].tolist() == [1, 3, 3, 3]
+        assert sync.grads[0].tolist() == [g.rank] * 4
+
+
+@on_ranks(1, ends_the_job=True)
+def test_arrays_from_empty_leave_descriptors_to_the_program_and_are_never_silently_copied(g):
+    with shoal.Pool(1) as pool:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+        arrays = [g.empty(1, np.int8) for _ in range(200)]
+        with pytest.raises(shoal.Error, match="cannot be shared with a pool"):
+            pool.apply(add_one, (arrays[-1],))
+        pool.apply(add_one, (arrays[0],))
+        assert arrays[0] == 1
