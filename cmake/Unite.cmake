@@ -1,15 +1,24 @@
-# shoal_unite(TARGET...): compiles the sources of each directory as one unit, which takes half
-# the time. Names must therefore be unique in a directory, even in an unnamed namespace.
+# shoal_unite(TARGET... [WHOLE] [APART FOLDER...]): compiles the sources of each top folder, or with
+# WHOLE of each target, as one unit, which takes half the time. The folders after APART form a
+# further one.
+# Names must therefore be unique in a unit, even in an unnamed namespace.
 function(shoal_unite)
   if(DEFINED CMAKE_UNITY_BUILD AND NOT CMAKE_UNITY_BUILD)
     return()
   endif()
-  foreach(target ${ARGN})
+  cmake_parse_arguments(PARSE_ARGV 0 unite "WHOLE" "" APART)
+  foreach(target ${unite_UNPARSED_ARGUMENTS})
     set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
     get_target_property(sources ${target} SOURCES)
     foreach(source ${sources})
       cmake_path(GET source PARENT_PATH directory)
-      string(MAKE_C_IDENTIFIER "in_${directory}" group)
+      if(directory IN_LIST unite_APART)
+        set(group apart)
+      elseif(unite_WHOLE)
+        set(group whole)
+      else()
+        string(REGEX REPLACE "/.*" "" group "in_${directory}")
+      endif()
       set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
     endforeach()
   endforeach()

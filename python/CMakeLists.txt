@@ -6,28 +6,29 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/arguments.cpp
   bindings/array.cpp
-  bindings/backend.cpp
-  bindings/bridge.cpp
-  bindings/data_parallel.cpp
+  bindings/comm/c10d.cpp
+  bindings/comm/data_parallel.cpp
+  bindings/comm/gloo_bridge.cpp
+  bindings/comm/grad_sync.cpp
+  bindings/comm/group.cpp
+  bindings/comm/setup.cpp
+  bindings/comm/work.cpp
   bindings/dlpack.cpp
   bindings/error.cpp
   bindings/exit.cpp
   bindings/gil.cpp
-  bindings/grad_sync.cpp
-  bindings/group.cpp
   bindings/module.cpp
-  bindings/plan.cpp
-  bindings/pool.cpp
-  bindings/pool_codec.cpp
-  bindings/pool_worker.cpp
-  bindings/setup.cpp
-  bindings/tile.cpp
-  bindings/trace.cpp
+  bindings/plan/plan.cpp
+  bindings/plan/trace.cpp
+  bindings/pool/codec.cpp
+  bindings/pool/pool.cpp
+  bindings/pool/tile.cpp
+  bindings/pool/worker.cpp
   bindings/uninterrupted.cpp
-  bindings/work.cpp
 )
 target_link_libraries(_core PRIVATE shoal_plan Python::NumPy)
-shoal_unite(_core)
+target_include_directories(_core PRIVATE .)
+shoal_unite(_core WHOLE)
 
 if(SKBUILD)
   set_target_properties(_core shoal_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

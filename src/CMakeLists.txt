@@ -2,40 +2,40 @@
 # extension and the tests link it statically and see its internals.
 add_library(shoal_objects OBJECT
   comm/call.cpp
-  comm/channel.cpp
-  comm/failure.cpp
-  comm/intra_node.cpp
-  comm/net_pipe.cpp
-  comm/nodes/all_gather.cpp
-  comm/nodes/reduction.cpp
+  comm/coll/inter/all_gather.cpp
+  comm/coll/inter/inter_node.cpp
+  comm/coll/inter/net_call.cpp
+  comm/coll/inter/parts.cpp
+  comm/coll/inter/reduction.cpp
+  comm/coll/inter/rounds.cpp
+  comm/coll/intra/intra_node.cpp
+  comm/coll/intra/movement.cpp
+  comm/coll/intra/reduction.cpp
   comm/communicator.cpp
-  comm/deadlock.cpp
+  comm/core/failure.cpp
+  comm/core/rank_map.cpp
+  comm/core/sequencer.cpp
+  comm/core/shape.cpp
+  comm/core/signature.cpp
+  comm/core/view.cpp
+  comm/deadlock/stall.cpp
+  comm/deadlock/wait_graph.cpp
   comm/group.cpp
-  comm/handover.cpp
-  comm/health.cpp
   comm/join.cpp
-  comm/mailbox.cpp
-  comm/matcher.cpp
-  comm/movement.cpp
-  comm/nodes/crossing.cpp
-  comm/nodes/fabric.cpp
-  comm/nodes/many_nodes.cpp
-  comm/nodes/packet.cpp
-  comm/nodes/parts.cpp
-  comm/nodes/rounds.cpp
-  comm/nodes/uplink.cpp
+  comm/messages/mailbox.cpp
+  comm/messages/matcher.cpp
+  comm/messages/net_pipe.cpp
+  comm/net/group_link.cpp
+  comm/net/packet.cpp
+  comm/net/router.cpp
   comm/objects.cpp
-  comm/reduction.cpp
-  comm/region.cpp
-  comm/roster.cpp
-  comm/segment.cpp
-  comm/sequencer.cpp
-  comm/shape.cpp
-  comm/signature.cpp
+  comm/shared_arrays.cpp
+  comm/shm/channel.cpp
+  comm/shm/fd_exchange.cpp
+  comm/shm/health.cpp
+  comm/shm/segment.cpp
+  comm/shm/tuning.cpp
   comm/subgroups.cpp
-  comm/tuning.cpp
-  comm/view.cpp
-  comm/wait_graph.cpp
   comm/work.cpp
   env/launcher.cpp
   env/threads.cpp
@@ -71,23 +71,23 @@ add_library(shoal_objects OBJECT
   os/threads.cpp
   os/topology.cpp
   os/wait.cpp
-  pool/board.cpp
-  pool/dispatcher.cpp
-  pool/engine.cpp
-  pool/guardian.cpp
-  pool/ledger.cpp
-  pool/message.cpp
-  pool/outbox.cpp
-  pool/parcels.cpp
+  pool/parent/arena.cpp
+  pool/parent/dispatcher.cpp
+  pool/parent/engine.cpp
+  pool/parent/job_log.cpp
+  pool/parent/results.cpp
+  pool/parent/supervisor.cpp
+  pool/parent/task_table.cpp
   pool/pool.cpp
-  pool/queue.cpp
-  pool/region.cpp
-  pool/results.cpp
-  pool/stopwatch.cpp
-  pool/store.cpp
-  pool/supervisor.cpp
-  pool/timesheet.cpp
-  pool/worker.cpp
+  pool/shared/blob_store.cpp
+  pool/shared/mappings.cpp
+  pool/shared/message.cpp
+  pool/shared/queue.cpp
+  pool/shared/result_ring.cpp
+  pool/shared/segment.cpp
+  pool/worker/fork_server.cpp
+  pool/worker/stopwatch.cpp
+  pool/worker/worker.cpp
   sched/chunks.cpp
   sched/costs.cpp
   sched/lane.cpp
@@ -151,16 +151,16 @@ add_library(shoal_plan STATIC
   plot/svg.cpp
   plot/timeline.cpp
   plot/words.cpp
-  sched/cells.cpp
-  sched/cost_column.cpp
-  sched/cost_file.cpp
-  sched/dialect.cpp
-  sched/numeral.cpp
-  sched/overhead.cpp
-  sched/schedule.cpp
-  sched/simulation.cpp
-  sched/sketch.cpp
-  sched/table.cpp
+  sched/cost_file/cells.cpp
+  sched/cost_file/cost_column.cpp
+  sched/cost_file/cost_file.cpp
+  sched/cost_file/csv.cpp
+  sched/cost_file/dialect.cpp
+  sched/cost_file/numeral.cpp
+  sched/model/lane_builder.cpp
+  sched/model/overhead.cpp
+  sched/model/schedule.cpp
+  sched/model/simulation.cpp
 )
 target_link_libraries(shoal_plan PUBLIC shoal_core)
 
@@ -174,14 +174,14 @@ add_library(shoal_launch STATIC
   launch/supervisor.cpp
   os/streams.cpp
   os/usage.cpp
-  tile/rig.cpp
-  tile/sweep.cpp
+  sweep/load_runner.cpp
+  sweep/report.cpp
+  sweep/sweep.cpp
 )
-target_link_libraries(shoal_launch PUBLIC shoal_core)
+target_link_libraries(shoal_launch PUBLIC shoal_plan)
 
-add_executable(shoal_command cli/info.cpp cli/main.cpp cli/plan.cpp cli/run.cpp cli/sweep.cpp
-               cli/sweep_report.cpp)
-target_link_libraries(shoal_command PRIVATE shoal_launch shoal_plan CLI11::CLI11
+add_executable(shoal_command cli/info.cpp cli/main.cpp cli/plan.cpp cli/run.cpp cli/sweep.cpp)
+target_link_libraries(shoal_command PRIVATE shoal_launch CLI11::CLI11
                       nlohmann_json::nlohmann_json)
 set(plugins_from_command ..)
 if(NOT SKBUILD)
@@ -192,7 +192,7 @@ set_target_properties(shoal_command PROPERTIES
   OUTPUT_NAME shoal RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 # It only parses and prints, and CLI11 is slow to optimise.
 target_compile_options(shoal_command PRIVATE -O1)
-shoal_unite(shoal_objects shoal_plan shoal_launch shoal_command)
+shoal_unite(shoal_objects shoal_plan shoal_launch shoal_command APART comm/net comm/coll/inter)
 
 if(NOT SKBUILD OR SHOAL_DEVELOP)
   add_library(shoal SHARED)

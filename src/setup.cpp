@@ -9,8 +9,8 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "comm/coll/intra/movement.h"
 #include "comm/join.h"
-#include "comm/movement.h"
 #include "env/launcher.h"
 #include "env/threads.h"
 #include "mpi/loader.h"

@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "comm/nodes/fabric.h"
+#include "comm/net/router.h"
 #include "env/launcher.h"
 #include "env/threads.h"
 

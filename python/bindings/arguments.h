@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "module.h"
+#include "bindings/module.h"
 
 // Conversions whose errors name the call and the argument, which nanobind's own do not.
 namespace shoal::python {

@@ -1,4 +1,4 @@
-#include "array.h"
+#include "bindings/array.h"
 
 #include <fmt/format.h>
 #include <nanobind/stl/string_view.h>
@@ -7,9 +7,9 @@
 #include <optional>
 #include <stdexcept>
 
-#include "arguments.h"
-#include "dlpack.h"
-#include "numpy.h"
+#include "bindings/arguments.h"
+#include "bindings/dlpack.h"
+#include "bindings/numpy.h"
 
 namespace shoal::python {
 namespace {

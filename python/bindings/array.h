@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "comm/shape.h"
-#include "comm/view.h"
-#include "module.h"
+#include "bindings/module.h"
+#include "comm/core/shape.h"
+#include "comm/core/view.h"
 
 namespace shoal::python {
 

@@ -1,4 +1,4 @@
-#include "dlpack.h"
+#include "bindings/dlpack.h"
 
 #include <cstdint>
 

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "module.h"
+#include "bindings/module.h"
 
 namespace shoal::python {
 

@@ -2,7 +2,7 @@
 
 #include <exception>
 
-#include "module.h"
+#include "bindings/module.h"
 #include "os/file.h"
 
 namespace shoal::python {

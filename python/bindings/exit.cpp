@@ -1,7 +1,7 @@
 // Python tells its exit handlers of an uncaught exception, but not of the status of a SystemExit.
 // They need it to choose between finishing this rank's calls and abandoning them. The interpreter
 // reads the exception's `code` when it ends the program, so that attribute is watched.
-#include "module.h"
+#include "bindings/module.h"
 #include "os/self.h"
 
 namespace shoal::python {

@@ -1,4 +1,4 @@
-#include "gil.h"
+#include "bindings/gil.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/vector.h>
@@ -8,10 +8,10 @@
 #include <exception>
 #include <utility>
 
+#include "bindings/uninterrupted.h"
 #include "os/self.h"
 #include "os/threads.h"
 #include "os/wait.h"
-#include "uninterrupted.h"
 
 namespace shoal::python {
 namespace {

@@ -1,8 +1,8 @@
-#include "module.h"
+#include "bindings/module.h"
 
 #include <nanobind/stl/string_view.h>
 
-#include "gil.h"
+#include "bindings/gil.h"
 #include "kernels/dtype.h"
 
 NB_MODULE(_core, module) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "module.h"
+#include "bindings/module.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #define NPY_TARGET_VERSION NPY_1_23_API_VERSION

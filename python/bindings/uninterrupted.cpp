@@ -1,11 +1,11 @@
-#include "uninterrupted.h"
+#include "bindings/uninterrupted.h"
 
 #include <nanobind/stl/vector.h>
 
 #include <optional>
 #include <vector>
 
-#include "module.h"
+#include "bindings/module.h"
 #include "os/clock.h"
 #include "os/signals.h"
 

@@ -9,7 +9,7 @@
 #include "plot/curves.h"
 #include "plot/report.h"
 #include "plot/timeline.h"
-#include "sched/cost_file.h"
+#include "sched/cost_file/cost_file.h"
 
 namespace shoal::cli {
 namespace {

@@ -1,6 +1,6 @@
 #include "cli/commands.h"
 #include "cli/parse.h"
-#include "comm/layout.h"
+#include "comm/shm/layout.h"
 #include "launch/launch.h"
 #include "os/file.h"
 

@@ -1,14 +1,14 @@
-#include "tile/sweep.h"
+#include "sweep/sweep.h"
 
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/parse.h"
-#include "cli/sweep_report.h"
 #include "os/cpus.h"
 #include "os/limits.h"
 #include "os/output_file.h"
 #include "os/streams.h"
 #include "plot/picture.h"
+#include "sweep/report.h"
 
 namespace shoal::cli {
 namespace {

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "comm/collectives.h"
-#include "comm/signature.h"
-#include "comm/view.h"
+#include "comm/coll/collectives.h"
+#include "comm/core/signature.h"
+#include "comm/core/view.h"
 
 namespace shoal::comm {
 

@@ -5,8 +5,8 @@
 
 #include <stdexcept>
 
-#include "comm/intra_node.h"
-#include "comm/nodes/many_nodes.h"
+#include "comm/coll/inter/inter_node.h"
+#include "comm/coll/intra/intra_node.h"
 #include "trace/call.h"
 
 namespace shoal::comm {

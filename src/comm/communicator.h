@@ -10,14 +10,14 @@
 #include <string>
 
 #include "comm/call.h"
-#include "comm/channel.h"
-#include "comm/collectives.h"
-#include "comm/completion.h"
-#include "comm/health.h"
-#include "comm/mailbox.h"
-#include "comm/nodes/uplink.h"
-#include "comm/segment.h"
-#include "comm/sequencer.h"
+#include "comm/coll/collectives.h"
+#include "comm/core/completion.h"
+#include "comm/core/sequencer.h"
+#include "comm/messages/mailbox.h"
+#include "comm/net/group_link.h"
+#include "comm/shm/channel.h"
+#include "comm/shm/health.h"
+#include "comm/shm/segment.h"
 
 namespace shoal::comm {
 

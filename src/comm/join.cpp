@@ -7,8 +7,8 @@
 #include <array>
 #include <stdexcept>
 
-#include "comm/handover.h"
-#include "comm/movement.h"
+#include "comm/coll/intra/movement.h"
+#include "comm/shm/fd_exchange.h"
 #include "os/cgroup.h"
 #include "os/cpus.h"
 #include "os/self.h"

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "comm/communicator.h"
-#include "comm/region.h"
-#include "comm/view.h"
+#include "comm/core/view.h"
+#include "comm/shared_arrays.h"
 
 // Collective calls that make their result, instead of filling an array of the caller's.
 namespace shoal::comm {

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "comm/handover.h"
 #include "comm/join.h"
+#include "comm/shm/fd_exchange.h"
 #include "os/self.h"
 #include "os/text.h"
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "comm/blocks.h"
+#include "comm/core/blocks.h"
 #include "kernels/dtype.h"
 
 // Where gradients lie in their shared array, and which of them travel together.

@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "comm/nodes/network.h"
+#include "comm/net/transport.h"
 
 // Between the core and the plug-in, which is built once for each MPI's binary interface. A
 // communicator is passed as its Fortran handle, which is an integer in all of them. Errors are

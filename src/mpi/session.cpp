@@ -8,8 +8,8 @@
 #include <mutex>
 #include <stdexcept>
 
-#include "comm/handover.h"
-#include "comm/sequencer.h"
+#include "comm/core/sequencer.h"
+#include "comm/shm/fd_exchange.h"
 #include "mpi/loader.h"
 #include "os/self.h"
 #include "os/text.h"

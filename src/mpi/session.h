@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "comm/nodes/fabric.h"
+#include "comm/net/router.h"
 #include "os/environment.h"
 
 // This process's use of MPI, from loading it to finalising it.

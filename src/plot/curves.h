@@ -1,7 +1,7 @@
 #pragma once
 
 #include "plot/picture.h"
-#include "sched/schedule.h"
+#include "sched/model/schedule.h"
 
 namespace shoal::plot {
 

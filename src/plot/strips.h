@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "plot/axis.h"
-#include "sched/schedule.h"
+#include "sched/model/schedule.h"
 
 // What both forms of a schedule's picture show.
 namespace shoal::plot {

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "plot/picture.h"
-#include "sched/schedule.h"
+#include "sched/model/schedule.h"
 
 namespace shoal::plot {
 

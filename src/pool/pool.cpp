@@ -7,9 +7,9 @@
 
 #include "env/threads.h"
 #include "os/child.h"
-#include "pool/engine.h"
-#include "pool/feed.h"
-#include "pool/worker.h"
+#include "pool/parent/engine.h"
+#include "pool/parent/feed.h"
+#include "pool/worker/worker.h"
 
 namespace shoal::detail {
 namespace {

@@ -1,51 +1,52 @@
 # The tests compile in half the time, and the library under test keeps its own flags.
 add_compile_options(-O1)
+include_directories(.)
 
-add_library(shoal_serial OBJECT serial.cpp)
+add_library(shoal_serial OBJECT support/serial.cpp)
 target_link_libraries(shoal_serial PUBLIC shoal_core)
 # Most of the tests' time goes into these references.
 target_compile_options(shoal_serial PRIVATE -O2 -fno-sanitize=all)
-add_library(shoal_test_kernels OBJECT kernels_test.cpp)
+add_library(shoal_test_kernels OBJECT kernels/kernels_test.cpp)
 target_link_libraries(shoal_test_kernels PUBLIC shoal_core GTest::gtest_main)
 
 # The harness, and the suites whose ranks can be processes or threads.
 add_library(shoal_test_protocols OBJECT
-  collectives_test.cpp
-  grad_sync_test.cpp
-  messages_test.cpp
-  ranks.cpp
-  socket_network.cpp
-  trial.cpp
+  comm/collectives_test.cpp
+  comm/messages_test.cpp
+  grad/grad_sync_test.cpp
+  support/ranks.cpp
+  support/socket_transport.cpp
+  support/trial.cpp
 )
 target_link_libraries(shoal_test_protocols PUBLIC shoal_core GTest::gtest_main GTest::gmock)
 
 add_executable(shoal_tests
-  api_test.cpp
-  binding_test.cpp
-  campaign.cpp
-  campaign_groups_test.cpp
-  campaign_pools_test.cpp
-  cgroup_test.cpp
-  deadlock_test.cpp
-  failures_test.cpp
-  grad_plan_test.cpp
-  join_test.cpp
-  launcher_test.cpp
-  lines_test.cpp
-  naps_test.cpp
-  nodes_test.cpp
-  pool_test.cpp
-  processes.cpp
-  scale_test.cpp
-  schedule_test.cpp
-  threads_test.cpp
-  tile_test.cpp
+  comm/api_test.cpp
+  comm/campaign_test.cpp
+  comm/deadlock_test.cpp
+  comm/failures_test.cpp
+  comm/join_test.cpp
+  comm/nodes_test.cpp
+  comm/poll_backoff_test.cpp
+  comm/scale_test.cpp
+  env/binding_test.cpp
+  env/cgroup_test.cpp
+  env/launcher_test.cpp
+  env/lines_test.cpp
+  env/threads_test.cpp
+  grad/grad_plan_test.cpp
+  pool/campaign_test.cpp
+  pool/pool_test.cpp
+  pool/schedule_test.cpp
+  support/campaign.cpp
+  support/processes.cpp
+  tile/tile_test.cpp
 )
-target_link_libraries(shoal_tests PRIVATE shoal_launch shoal_plan shoal_serial shoal_test_kernels
+target_link_libraries(shoal_tests PRIVATE shoal_launch shoal_serial shoal_test_kernels
                       shoal_test_protocols)
-shoal_unite(shoal_test_protocols shoal_tests)
+shoal_unite(shoal_test_protocols shoal_tests WHOLE)
 
-shoal_mpi_programs(with with_mpi.cpp)
+shoal_mpi_programs(with comm/with_mpi.cpp)
 
 # The rest is built by the presets that scripts/test names.
 
@@ -53,7 +54,6 @@ add_executable(shoal_kernel_tests EXCLUDE_FROM_ALL)
 target_link_libraries(shoal_kernel_tests PRIVATE shoal_serial shoal_test_kernels)
 
 add_executable(shoal_race_tests EXCLUDE_FROM_ALL races/pool_test.cpp races/threads.cpp)
-target_include_directories(shoal_race_tests PRIVATE .)
 target_link_libraries(shoal_race_tests PRIVATE shoal_serial shoal_test_protocols)
 target_link_options(shoal_race_tests PRIVATE LINKER:--wrap=mmap,--wrap=munmap)
 

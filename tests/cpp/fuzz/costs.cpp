@@ -3,7 +3,7 @@
 #include <stdexcept>
 
 #include "fuzz.h"
-#include "sched/cost_file.h"
+#include "sched/cost_file/cost_file.h"
 
 namespace shoal::test {
 namespace {

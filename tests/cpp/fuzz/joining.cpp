@@ -3,7 +3,7 @@
 
 #include <future>
 
-#include "comm/handover.h"
+#include "comm/shm/fd_exchange.h"
 #include "fuzz.h"
 #include "os/memory.h"
 #include "os/self.h"

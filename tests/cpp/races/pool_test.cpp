@@ -4,10 +4,10 @@
 #include <thread>
 
 #include "os/child.h"
-#include "pool/engine.h"
-#include "pool/feed.h"
-#include "pool/worker.h"
-#include "ranks.h"
+#include "pool/parent/engine.h"
+#include "pool/parent/feed.h"
+#include "pool/worker/worker.h"
+#include "support/ranks.h"
 
 namespace shoal::test {
 namespace {

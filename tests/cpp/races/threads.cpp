@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "ranks.h"
+#include "support/ranks.h"
 
 namespace {
 

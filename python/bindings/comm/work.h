@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "bindings/module.h"
+#include "comm/communicator.h"
+
+namespace shoal::python {
+
+/// A background call, with the Python objects whose memory it uses.
+class Work {
+ public:
+  /// `result` makes the value of wait(), once the call is done. Without one, that is None.
+  Work(std::unique_ptr<comm::Pending> pending, nb::object arrays,
+       std::function<nb::object()> result = {});
+  Work(Work&&) = default;
+  Work& operator=(Work&&) = delete;
+  ~Work();
+
+  [[nodiscard]] bool done() const { return pending_->done(); }
+  /// Of one that is done.
+  [[nodiscard]] bool failed() const { return pending_->failed(); }
+  [[nodiscard]] nb::object wait() const;
+
+ private:
+  std::unique_ptr<comm::Pending> pending_;
+  nb::object arrays_;
+  std::function<nb::object()> result_;
+};
+
+}  // namespace shoal::python

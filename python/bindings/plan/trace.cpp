@@ -1,0 +1,52 @@
+#include <fmt/format.h>
+
+#include <memory>
+
+#include "bindings/gil.h"
+#include "bindings/module.h"
+#include "env/launcher.h"
+#include "os/self.h"
+#include "os/text.h"
+#include "trace/session.h"
+
+namespace shoal::python {
+namespace {
+
+// For ranks that have joined no group. A launcher may give the same identity to its next job, so
+// its own process is part of it.
+std::optional<trace::Company> company_by_launcher() {
+  try {
+    const env::Placement place = env::detect(os::environment(), std::nullopt, os::process_id());
+    if (place.size == 1) return std::nullopt;
+    const int launcher = env::launcher_process(place);
+    return trace::Company{.id = os::stable_hash(fmt::format("{}/{}", place.job, launcher)),
+                          .rank = place.rank,
+                          .has_strangers = place.local_size < place.size};
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+struct Trace {
+  Trace(const nb::bytes& path, std::uint64_t most_events)
+      : session(std::make_unique<trace::Session>(path.c_str(), most_events)) {}
+
+  void finish() {
+    const auto ending = std::move(session);
+    const auto company = company_by_launcher();
+    if (ending) without_gil([&] { ending->finish(company); });
+  }
+
+  std::unique_ptr<trace::Session> session;
+};
+
+}  // namespace
+
+void bind_trace(nb::module_& module) {
+  nb::class_<Trace>(module, "Trace")
+      .def(nb::init<const nb::bytes&, std::uint64_t>())
+      .def("finish", &Trace::finish);
+  module.def("is_tracing", trace::is_on);
+}
+
+}  // namespace shoal::python

@@ -1,0 +1,137 @@
+#include "pool/worker/worker.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+
+#include "bindings/pool/codec.h"
+
+namespace shoal::python {
+namespace {
+
+using pool::Outcome;
+
+// The parts of a worker that are written in Python.
+struct Helpers {
+  nb::object dumps;
+  nb::object pack_error;  // Of an exception, and of the result if that could not be sent.
+};
+
+// As in shoal._pool.calls.
+enum class Spread : std::uint8_t { one, star, call };
+
+class PythonFunction : public pool::Function {
+ public:
+  PythonFunction(const pool::Message& message, const Helpers& helpers) : helpers_(helpers) {
+    if (message.body.empty()) return;
+    try {
+      const auto parts = nb::borrow<nb::tuple>(decode(message));
+      function_ = parts[0];
+      spread_ = static_cast<Spread>(nb::cast<std::uint8_t>(parts[1]));
+      seed_ = parts[2];
+      reports_all_ = nb::cast<bool>(parts[3]);
+    } catch (const nb::python_error& error) {
+      load_error_ = call_python(helpers_.pack_error, error.value());
+    }
+  }
+
+  Outcome call(std::uint64_t index, const pool::Message& item, pool::Draft& result,
+               pool::Stopwatch& watch) override {
+    if (load_error_.is_valid()) return send(load_error_, result);
+    // The parent could not send this item, and knows why.
+    if (item.body.empty()) return Outcome::error;
+    nb::object value;
+    try {
+      const nb::object argument = decode(item);
+      if (!seed_.is_none()) seed_(index);
+      value = watch.time([&] { return run(argument); });
+      encode(value, helpers_.dumps, result, Sender::worker);
+      return Outcome::value;
+    } catch (const nb::python_error& error) {
+      result.restart_message();
+      // Describing an error takes far longer than a small item, and the parent raises the first.
+      if (!reports_all_ && first_reported_ && *first_reported_ < index) return Outcome::error;
+      first_reported_ = index;
+      return send(value.is_valid()
+                      ? call_python(helpers_.pack_error, error.value(), nb::handle(value))
+                      : call_python(helpers_.pack_error, error.value()),
+                  result);
+    }
+  }
+
+ private:
+  [[nodiscard]] nb::object run(nb::handle item) const {
+    if (spread_ == Spread::one) return call_python(function_, item);
+    if (spread_ == Spread::star) return apply(function_, item, {});
+    const auto parts = nb::borrow<nb::tuple>(item);
+    const nb::dict keywords;
+    if (PyDict_Update(keywords.ptr(), nb::handle(parts[2]).ptr()) != 0) throw nb::python_error();
+    return apply(parts[0], parts[1], keywords);
+  }
+
+  // nanobind would unpack the arguments onto the stack.
+  static nb::object apply(nb::handle function, nb::handle arguments, nb::handle keywords) {
+    return checked(PyObject_Call(function.ptr(), nb::tuple(arguments).ptr(), keywords.ptr()));
+  }
+
+  Outcome send(nb::handle packed_error, pool::Draft& result) const {
+    encode(packed_error, helpers_.dumps, result, Sender::worker);
+    return Outcome::error;
+  }
+
+  const Helpers& helpers_;
+  nb::object function_;
+  Spread spread_ = Spread::call;
+  nb::object seed_ = nb::none();
+  bool reports_all_ = true;
+  nb::object load_error_;
+  std::optional<std::uint64_t> first_reported_;
+};
+
+class PythonRuntime : public pool::Runtime {
+ public:
+  explicit PythonRuntime(Helpers helpers) : helpers_(std::move(helpers)) {}
+
+  std::unique_ptr<pool::Function> load(const pool::Message& function) override {
+    return std::make_unique<PythonFunction>(function, helpers_);
+  }
+  void idle(os::FunctionRef<void()> wait) override { without_gil(wait); }
+
+ private:
+  Helpers helpers_;
+};
+
+}  // namespace
+
+void bind_pool_worker(nb::module_& module) {
+  using pool::Worker;
+  nb::class_<Worker>(module, "PoolWorker")
+      .def_prop_ro("number", &Worker::number)
+      .def("thread_plan",
+           [](const Worker& worker) {
+             return nb::make_tuple(worker.plan().changes, worker.plan().exact);
+           })
+      .def("greeting",
+           [](Worker& worker, std::size_t position) {
+             nb::object value;
+             worker.read_greeting(position,
+                                  [&](const pool::Message& each) { value = decode(each); });
+             return value;
+           })
+      .def("fail_to_start",
+           [](Worker& worker, nb::handle packed_error, nb::handle dumps) {
+             worker.fail_to_start(
+                 [&](pool::Draft& draft) { encode(packed_error, dumps, draft, Sender::worker); });
+           })
+      .def("serve", [](Worker& worker, nb::object dumps, nb::object pack_error) {
+        PythonRuntime runtime({std::move(dumps), std::move(pack_error)});
+        worker.serve(runtime);
+      });
+  module.def("guard_pool", [](const std::vector<int>& inherited, nb::handle fork) {
+    return new Worker(pool::guard(inherited, [&] { return nb::cast<int>(fork()); }));
+  });
+}
+
+}  // namespace shoal::python

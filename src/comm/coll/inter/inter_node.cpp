@@ -1,0 +1,205 @@
+// A broadcast flows in pieces down a chain or a tree of nodes. In gather, scatter and all_to_all no
+// byte has two readers, so ranks send straight to each other. The rest have files of their own.
+#include "comm/coll/inter/inter_node.h"
+
+#include <algorithm>
+#include <array>
+
+#include "comm/coll/inter/all_gather.h"
+#include "comm/coll/inter/parts.h"
+#include "comm/coll/inter/reduction.h"
+#include "comm/coll/intra/movement.h"
+
+namespace shoal::comm {
+namespace {
+
+using ForRank = os::FunctionRef<View(int)>;
+
+View block_of(const View& array, const Blocks& blocks, int rank) {
+  return array.slice(blocks[rank].offset, blocks[rank].bytes);
+}
+
+// All ranks call `use` for each piece. Only the agents get its bytes.
+void relay(Crossing& crossing, const View& source, std::size_t bytes, int root,
+           Collectives::Sink use) {
+  const Roster& roster = crossing.roster();
+  const std::size_t length = crossing.channel().tuning().packet;
+  const std::size_t pieces = rounds_for(bytes, length);
+  // In a chain every link carries the bytes once. A tree has shorter ways, which a few pieces need.
+  const int nodes = roster.node_count();
+  const int fan = pieces >= index(nodes) ? 1 : 2;
+  const int place = (roster.node() + nodes - roster.node_of(root)) % nodes;
+  const auto agent_at = [&](int at) {
+    return crossing.agent_of((at + roster.node_of(root)) % nodes);
+  };
+
+  if (roster.rank() != root) crossing.confirm();
+  for (std::size_t number = 0; number < pieces; ++number) {
+    const Range range = Range{0, bytes}.stretch(number, length);
+    if (!crossing.acts()) {
+      use(range, {});
+      continue;
+    }
+    const Packet packet =
+        place == 0 ? crossing.uplink().make(Lane::part, source.slice(range.offset, range.bytes))
+                   : crossing.take_paced(agent_at((place - 1) / fan), number, pieces);
+    for (int next = (fan * place) + 1; next <= (fan * place) + fan && next < nodes; ++next) {
+      crossing.send_paced(agent_at(next), packet, number);
+    }
+    if (place == 0 && number == 0) crossing.confirm();
+    use(range, payload_of(packet));
+  }
+  crossing.finish();
+}
+
+void exchange_far(Crossing& crossing, ForRank to_send, ForRank to_fill) {
+  struct Stream {
+    int rank;
+    View data;
+  };
+  const Roster& roster = crossing.roster();
+  std::vector<Stream> outgoing;
+  std::vector<Stream> incoming;
+  for (int turn = 1; turn < roster.size(); ++turn) {
+    const int rank = (roster.rank() + turn) % roster.size();
+    if (roster.is_near(rank)) continue;
+    outgoing.push_back({rank, to_send(rank)});
+    incoming.push_back({rank, to_fill(rank)});
+  }
+  const std::size_t length =
+      share_of_round(index(roster.size()), crossing.channel().tuning().packet);
+  const auto piece_of = [&](const Stream& stream, std::size_t number) {
+    const Range range = Range{0, stream.data.bytes()}.stretch(number, length);
+    return stream.data.slice(range.offset, range.bytes);
+  };
+  const auto drop_finished = [&](std::vector<Stream>& streams, std::size_t number) {
+    std::erase_if(streams,
+                  [&](const Stream& each) { return number * length >= each.data.bytes(); });
+  };
+  constexpr std::size_t lag = Crossing::window / 2;
+  for (std::size_t step = 0; !outgoing.empty() || !incoming.empty(); ++step) {
+    drop_finished(outgoing, step);
+    for (const Stream& stream : outgoing) {
+      crossing.send_paced(stream.rank, crossing.uplink().make(Lane::part, piece_of(stream, step)),
+                          step);
+    }
+    if (step < lag) continue;
+    drop_finished(incoming, step - lag);
+    for (const Stream& stream : incoming) {
+      const Packet packet =
+          crossing.take_paced(stream.rank, step - lag, divide_up(stream.data.bytes(), length));
+      piece_of(stream, step - lag).write(0, payload_of(packet).bytes(), payload_of(packet).data());
+    }
+  }
+}
+
+void exchange_near(const Crossing& crossing, ForRank to_send, ForRank to_fill) {
+  std::array<std::vector<View>, 2> views;
+  std::array<std::vector<std::size_t>, 2> sizes;
+  for (const int rank : crossing.roster().near()) {
+    sizes[0].push_back(views[0].emplace_back(to_send(rank)).bytes());
+    sizes[1].push_back(views[1].emplace_back(to_fill(rank)).bytes());
+  }
+  all_to_all(crossing.channel(), View::joined(views[0]), View::joined(views[1]), sizes[0],
+             sizes[1]);
+}
+
+class ManyNodes final : public Collectives {
+ public:
+  ManyNodes(const Roster& roster, Channel& channel, const Uplink& uplink)
+      : Collectives(roster, channel), uplink_(uplink) {}
+
+  void barrier() override {
+    Crossing crossing = cross();
+    crossing.confirm();
+    crossing.finish();
+  }
+
+  void broadcast(const View& data, int root) override {
+    Crossing crossing = cross(root);
+    relay(crossing, data, data.bytes(), root, [&](Range range, const View& arrived) {
+      const View own = data.slice(range.offset, range.bytes);
+      comm::broadcast(channel(), crossing.acts() ? arrived : own, crossing.acting_seat());
+      if (crossing.acts() && rank() != root) own.write(0, range.bytes, arrived.data());
+    });
+  }
+
+  void spread(const View& source, std::size_t bytes, int root, Sink sink) override {
+    Crossing crossing = cross(root);
+    relay(crossing, source, bytes, root, [&](Range range, const View& arrived) {
+      if (crossing.acts()) sink(range, arrived);
+    });
+  }
+
+  void reduce(const View& data, Op op, std::optional<int> root) override {
+    Crossing crossing = cross(root);
+    across::reduce(crossing, data, op, root);
+  }
+
+  void reduce_scatter(const View& in, const View& out, const Blocks& blocks, Op op) override {
+    Crossing crossing = cross();
+    across::reduce_scatter(crossing, in, out, blocks, op);
+  }
+
+  void gather(const View& in, const View& out, const Blocks& blocks,
+              std::optional<int> root) override {
+    if (!root) {
+      Crossing crossing = cross();
+      return across::all_gather(crossing, in, out, blocks);
+    }
+    exchange([&](int to) { return to == root ? in : View(); },
+             [&](int from) { return rank() == root ? block_of(out, blocks, from) : View(); });
+  }
+
+  void scatter(const View& in, const View& out, int root) override {
+    exchange(
+        [&](int to) { return rank() == root ? block_of(in, Blocks(out.bytes()), to) : View(); },
+        [&](int from) { return from == root ? out : View(); });
+  }
+
+  void all_to_all(const View& in, const View& out) override {
+    const Blocks blocks(in.bytes() / index(size()));
+    exchange_blocks(in, blocks, out, blocks);
+  }
+
+  void all_to_all(const View& in, const View& out, Sizes in_counts, Sizes out_counts) override {
+    std::vector<std::size_t> coming(index(size()));
+    all_to_all(View::bytes_of(in_counts), View::bytes_of(coming));
+    for (int peer = 0; peer < size(); ++peer) {
+      expect_count(channel(), {peer, coming[index(peer)]}, {rank(), out_counts[index(peer)]},
+                   in.dtype());
+    }
+    const std::size_t element = kernels::size_of(in.dtype());
+    exchange_blocks(in, Blocks(in_counts, element), out, Blocks(out_counts, element));
+  }
+
+ private:
+  Crossing cross(std::optional<int> root = std::nullopt) {
+    return {channel(), roster(), uplink_, root};
+  }
+
+  void exchange(ForRank to_send, ForRank to_fill) {
+    Crossing crossing = cross();
+    crossing.confirm();
+    exchange_far(crossing, to_send, to_fill);
+    crossing.finish();
+    exchange_near(crossing, to_send, to_fill);
+  }
+
+  void exchange_blocks(const View& in, const Blocks& in_blocks, const View& out,
+                       const Blocks& out_blocks) {
+    exchange([&](int to) { return block_of(in, in_blocks, to); },
+             [&](int from) { return block_of(out, out_blocks, from); });
+  }
+
+  const Uplink& uplink_;
+};
+
+}  // namespace
+
+std::unique_ptr<Collectives> on_many_nodes(const Roster& roster, Channel& channel,
+                                           const Uplink& uplink) {
+  return std::make_unique<ManyNodes>(roster, channel, uplink);
+}
+
+}  // namespace shoal::comm

@@ -1,0 +1,48 @@
+#include "comm/coll/intra/intra_node.h"
+
+#include "comm/coll/intra/movement.h"
+#include "comm/coll/intra/reduction.h"
+
+namespace shoal::comm {
+namespace {
+
+class OneNode final : public Collectives {
+ public:
+  using Collectives::Collectives;
+
+  void barrier() override { comm::barrier(channel()); }
+  void broadcast(const View& data, int root) override { comm::broadcast(channel(), data, root); }
+  void reduce(const View& data, Op op, std::optional<int> root) override {
+    comm::reduce(channel(), data, op, root);
+  }
+  void reduce_scatter(const View& in, const View& out, const Blocks& blocks, Op op) override {
+    comm::reduce_scatter(channel(), in, out, blocks, op);
+  }
+  void gather(const View& in, const View& out, const Blocks& blocks,
+              std::optional<int> root) override {
+    comm::gather(channel(), in, out, blocks, root);
+  }
+  void scatter(const View& in, const View& out, int root) override {
+    comm::scatter(channel(), in, out, root);
+  }
+  void all_to_all(const View& in, const View& out) override {
+    comm::all_to_all(channel(), in, out);
+  }
+  void all_to_all(const View& in, const View& out, Sizes in_counts, Sizes out_counts) override {
+    comm::all_to_all(channel(), in, out, in_counts, out_counts);
+  }
+  void spread(const View& source, std::size_t bytes, int root, Sink sink) override {
+    barrier();
+    if (rank() != root) return;
+    in_steps(channel(), bytes,
+             [&](Range part) { sink(part, source.slice(part.offset, part.bytes)); });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Collectives> on_one_node(const Roster& roster, Channel& channel) {
+  return std::make_unique<OneNode>(roster, channel);
+}
+
+}  // namespace shoal::comm

@@ -1,0 +1,68 @@
+#include "comm/messages/net_pipe.h"
+
+#include <cstring>
+#include <utility>
+
+namespace shoal::comm {
+namespace {
+
+// A ring without the memory: the reader tells the writer now and then how far it has come.
+class FarPipe final : public Pipe {
+ public:
+  FarPipe(const Uplink& uplink, int rank) : uplink_(uplink), rank_(rank) {}
+
+  [[nodiscard]] std::size_t piece_bytes() const override { return capacity / 8; }
+
+  bool try_write(const Frame& frame, const View& source, std::size_t offset) override {
+    const std::size_t bytes = sizeof(frame) + frame.bytes;
+    while (written_ + footprint(frame) > credited_ + capacity) {
+      const auto credit = uplink_.try_take(rank_, Lane::credit);
+      if (!credit) return false;
+      credited_ = value_in<std::uint64_t>(*credit);
+    }
+    const Packet packet = uplink_.make(Lane::mail, bytes);
+    std::byte* payload = payload_of(packet).data();
+    std::memcpy(payload, &frame, sizeof(frame));
+    if (frame.bytes > 0) source.read(offset, frame.bytes, payload + sizeof(frame));
+    uplink_.send(rank_, packet);
+    written_ += footprint(frame);
+    return true;
+  }
+
+  std::optional<Frame> front() override {
+    if (!front_) front_ = uplink_.try_take(rank_, Lane::mail);
+    return front_ ? std::optional(value_in<Frame>(*front_)) : std::nullopt;
+  }
+
+  void pop(const Frame& frame, const View& target, std::size_t offset) override {
+    const Packet packet = std::exchange(front_, std::nullopt).value_or(Packet{});
+    if (frame.bytes > 0)
+      target.write(offset, frame.bytes, payload_of(packet).data() + sizeof(frame));
+    consumed_ += footprint(frame);
+    if (consumed_ - reported_ < capacity / 4) return;
+    reported_ = consumed_;
+    uplink_.send(rank_, uplink_.make(Lane::credit, View::bytes_of(reported_)));
+  }
+
+ private:
+  static constexpr std::size_t capacity = std::size_t{2} * 1024 * 1024;
+
+  // With what the queues of the network spend on it.
+  static std::size_t footprint(const Frame& frame) { return 512 + frame.bytes; }
+
+  const Uplink& uplink_;
+  int rank_;
+  std::optional<Packet> front_;
+  std::uint64_t written_ = 0;
+  std::uint64_t credited_ = 0;
+  std::uint64_t consumed_ = 0;
+  std::uint64_t reported_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Pipe> pipe_to(const Uplink& uplink, int rank) {
+  return std::make_unique<FarPipe>(uplink, rank);
+}
+
+}  // namespace shoal::comm

@@ -1,0 +1,294 @@
+#include "comm/net/router.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "os/self.h"
+
+namespace shoal::comm {
+namespace {
+
+constexpr os::Seconds asking_interval{0.25};
+
+// A network's threads may report a loss before they have delivered the peer's last packets.
+constexpr os::Seconds time_to_drain{0.5};
+
+struct FailureHead {
+  FailureKind kind;
+  std::int32_t rank;
+  std::uint64_t call;
+};
+
+Packet packet_of(std::uint64_t group, const Failure& failure) {
+  const FailureHead head{failure.kind, failure.rank, failure.call};
+  const View parts =
+      View::joined(std::array{View::bytes_of(head), View::bytes_of(failure.message)});
+  Packet packet = make_packet(group, Lane::failure, parts.bytes());
+  parts.read(0, parts.bytes(), payload_of(packet).data());
+  return packet;
+}
+
+Failure failure_in(const Packet& packet) {
+  const auto head = value_in<FailureHead>(packet);
+  const View all = payload_of(packet);
+  return {head.kind,
+          head.rank,
+          {reinterpret_cast<const char*>(all.data()) + sizeof(head), all.bytes() - sizeof(head)},
+          head.call};
+}
+
+}  // namespace
+
+Fabric::Fabric(std::shared_ptr<Network> network, int address, std::vector<std::uint64_t> labels,
+               std::string key)
+    : address_(address),
+      labels_(std::move(labels)),
+      key_(std::move(key)),
+      needs_polls_(network->needs_polls()),
+      network_(std::move(network)) {}
+
+// A second attempt to form a group must not meet the packets of the first.
+std::uint64_t Fabric::free_id(std::uint64_t wanted) const {
+  const auto is_open = [&](std::uint64_t id) {
+    return groups_.contains(id) && groups_.at(id).state != nullptr;
+  };
+  while (wanted == no_group || closed_.contains(wanted) || is_open(wanted)) ++wanted;
+  return wanted;
+}
+
+void Fabric::forgo(std::uint64_t wanted) {
+  const std::scoped_lock lock(mutex_);
+  const std::uint64_t id = free_id(wanted);
+  closed_.emplace(id, nullptr);
+  groups_.erase(id);
+}
+
+std::uint64_t Fabric::open(std::uint64_t wanted, GroupState& state, os::Bell& bell) {
+  const std::scoped_lock lock(mutex_);
+  const std::uint64_t id = free_id(wanted);
+  Group& group = groups_[id];
+  group.state = &state;
+  group.bell = &bell;
+  if (group.early_failure) state.adopt(*group.early_failure);
+  return id;
+}
+
+void Fabric::close(std::uint64_t group) {
+  const std::scoped_lock lock(mutex_);
+  const auto failure = groups_.at(group).state->failure();
+  closed_.emplace(group, failure ? std::make_unique<Failure>(*failure) : nullptr);
+  groups_.erase(group);
+}
+
+void Fabric::post(int address, Packet packet, std::shared_ptr<void> ticket) {
+  if (network_ && !lost_.contains(address)) {
+    network_->send(address, std::move(packet), std::move(ticket));
+  }
+}
+
+void Fabric::send(int address, Packet packet, std::shared_ptr<void> ticket) {
+  const std::scoped_lock lock(mutex_);
+  const bool is_watched = ticket != nullptr;
+  contacts_.insert(address);
+  if (envelope_of(packet.data.get()).lane == Lane::opening) naps_.note_new_call();
+  post(address, std::move(packet), std::move(ticket));
+  poll_locked();
+  if (!is_watched && network_ && network_->busy()) pump_bell_.ring();
+}
+
+std::optional<Packet> Fabric::try_take(std::uint64_t group, int address, Lane lane) {
+  const std::scoped_lock lock(mutex_);
+  auto& queues = groups_.at(group).queues;
+  const auto queue = queues.find({address, lane});
+  if (queue == queues.end()) return std::nullopt;
+  Packet packet = std::move(queue->second.front());
+  queue->second.pop_front();
+  if (queue->second.empty()) queues.erase(queue);
+  return packet;
+}
+
+void Fabric::tell(std::uint64_t group, int address, const Failure& failure) {
+  send(address, packet_of(group, failure));
+  const std::scoped_lock lock(mutex_);
+  has_seen_failure_ = true;
+}
+
+std::optional<std::string> Fabric::departure(std::uint64_t group, int address) {
+  const std::scoped_lock lock(mutex_);
+  const auto now = os::Clock::now();
+  Group& inbox = groups_.at(group);
+  if (inbox.gone.contains(address)) return "left the group";
+  if (parted_.contains(address) && !lost_.contains(address)) return "left the group";
+  if (!network_) return "is out of reach, since this process has shut its network down,";
+  if (const auto loss = lost_.find(address); loss != lost_.end()) {
+    return now - loss->second.when < time_to_drain ? std::nullopt : std::optional(loss->second.how);
+  }
+  // The first question waits too, so that a peer which is merely slow is rarely asked.
+  auto& asked = inbox.asked.try_emplace(address, now).first->second;
+  if (now - asked >= asking_interval) {
+    asked = now;
+    post(address, make_packet(group, Lane::ping, 0));
+  }
+  return std::nullopt;
+}
+
+void Fabric::poll_locked() {
+  if (network_ && network_->poll(*this)) naps_.note_move(os::Clock::now());
+}
+
+os::Seconds Fabric::poll() {
+  if (!needs_polls_) return os::forever;
+  const std::scoped_lock lock(mutex_);
+  poll_locked();
+  const auto now = os::Clock::now();
+  return os::on_own_thread() ? naps_.in_background(now) : naps_.in_foreground(now);
+}
+
+void Fabric::receive(int address, Packet packet) {
+  const std::scoped_lock lock(mutex_);
+  deliver(address, std::move(packet));
+}
+
+void Fabric::report_lost(int address, const std::string& how) {
+  const std::scoped_lock lock(mutex_);
+  lose(address, how);
+}
+
+void Fabric::lose(int address, const std::string& how) {
+  lost_.try_emplace(address, how);
+  parted_.insert(address);
+  unconfirmed_.erase(address);
+  answer_bell_.ring();
+}
+
+void Fabric::deliver(int address, Packet packet) {
+  const Envelope envelope = envelope_of(packet.data.get());
+  if (envelope.version != wire_version) return lose(address, "runs another version of shoal");
+  if (envelope.lane == Lane::ping) return answer(envelope.group, address);
+  if (envelope.lane == Lane::farewell) {
+    parted_.insert(address);
+    answer(no_group, address);
+  }
+  if (envelope.group == no_group) {
+    unconfirmed_.erase(address);
+    return answer_bell_.ring();
+  }
+  if (envelope.lane == Lane::here || closed_.contains(envelope.group)) return;
+  Group& group = groups_[envelope.group];
+  if (envelope.lane == Lane::gone) {
+    group.gone.insert(address);
+  } else if (envelope.lane == Lane::failure) {
+    has_seen_failure_ = true;
+    group.early_failure = failure_in(packet);
+    if (group.state != nullptr) group.state->adopt(*group.early_failure);
+  } else {
+    group.queues[{address, envelope.lane}].push_back(std::move(packet));
+  }
+  if (group.bell != nullptr) group.bell->ring();
+}
+
+void Fabric::answer(std::uint64_t group, int address) {
+  std::optional<Failure> failure;
+  bool is_gone = is_retired_;
+  if (const auto closed = closed_.find(group); closed != closed_.end()) {
+    is_gone = true;
+    if (closed->second) failure = *closed->second;
+  } else if (const auto open = groups_.find(group);
+             open != groups_.end() && open->second.state != nullptr) {
+    is_gone = is_gone || open->second.state->broken();
+    failure = open->second.state->failure();
+  }
+  post(address, failure ? packet_of(group, *failure)
+                        : make_packet(group, is_gone ? Lane::gone : Lane::here, 0));
+}
+
+void Fabric::start_pump() {
+  pump_ = os::start_thread("shoal-network", [this] { pump(); });
+}
+
+void Fabric::pump() {
+  for (bool is_shut = false; !is_shut;) {
+    bool is_busy = false;
+    const auto look = [&] {
+      const std::scoped_lock lock(mutex_);
+      poll_locked();
+      is_shut = !network_;
+      is_busy = network_ && network_->busy();
+      return is_shut || is_busy;
+    };
+    try {
+      pump_bell_.sleep_unless(look, os::check_interval);
+    } catch (const std::bad_alloc&) {
+      return;  // Waiting threads go on polling, and meet the same error.
+    }
+    if (is_busy) os::sleep_for(os::Seconds(500e-6));
+  }
+}
+
+bool Fabric::is_abandoned() const {
+  const std::scoped_lock lock(mutex_);
+  const auto is_open = [](const auto& entry) { return entry.second.state != nullptr; };
+  return !closed_.empty() && std::ranges::none_of(groups_, is_open);
+}
+
+bool Fabric::has_seen_failure() const {
+  const std::scoped_lock lock(mutex_);
+  return has_seen_failure_;
+}
+
+void Fabric::retire() {
+  const std::scoped_lock lock(mutex_);
+  is_retired_ = true;
+}
+
+std::vector<int> Fabric::contacts() const {
+  const std::scoped_lock lock(mutex_);
+  return {contacts_.begin(), contacts_.end()};
+}
+
+bool Fabric::ask(const std::vector<int>& addresses, Lane lane, os::Seconds patience) {
+  const auto is_confirmed = [&] {
+    const std::scoped_lock lock(mutex_);
+    return unconfirmed_.empty();
+  };
+  std::unique_lock lock(mutex_);
+  unconfirmed_ = {addresses.begin(), addresses.end()};
+  std::erase_if(unconfirmed_, [&](int address) { return parted_.contains(address); });
+  if (lane == Lane::farewell) has_said_farewell_ = true;
+  // Asking again is how a closed connection shows. Ever more rarely, not to flood a busy peer.
+  const os::Checks clock;
+  for (os::Seconds until = asking_interval; clock.elapsed() < patience; until *= 2, lock.lock()) {
+    for (const int address : unconfirmed_) post(address, make_packet(no_group, lane, 0));
+    lock.unlock();
+    while (clock.elapsed() < std::min(until, patience)) {
+      if (answer_bell_.sleep_unless(is_confirmed, std::min(poll(), os::check_interval)))
+        return true;
+    }
+  }
+  return false;
+}
+
+void Fabric::take_leave(os::Seconds patience) {
+  retire();
+  std::vector<int> others(labels_.size());
+  std::iota(others.begin(), others.end(), 0);
+  std::erase(others, address_);
+  ask(others, Lane::farewell, patience);
+}
+
+bool Fabric::expects_packets() const {
+  const std::scoped_lock lock(mutex_);
+  return has_said_farewell_ ? !unconfirmed_.empty() : parted_.size() + 1 < labels_.size();
+}
+
+void Fabric::shut() {
+  {
+    const std::scoped_lock lock(mutex_);
+    network_.reset();
+  }
+  pump_bell_.ring();
+  if (pump_.joinable()) pump_.join();
+}
+
+}  // namespace shoal::comm

@@ -1,0 +1,175 @@
+#include "comm/shm/health.h"
+
+#include <fmt/format.h>
+#include <shoal/error.h>
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+
+namespace shoal::comm {
+namespace {
+
+// A rank that drops its group is usually on its way out. Letting it exit first keeps its peers'
+// errors from reaching the launcher before the real cause does.
+constexpr os::Seconds time_to_exit{1};
+
+std::string describe_current_exception() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return fmt::format("failed: {}", error.what());
+  } catch (const std::bad_alloc&) {
+    return "ran out of memory.";
+  } catch (...) {
+    return "was interrupted.";
+  }
+}
+
+}  // namespace
+
+Health::Health(const Segment& segment, const Roster& roster, std::string name, Patience patience)
+    : segment_(segment),
+      roster_(roster),
+      control_(segment.control()),
+      name_(std::move(name)),
+      patience_(patience),
+      peers_(index(segment.size())),
+      living_(peers_.size()) {}
+
+std::optional<Failure> Health::failure() const {
+  const int failed_member = control_.failed_member.load(std::memory_order_acquire);
+  if (failed_member == 0) return std::nullopt;
+  const Member& member = segment_.member(failed_member - 1);
+  return Failure{member.failure_kind, member.failure_rank, member.failure_message.data(),
+                 member.failure_call};
+}
+
+bool Health::breaks_after(std::uint64_t call) const {
+  const auto first = failure();
+  return first && first->call > call && !has_left_.load(std::memory_order_relaxed);
+}
+
+std::exception_ptr Health::cause() const {
+  const auto first = failure();
+  if (!first) {
+    return std::make_exception_ptr(
+        Error(fmt::format("rank {} has left group \"{}\", because it gave up an unfinished call.",
+                          roster_.rank(), name_)));
+  }
+  if (first->kind == FailureKind::mismatch)
+    return std::make_exception_ptr(MismatchError(first->message));
+  if (first->kind == FailureKind::timeout)
+    return std::make_exception_ptr(TimeoutError(first->message));
+  return std::make_exception_ptr(PeerError(first->message, first->rank));
+}
+
+void Health::report(const Failure& failure) {
+  if (adopt(failure) && tell_) tell_(failure);
+}
+
+bool Health::adopt(const Failure& failure) {
+  const std::scoped_lock lock(mutex_);
+  if (broken()) {
+    // Pairs with the fence in Channel::expect_peers_in_call(), as does the one in ring() below.
+    std::atomic_thread_fence(std::memory_order_release);
+    return false;
+  }
+  Member& self = segment_.member(segment_.rank());
+  self.failure_kind = failure.kind;
+  self.failure_rank = failure.rank;
+  self.failure_call = failure.call;
+  failure.message.copy(self.failure_message.data(), self.failure_message.size() - 1);
+  std::int32_t nobody = 0;
+  // Release: pairs with the acquires in broken() and failure(). The loser raises the winner's
+  // cause.
+  const bool is_first = control_.failed_member.compare_exchange_strong(nobody, segment_.rank() + 1,
+                                                                       std::memory_order_acq_rel);
+  control_.bell.ring();
+  for (int rank = 0; rank < segment_.size(); ++rank) segment_.member(rank).mail_bell.ring();
+  return is_first;
+}
+
+void Health::report_giving_up(std::string_view where) {
+  if (in_forked_child()) return;  // A signal handler has forked in the middle of the call.
+  report({FailureKind::peer, roster_.rank(),
+          fmt::format("{}: rank {} {}", where, roster_.rank(), describe_current_exception())});
+}
+
+Wait Health::wait_for(std::span<const int> ranks, std::string_view where, bool for_any) const {
+  Wait wait{.text = fmt::format("rank {} (process {}) waits for {}{} in {}", roster_.rank(),
+                                os::process_id(), for_any && ranks.size() > 1 ? "any of " : "",
+                                list_ranks(ranks), where),
+            .for_any = for_any,
+            .timeout = static_cast<std::uint64_t>(std::min(patience_.timeout.count(), 1e9))};
+  const auto has_left = [&](int rank) {
+    // Relaxed: the wait is described again at each check.
+    return roster_.is_near(rank) &&
+           segment_.member(roster_.seat_of(rank)).has_left.load(std::memory_order_relaxed) != 0;
+  };
+  if (std::ranges::any_of(ranks, has_left)) return wait;  // It is about to end, with a PeerError.
+  for (const int rank : ranks) {
+    // No process has the id zero, so a rank on another node is never found to be waiting.
+    wait.pids.push_back(roster_.is_near(rank) ? segment_.pid(roster_.seat_of(rank)) : 0);
+  }
+  return wait;
+}
+
+void Health::check_deadlock(Stall& stall, os::Seconds waited, os::FunctionRef<Wait()> describe) {
+  if (auto verdict = stall.check(waited, describe)) {
+    report({FailureKind::mismatch, roster_.rank(), *std::move(verdict)});
+  }
+}
+
+void Health::leave() {
+  control_.anyone_left.store(1, std::memory_order_relaxed);
+  // Release: pairs with the acquire in broken(). A thread that then gives its array back to the
+  // program does so after the store above, which Channel::expect_peers_in_call() relies on.
+  has_left_.store(true, std::memory_order_release);
+  Member& self = segment_.member(segment_.rank());
+  // Release: pairs with the acquire in departures(), whose caller then re-reads this rank's flags.
+  self.has_left.store(1, std::memory_order_release);
+  control_.bell.ring();  // Its fence does the same for this thread.
+  self.mail_bell.ring();
+}
+
+void Health::watch_members() {
+  const std::scoped_lock lock(mutex_);
+  for (int rank = 0; rank < segment_.size(); ++rank) {
+    Peer& peer = peers_[index(rank)];
+    if (peer.pid != 0 || rank == segment_.rank()) continue;
+    peer.pid = segment_.pid(rank);
+    if (peer.pid != 0) living_[index(rank)] = os::Process::watch(peer.pid);
+  }
+}
+
+std::vector<Departure> Health::departures() {
+  watch_members();
+  const std::scoped_lock lock(mutex_);
+  const auto departure = [&](std::size_t seat, bool failed, std::string_view how) {
+    const int rank = roster_.near()[seat];
+    return Departure{rank, failed,
+                     fmt::format("rank {} (process {}) {}", rank, peers_[seat].pid, how)};
+  };
+  for (const std::size_t seat : os::Process::ended(living_)) {
+    const auto ending = std::exchange(living_[seat], nullptr)->ending();
+    dead_.insert(
+        ending && ending->signal != 0 ? dead_.begin() : dead_.end(),
+        departure(seat, ending && !ending->clean(), ending ? ending->describe() : "ended"));
+  }
+  std::vector<Departure> gone = dead_;
+  for (int seat = 0; seat < segment_.size(); ++seat) {
+    if (!living_[index(seat)] ||
+        segment_.member(seat).has_left.load(std::memory_order_acquire) == 0) {
+      continue;
+    }
+    auto& since = peers_[index(seat)].seen_leaving;
+    if (!since) since = os::Clock::now();
+    if (os::Clock::now() - *since >= time_to_exit) {
+      gone.push_back(departure(index(seat), false, "left the group"));
+    }
+  }
+  return gone;
+}
+
+}  // namespace shoal::comm

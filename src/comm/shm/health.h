@@ -1,0 +1,97 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "comm/core/failure.h"
+#include "comm/core/rank_map.h"
+#include "comm/deadlock/stall.h"
+#include "comm/shm/segment.h"
+#include "os/clock.h"
+#include "os/process.h"
+
+namespace shoal::comm {
+
+/// Whether a group still works: who has gone, and the first cause if it broke. Thread-safe.
+class Health final : public GroupState {
+ public:
+  Health(const Segment& segment, const Roster& roster, std::string name, Patience patience);
+
+  [[nodiscard]] const Roster& roster() const { return roster_; }
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] Patience patience() const { return patience_; }
+
+  [[nodiscard]] bool broken() const override {
+    // Acquire: pairs with the releases in adopt() and leave().
+    return control_.failed_member.load(std::memory_order_acquire) != 0 ||
+           has_left_.load(std::memory_order_acquire);
+  }
+
+  /// Whether the group is broken only from a collective after `call` on.
+  [[nodiscard]] bool breaks_after(std::uint64_t call) const;
+
+  /// The first cause. The group must be broken.
+  [[nodiscard]] std::exception_ptr cause() const;
+  [[noreturn]] void raise() const { std::rethrow_exception(cause()); }
+
+  [[nodiscard]] std::optional<Failure> failure() const override;
+
+  /// Breaks the group and wakes all members, unless it is broken already.
+  void report(const Failure& failure);
+  bool adopt(const Failure& failure) override;
+
+  /// `tell` is called for a first cause that report() is given. Set it before any call.
+  void on_report(std::function<void(const Failure&)> tell) { tell_ = std::move(tell); }
+
+  /// Reports that this rank abandons the call at `where`, because of the exception in flight.
+  void report_giving_up(std::string_view where);
+
+  /// This rank's wait for all of `ranks`, or with `for_any` for one of them, in the call at
+  /// `where`.
+  [[nodiscard]] Wait wait_for(std::span<const int> ranks, std::string_view where,
+                              bool for_any = false) const;
+
+  /// Makes the check of `stall`, and breaks the group if that finds a deadlock.
+  void check_deadlock(Stall& stall, os::Seconds waited, os::FunctionRef<Wait()> describe);
+
+  [[nodiscard]] bool in_forked_child() const { return segment_.in_forked_child(); }
+
+  /// Ends this rank's waits, and tells the others that it will make no more calls.
+  void leave();
+
+  /// Starts to watch the members that have arrived.
+  void watch_members();
+
+  /// The members on this node that have gone, those killed by a signal first.
+  std::vector<Departure> departures();
+
+ private:
+  const Segment& segment_;
+  const Roster& roster_;
+  Control& control_;
+  std::function<void(const Failure&)> tell_;
+  std::string name_;
+  Patience patience_;
+  std::atomic<bool> has_left_{false};
+  DeadlockScope deadlock_scope_{segment_.noticeboard()};
+
+  struct Peer {
+    int pid = 0;  ///< Zero until it has arrived.
+    std::optional<os::Clock::time_point> seen_leaving;
+  };
+
+  std::mutex mutex_;  ///< Guards all that follows.
+  std::vector<Peer> peers_;
+  std::vector<std::shared_ptr<const os::Process>> living_;  ///< By seat.
+  std::vector<Departure> dead_;
+};
+
+}  // namespace shoal::comm

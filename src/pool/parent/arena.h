@@ -1,0 +1,39 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "pool/shared/message.h"
+#include "pool/shared/segment.h"
+
+namespace shoal::pool {
+
+/// Leaves bytes where the workers can read them. One thread at a time may use it.
+class Parcels {
+ public:
+  Parcels(const Board& board, Store& store) : board_(board), store_(store) {}
+
+  Parcel put(std::string_view bytes);
+  /// For bytes that stay, and so would keep the arena from ever starting afresh.
+  Parcel store(std::string_view bytes);
+  void release(Parcel parcel) {
+    if (parcel.size != 0) release_room(parcel);
+  }
+  void release(std::span<const Hold> holds);
+
+ private:
+  void release_room(Parcel parcel);
+  std::optional<std::uint64_t> find_room(std::size_t bytes);
+
+  const Board& board_;
+  Store& store_;
+  /// Offsets in the arena, by the logarithm of their size.
+  std::array<std::vector<std::uint32_t>, 17> free_;
+  std::uint64_t top_ = 0;
+  std::uint64_t pieces_ = 0;
+};
+
+}  // namespace shoal::pool

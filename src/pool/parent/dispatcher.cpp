@@ -1,0 +1,395 @@
+#include "pool/parent/dispatcher.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+namespace shoal::pool {
+namespace {
+
+using Entry = Ledger::Entry;
+
+// Half of the cells stay free, for threads that find room at the same time.
+constexpr std::uint64_t most_tasks = cell_count / 2;
+constexpr std::uint64_t tasks_to_resume_at = most_tasks / 4 * 3;
+constexpr std::uint64_t most_bytes = arena_bytes / 2;
+constexpr std::uint64_t largest_batch = 512;
+constexpr std::uint64_t unbounded = std::numeric_limits<std::uint64_t>::max();
+// A short call is answered without a wake-up on either side.
+constexpr os::Seconds polling_time{200e-6};
+
+Results cause_of(Outcome outcome, std::string_view text) {
+  Results cause;
+  cause.push_text(whole_job, outcome, text);
+  return cause;
+}
+
+// Returns the size of the record's blocks.
+std::uint64_t push_opened(Results& results, std::uint64_t index, const Record& record,
+                          Store& store) {
+  std::string_view wire = record.wire;
+  std::vector<Buffer> buffers;
+  std::uint64_t bytes = 0;
+  try {
+    Envelope(wire).open(buffers, [&](Block block) {
+      bytes += block.size;
+      return store.adopt(block);
+    });
+    results.push(index, record.outcome, record.wire);
+    results.attach(buffers);
+  } catch (const std::exception& error) {
+    results.push_text(index, Outcome::unmoved, error.what());
+  }
+  return bytes;
+}
+
+bool is_over(const Job& job) { return job.is_over.load(std::memory_order_acquire); }
+
+}  // namespace
+
+Dispatcher::Dispatcher(const Board& board, std::span<const std::shared_ptr<Store>> stores,
+                       int retries)
+    : board_(board), stores_(stores), retries_(retries) {}
+
+void Dispatcher::greet(Draft& messages) {
+  const std::scoped_lock lock(mutex_);
+  board_.header().greeting = parcels_.store(messages.wire(0, messages.count()));
+  greeting_holds_ = messages.holds(0, messages.count());
+  messages.mark_sent();
+}
+
+std::shared_ptr<Job> Dispatcher::open(const JobOptions& options, std::string name,
+                                      Draft& function) {
+  auto job = std::make_shared<Job>();
+  job->options = options;
+  job->options.chunk = std::min<std::uint64_t>(options.chunk, Task::most_items);
+  job->timesheet.open(std::move(name), options.is_map, board_.workers(), job->options.chunk);
+  const std::scoped_lock lock(mutex_);
+  if (is_closed_) return nullptr;
+  job->id = ++last_job_;
+  if (!cause_.empty()) {
+    end_early(*job, cause_);
+    return job;
+  }
+  if (function.count() > 0) {
+    job->function = parcels_.put(function.wire(0, 1));
+    job->holds = function.holds(0, 1);
+    function.mark_sent();
+  }
+  jobs_.emplace_hint(jobs_.end(), job->id, job);
+  return job;
+}
+
+void Dispatcher::submit(Job& job, Draft& items, bool are_last) {
+  std::unique_lock lock(mutex_);
+  room_has_grown_.wait(lock, [&] {
+    return is_over(job) || ledger_.tasks() + std::min(items.count(), largest_batch) < cell_count;
+  });
+  if (is_over(job)) return;
+  try {
+    ledger_.add(job, items);
+    job.is_sealed = are_last;
+  } catch (const std::exception& error) {
+    end_early(job, cause_of(Outcome::unmoved, error.what()));
+  }
+  items.mark_sent();
+  ledger_.publish();
+  settle(job);
+}
+
+bool Dispatcher::has_room(std::uint64_t task_limit) const {
+  const auto workers = static_cast<std::uint64_t>(board_.workers());
+  return ledger_.tasks() < task_limit &&
+         (ledger_.bytes() < most_bytes || ledger_.tasks() <= workers + (workers / 2));
+}
+
+std::uint64_t Dispatcher::bound_of(const Job& job) const {
+  if (!job.options.is_bounded || is_closed_) return unbounded;
+  const std::uint64_t chunk = std::max<std::uint64_t>(job.options.chunk, 1);
+  if (job.options.bound != 0) return job.options.bound;
+  return job.read_ahead.items(static_cast<std::uint64_t>(board_.workers()), chunk);
+}
+
+std::optional<std::uint64_t> Dispatcher::room_for(Job& job) {
+  const std::scoped_lock lock(mutex_);
+  if (is_over(job)) return std::nullopt;
+  const std::uint64_t bound = bound_of(job);
+  const std::uint64_t ahead = job.submitted - job.used;
+  if (!has_room(most_tasks) || ahead >= bound) return 0;
+  return job.options.chunk != 0 ? job.options.chunk : std::min(bound - ahead, largest_batch);
+}
+
+// Both waits last until there is a good deal of room, so that the thread wakes less often.
+void Dispatcher::wait_for_room(Job& job) {
+  std::unique_lock lock(mutex_);
+  job.bound_has_moved.wait(lock, [&] { return is_over(job) || is_well_within_bound(job); });
+  room_has_grown_.wait(lock, [&] { return is_over(job) || has_room(tasks_to_resume_at); });
+}
+
+bool Dispatcher::is_well_within_bound(const Job& job) const {
+  const std::uint64_t bound = bound_of(job);
+  return job.submitted - job.used < bound - (bound / 4);
+}
+
+void Dispatcher::mark_used(Job& job, std::uint64_t items) {
+  const std::scoped_lock lock(mutex_);
+  job.used = items;
+  if (is_well_within_bound(job)) job.bound_has_moved.notify_all();
+}
+
+void Dispatcher::wait(Job& job, os::Seconds patience) {
+  const auto is_ready = [&] {
+    return is_over(job) || job.has_news.load(std::memory_order_relaxed);
+  };
+  const auto poll = [&] {
+    if (board_.take_announcement()) receive();
+    return is_ready();
+  };
+  if (is_ready()) return;
+  os::Checks checks;
+  if (!job.is_long.load(std::memory_order_relaxed) && patience > os::Seconds(0)) {
+    // Sequentially consistent: pairs with Board::announce_results().
+    board_.header().pollers.fetch_add(1, std::memory_order_seq_cst);
+    os::yield_until(poll, std::min(polling_time, patience));
+    board_.header().pollers.fetch_sub(1, std::memory_order_seq_cst);
+  }
+  poll();
+  while (!is_ready() && checks.elapsed() < patience) {
+    job.bell.sleep_unless(is_ready, std::min(checks.time_to_next(), patience - checks.elapsed()));
+    checks.due();
+    os::standing_poll();
+  }
+}
+
+bool Dispatcher::take(Job& job, Results& results) {
+  results.clear();
+  const std::scoped_lock lock(mutex_);
+  std::swap(results, job.results);
+  job.has_news.store(false, std::memory_order_relaxed);
+  return is_over(job);
+}
+
+std::vector<std::uint64_t> Dispatcher::finished_jobs() {
+  std::unique_lock lock(mutex_);
+  job_has_finished_.wait(lock, [&] { return is_finished_ || !finished_jobs_.empty(); });
+  return std::exchange(finished_jobs_, {});
+}
+
+void Dispatcher::receive() {
+  const std::scoped_lock lock(mutex_);
+  receive_all();
+}
+
+void Dispatcher::receive_all() {
+  try {
+    for (int worker = 0; worker < board_.workers() && cause_.empty() && !is_finished_; ++worker) {
+      Store& store = *stores_[1 + static_cast<std::size_t>(worker)];
+      Outbox(board_, worker, store).receive([&](const Record& record) {
+        if (record.outcome == Outcome::timing) return accept_timing(record, worker);
+        if (record.outcome != Outcome::start_failure) return accept(record, store);
+        Results cause;
+        push_opened(cause, whole_job, record, store);
+        stop_all(std::move(cause));
+      });
+    }
+  } catch (const std::exception& error) {
+    // Memory has run out, and it takes some to say so.
+    for (const auto& [id, job] : jobs_) {
+      if (!is_over(*job)) job->results = {};
+    }
+    stop_all(cause_of(Outcome::stopped,
+                      fmt::format("the pool cannot hold its results: {}", error.what())));
+  }
+  for (const auto& job : std::exchange(changed_, {})) settle(*job);
+}
+
+inline void Dispatcher::accept(const Record& record, Store& store) {
+  Entry& entry = ledger_.at(record.ticket);
+  Job& job = *entry.job;
+  const std::uint64_t index = entry.next_index++;
+  std::uint64_t bytes = record.wire.size();
+  if (std::string_view wire = record.wire; is_over(job) || job.is_abandoned) {
+    Results dropped;
+    push_opened(dropped, index, record, store);
+  } else if (Envelope(wire).has_attachments()) {
+    bytes += push_opened(job.results, index, record, store);
+  } else {
+    job.results.push(index, record.outcome, record.wire);
+  }
+  if (job.options.is_bounded)
+    job.read_ahead.record(bytes + (entry.bytes / std::max<std::uint64_t>(job.options.chunk, 1)));
+  if (changed_.empty() || changed_.back().get() != &job) changed_.push_back(jobs_.at(job.id));
+  entry.attempts = 0;
+  if (--entry.left == 0 || record.outcome == Outcome::dropped) ledger_.release(entry);
+}
+
+// The item's result is still to come, so its task is listed.
+void Dispatcher::accept_timing(const Record& record, int worker) {
+  std::string_view wire = record.wire;
+  Job& job = *ledger_.at(record.ticket).job;
+  if (!is_over(job)) job.timesheet.add(worker, pool::take<Timing>(wire));
+}
+
+void Dispatcher::lose_worker(int worker, Outcome outcome, std::string_view how) {
+  const std::scoped_lock lock(mutex_);
+  receive_all();
+  Entry* held = ledger_.held_by(worker);
+  if (held == nullptr) return;
+  Job& job = *held->job;
+  if (!is_over(job) && held->attempts++ == retries_) {
+    --held->left;
+    const std::string tries =
+        retries_ > 0 ? fmt::format(", on the last of {} tries", retries_ + 1L) : "";
+    job.results.push_text(held->next_index++, outcome, fmt::format("{}{}", how, tries));
+    held->attempts = 0;
+  }
+  if (is_over(job) || held->left == 0) {
+    ledger_.release(*held);
+  } else {
+    ledger_.add_again(*held);
+  }
+  settle(job);
+}
+
+void Dispatcher::end_early(Job& job, const Results& cause) {
+  if (is_over(job)) return;
+  job.results.push_all(cause);
+  ledger_.for_each_of(job, [&](Entry& entry) { ledger_.withdraw(entry); });
+  mark_over(job);
+}
+
+void Dispatcher::mark_over(Job& job) {
+  board_.mark_ended(job.id);
+  if (auto log = job.timesheet.close(job.submitted)) last_map_ = std::move(log);
+  // Release: pairs with the acquire in is_over(), for a thread without the mutex.
+  job.is_over.store(true, std::memory_order_release);
+  job.bell.ring();
+  job.bound_has_moved.notify_all();
+  room_has_grown_.notify_all();
+  report_if_watched(job);
+}
+
+void Dispatcher::watch(Job& job) {
+  const std::scoped_lock lock(mutex_);
+  job.is_watched = true;
+  report_if_watched(job);
+}
+
+void Dispatcher::report_if_watched(const Job& job) {
+  if (!job.is_watched || !is_over(job)) return;
+  finished_jobs_.push_back(job.id);
+  job_has_finished_.notify_all();
+}
+
+// Tells whoever waits for a change in `job`, and lets go of it if nothing more can happen.
+void Dispatcher::settle(Job& job) {
+  job.is_long.store(job.tasks > 2 * static_cast<std::uint64_t>(board_.workers()),
+                    std::memory_order_relaxed);
+  if (has_room(tasks_to_resume_at)) room_has_grown_.notify_all();
+  if (job.options.is_bounded && is_well_within_bound(job)) job.bound_has_moved.notify_all();
+  if (!is_over(job) && job.is_sealed && job.tasks == 0) mark_over(job);
+  if (!is_over(job) && !job.results.empty() && (job.options.is_prompt || job.results.is_large())) {
+    job.has_news.store(true, std::memory_order_relaxed);
+    job.bell.ring();
+  }
+  const auto listed = is_over(job) && job.tasks == 0 ? jobs_.find(job.id) : jobs_.end();
+  if (listed == jobs_.end()) return;
+  parcels_.release(job.function);
+  parcels_.release(std::exchange(job.holds, {}));
+  jobs_.erase(listed);
+  if (is_closed_ && jobs_.empty()) board_.call_supervisor();
+}
+
+void Dispatcher::abandon(Job& job, bool lift_bound) {
+  const std::scoped_lock lock(mutex_);
+  job.is_abandoned = true;
+  job.results = {};
+  if (lift_bound) job.options.is_bounded = false;
+  job.bound_has_moved.notify_all();
+}
+
+void Dispatcher::cancel(Job& job) {
+  const std::scoped_lock lock(mutex_);
+  if (!is_over(job)) receive_all();  // For the times of the items that are done.
+  end_early(job, cause_of(Outcome::cancelled, ""));
+  settle(job);
+}
+
+bool Dispatcher::withdraw(Job& job) {
+  const std::scoped_lock lock(mutex_);
+  if (is_over(job)) return false;
+  ledger_.for_each_of(job, [&](Entry& entry) {
+    if (entry.attempts == 0) ledger_.withdraw(entry);
+  });
+  if (job.tasks > 0) return false;
+  end_early(job, cause_of(Outcome::cancelled, ""));
+  settle(job);
+  return true;
+}
+
+bool Dispatcher::has_started(Job& job) {
+  const std::scoped_lock lock(mutex_);
+  bool started = false;
+  ledger_.for_each_of(job, [&](const Entry& entry) {
+    started = started || entry.attempts > 0 || ledger_.claimant(entry);
+  });
+  return started;
+}
+
+std::shared_ptr<const sched::RunLog> Dispatcher::last_map() {
+  const std::scoped_lock lock(mutex_);
+  return last_map_;
+}
+
+void Dispatcher::close() {
+  const std::scoped_lock lock(mutex_);
+  is_closed_ = true;
+  for (const auto& [id, job] : jobs_) job->bound_has_moved.notify_all();
+  board_.call_supervisor();
+}
+
+void Dispatcher::stop(std::string_view why) {
+  const std::scoped_lock lock(mutex_);
+  receive_all();
+  stop_all(cause_of(Outcome::stopped, why));
+}
+
+void Dispatcher::stop_all(Results cause) {
+  if (!cause_.empty()) return;
+  cause_ = std::move(cause);
+  board_.stop();
+  for (const auto& [id, job] : jobs_) end_early(*job, cause_);
+  board_.call_supervisor();
+}
+
+bool Dispatcher::is_drained() {
+  const std::scoped_lock lock(mutex_);
+  return is_closed_ && jobs_.empty();
+}
+
+bool Dispatcher::has_stopped() {
+  const std::scoped_lock lock(mutex_);
+  return !cause_.empty();
+}
+
+std::vector<bool> Dispatcher::busy_workers() {
+  const std::scoped_lock lock(mutex_);
+  return ledger_.busy_workers();
+}
+
+void Dispatcher::finish() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [id, job] : jobs_) {
+    job->holds.clear();
+    job->tasks = 0;
+  }
+  jobs_.clear();
+  greeting_holds_.clear();
+  ledger_.clear();
+  is_finished_ = true;
+  job_has_finished_.notify_all();
+}
+
+}  // namespace shoal::pool

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "pool/parent/task_table.h"
+
+namespace shoal::pool {
+
+/// The parent's accounts of jobs: it queues items, and sorts results to their jobs. Any
+/// thread may make any call.
+class Dispatcher {
+ public:
+  /// The first store is for inputs, and the rest are the workers'.
+  Dispatcher(const Board& board, std::span<const std::shared_ptr<Store>> stores, int retries);
+
+  /// Sends all of `messages` to workers that start from now on.
+  void greet(Draft& messages);
+
+  /// Sends the message in `function`, if any. Returns null if the pool is closed. If it has
+  /// stopped, the job is over and holds the cause. `name` is for pictures and traces.
+  std::shared_ptr<Job> open(const JobOptions& options, std::string name, Draft& function);
+  /// Sends all of `items`: each as a task, or under a fixed chunk size all as one.
+  void submit(Job& job, Draft& items, bool are_last);
+  /// How many items `job` may read now. Nothing if it is over.
+  std::optional<std::uint64_t> room_for(Job& job);
+  /// Ignores signals. It ends with the job, or with the pool, at the latest.
+  void wait_for_room(Job& job);
+  void mark_used(Job& job, std::uint64_t items);
+
+  /// Returns when `job` is over or has results that are worth taking, or after `patience`.
+  void wait(Job& job, os::Seconds patience);
+  /// Replaces `results` with those that have come. Returns whether they are the last.
+  bool take(Job& job, Results& results);
+  void watch(Job& job);
+  /// Waits for watched jobs that are over, and returns their ids. Returns none after finish().
+  std::vector<std::uint64_t> finished_jobs();
+
+  /// Lets `job` run on, and drops its results.
+  void abandon(Job& job, bool lift_bound);
+  /// Ends `job`. Items that have started run on, and their results are dropped.
+  void cancel(Job& job);
+  /// Ends a job of one task, unless that has started. Returns whether it did.
+  bool withdraw(Job& job);
+  bool has_started(Job& job);
+  /// Of the map that ended last. Null before the first.
+  std::shared_ptr<const sched::RunLog> last_map();
+
+  /// Refuses new jobs, and lifts all bounds on reading ahead.
+  void close();
+  /// Ends all jobs, and all later ones, with the first cause that was given.
+  void stop(std::string_view why);
+
+  // The rest is for the supervisor.
+
+  void receive();
+  /// Fails or retries the item that a dead worker held.
+  void lose_worker(int worker, Outcome outcome, std::string_view how);
+  /// Whether the pool is closed and has nothing left to do.
+  bool is_drained();
+  bool has_stopped();
+  /// The workers that hold a task.
+  std::vector<bool> busy_workers();
+  /// Call it once no worker is left.
+  void finish();
+
+ private:
+  // These need the mutex.
+  void receive_all();
+  void accept(const Record& record, Store& store);
+  void accept_timing(const Record& record, int worker);
+  void end_early(Job& job, const Results& cause);
+  void mark_over(Job& job);
+  void report_if_watched(const Job& job);
+  void stop_all(Results cause);
+  void settle(Job& job);
+  [[nodiscard]] bool has_room(std::uint64_t task_limit) const;
+  [[nodiscard]] std::uint64_t bound_of(const Job& job) const;
+  [[nodiscard]] bool is_well_within_bound(const Job& job) const;
+
+  const Board& board_;
+  std::span<const std::shared_ptr<Store>> stores_;
+  int retries_;
+
+  std::mutex mutex_;
+  Parcels parcels_{board_, *stores_[0]};
+  Ledger ledger_{board_, parcels_};
+  std::map<std::uint64_t, std::shared_ptr<Job>> jobs_;  ///< Until their last task is released.
+  std::vector<std::shared_ptr<Job>> changed_;
+  std::vector<Hold> greeting_holds_;
+  std::uint64_t last_job_ = 0;
+  std::shared_ptr<const sched::RunLog> last_map_;
+  std::condition_variable room_has_grown_;
+  std::vector<std::uint64_t> finished_jobs_;
+  std::condition_variable job_has_finished_;
+  Results cause_;  ///< Of the stop, if there was one.
+  bool is_closed_ = false;
+  bool is_finished_ = false;
+};
+
+}  // namespace shoal::pool

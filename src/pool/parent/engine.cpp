@@ -1,0 +1,96 @@
+#include "pool/parent/engine.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "env/threads.h"
+#include "trace/recorder.h"
+
+namespace shoal::pool {
+namespace {
+
+void check(const PoolOptions& options) {
+  const int workers = options.processes.value_or(1);
+  if (workers < 1 || workers > most_workers) {
+    throw std::invalid_argument(fmt::format(
+        "Number of processes must be at least 1 and at most {}, not {}.", most_workers, workers));
+  }
+  if (options.threads.value_or(1) < 1) throw std::invalid_argument("threads must be at least 1.");
+  if (options.retries < 0) throw std::invalid_argument("retries must not be negative.");
+  if (!(options.task_timeout.value_or(os::forever).count() > 0)) {
+    throw std::invalid_argument("task_timeout must be a positive number of seconds.");
+  }
+}
+
+std::vector<std::shared_ptr<Store>> make_stores(int workers) {
+  std::vector<std::shared_ptr<Store>> stores(1 + static_cast<std::size_t>(workers));
+  for (auto& store : stores) store = std::make_shared<Store>();
+  return stores;
+}
+
+}  // namespace
+
+std::shared_ptr<Engine> Engine::create(const PoolOptions& options, std::uint64_t tasks_per_worker) {
+  check(options);
+  trace::follow_launcher();
+  const int cpus = env::own_cpus();
+  const int workers = options.processes.value_or(std::min(cpus, most_workers));
+  const Settings settings{.version = layout_version,
+                          .parent = os::process_id(),
+                          .workers = workers,
+                          .threads = options.threads.value_or(0),
+                          .share = std::max(cpus / workers, 1),
+                          .is_timed = options.task_timeout ? 1U : 0U,
+                          .tasks_per_worker = tasks_per_worker};
+  // A fork may have caught another thread in the middle of a change.
+  return {new Engine(settings, options), [](Engine* engine) {
+            if (!engine->is_inherited()) delete engine;
+          }};
+}
+
+Engine::Engine(const Settings& settings, const PoolOptions& options)
+    : task_timeout_(options.task_timeout.value_or(os::forever)),
+      board_(settings),
+      stores_(make_stores(settings.workers)),
+      dispatcher_(board_, stores_, options.retries) {}
+
+Engine::~Engine() {
+  if (!thread_.joinable()) return;
+  dispatcher_.stop("");
+  thread_.join();
+}
+
+std::vector<int> Engine::inherited() const {
+  std::vector<int> fds{board_.file().get(), lifeline_.read_end.get()};
+  for (const auto& store : stores_) fds.push_back(store->file().get());
+  return fds;
+}
+
+void Engine::supervise(int guardian) {
+  lifeline_.read_end = {};
+  Supervisor& supervisor = supervisor_.emplace(board_, stores_, dispatcher_, task_timeout_,
+                                               guardian, std::move(lifeline_.write_end));
+  thread_ = os::start_thread("shoal-pool", [this, &supervisor] {
+    supervisor.run();
+    is_finished_.store(true, std::memory_order_release);
+    finish_bell_.ring();
+  });
+}
+
+Dispatcher& Engine::dispatcher() {
+  if (is_inherited()) {
+    throw Error("a pool cannot be used in a forked child or in its own workers. Make one there.");
+  }
+  return dispatcher_;
+}
+
+void Engine::join() {
+  dispatcher();
+  os::wait_until(
+      finish_bell_, [&] { return is_finished_.load(std::memory_order_acquire); },
+      [](os::Seconds /*waited*/) {});
+}
+
+}  // namespace shoal::pool

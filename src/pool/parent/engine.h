@@ -1,0 +1,59 @@
+#pragma once
+
+#include <shoal/pool.h>
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "pool/parent/supervisor.h"
+
+namespace shoal::pool {
+
+/// A pool, in the process that made it.
+class Engine {
+ public:
+  /// Throws std::invalid_argument for bad options. A worker is replaced after `tasks_per_worker`
+  /// tasks, unless that is zero. In a forked child, the engine is never destroyed.
+  static std::shared_ptr<Engine> create(const PoolOptions& options, std::uint64_t tasks_per_worker);
+
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  /// Terminates the pool, and waits for its processes.
+  ~Engine();
+
+  /// What guard() needs. The caller starts a child that calls it, and then calls supervise().
+  [[nodiscard]] std::vector<int> inherited() const;
+  /// For that child, if it was forked.
+  void close_parents_end() { lifeline_.write_end = {}; }
+  void supervise(int guardian);
+
+  [[nodiscard]] int workers() const { return board_.workers(); }
+  [[nodiscard]] Draft draft() const { return Draft(stores_[0]); }
+  [[nodiscard]] bool is_inherited() const { return generation_ != os::fork_generation(); }
+  /// Throws Error in a forked child.
+  Dispatcher& dispatcher();
+
+  void terminate() { dispatcher().stop("the pool was terminated before this call had finished."); }
+  /// Waits until the pool, which must be closed or terminated, has no process left.
+  void join();
+
+ private:
+  Engine(const Settings& settings, const PoolOptions& options);
+
+  std::uint32_t generation_ = os::fork_generation();
+  os::Seconds task_timeout_;
+  Board board_;
+  os::DropNotifier drop_notifier_{[this] { announce_drop(board_.header()); }};
+  std::vector<std::shared_ptr<Store>> stores_;
+  os::Pipe lifeline_ = os::make_pipe();
+  Dispatcher dispatcher_;
+  std::optional<Supervisor> supervisor_;
+  std::atomic<bool> is_finished_{false};
+  os::Bell finish_bell_;
+  std::thread thread_;
+};
+
+}  // namespace shoal::pool

@@ -1,0 +1,94 @@
+#include "pool/parent/task_table.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace shoal::pool {
+
+Ledger::Ledger(const Board& board, Parcels& parcels) : board_(board), parcels_(parcels) {
+  entries_.reserve(cell_count);
+}
+
+void Ledger::add(Job& job, const Draft& items) {
+  const auto step = static_cast<std::uint32_t>(job.options.chunk == 0 ? 1 : items.count());
+  const std::uint32_t flags =
+      (job.options.is_prompt ? Task::prompt : 0U) | (job.options.chunk == 0 ? Task::adaptive : 0U);
+  if (job.tasks == 0) job.first_ticket = publisher_.next_ticket();
+  for (std::size_t at = 0; at < items.count(); at += step) {
+    const std::string_view wire = items.wire(at, at + step);
+    const bool is_inline = wire.size() <= sizeof(Task::inline_items);
+    Entry& entry = free_entry();
+    entry.items = is_inline ? Parcel{} : parcels_.put(wire);
+    entry.next_index = job.submitted;
+    entry.left = step;
+    entry.attempts = 0;
+    entry.bytes = wire.size();
+    if (items.has_holds()) {
+      entry.holds = std::make_unique<std::vector<Hold>>(items.holds(at, at + step));
+      for (const Hold& hold : *entry.holds) entry.bytes += hold.block.size;
+    }
+    Task& task = publisher_.next_task();
+    task.first_index = job.submitted;
+    task.function = job.function;
+    task.count_and_flags = step | flags | (is_inline ? Task::in_place : 0U);
+    task.done = 0;
+    task.items = entry.items;
+    if (is_inline) wire.copy(task.inline_items.data(), wire.size());
+    job.submitted += step;
+    ++job.tasks;
+    ++tasks_;
+    bytes_ += entry.bytes;
+    put(job, entry);
+  }
+}
+
+// That of the next ticket.
+inline Ledger::Entry& Ledger::free_entry() {
+  for (;; publisher_.skip()) {
+    const std::uint64_t ticket = publisher_.next_ticket();
+    if (ticket < cell_count && ticket == entries_.size()) entries_.emplace_back();
+    if (Entry& entry = entries_[ticket % cell_count]; entry.job == nullptr) return entry;
+  }
+}
+
+inline void Ledger::put(Job& job, Entry& entry) {
+  entry.job = &job;
+  entry.ticket = publisher_.next_ticket();
+  job.end_ticket = entry.ticket + 1;
+  publisher_.put(job.id);
+}
+
+void Ledger::add_again(Entry& entry) {
+  Task task = board_.cell(entry.ticket).task;
+  task.done = task.count() - entry.left;
+  Entry again = std::exchange(entry, {});
+  Job& job = *again.job;
+  Entry& moved = free_entry() = std::move(again);
+  publisher_.next_task() = task;
+  put(job, moved);
+  publisher_.publish();
+}
+
+void Ledger::for_each_of(const Job& job, os::FunctionRef<void(Entry&)> visit) {
+  if (job.tasks == 0) return;
+  const std::uint64_t end = std::min(job.end_ticket, job.first_ticket + cell_count);
+  for (std::uint64_t ticket = job.first_ticket; ticket < end; ++ticket) {
+    if (Entry& entry = entries_[ticket % cell_count]; entry.job == &job) visit(entry);
+  }
+}
+
+Ledger::Entry* Ledger::held_by(int worker) {
+  const auto held =
+      std::ranges::find_if(entries_, [&](const Entry& entry) { return claimant(entry) == worker; });
+  return held != entries_.end() ? &*held : nullptr;
+}
+
+std::vector<bool> Ledger::busy_workers() const {
+  std::vector<bool> busy(static_cast<std::size_t>(board_.workers()));
+  for (const Entry& entry : entries_) {
+    if (const auto worker = claimant(entry)) busy[static_cast<std::size_t>(*worker)] = true;
+  }
+  return busy;
+}
+
+}  // namespace shoal::pool

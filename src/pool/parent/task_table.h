@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "pool/parent/arena.h"
+#include "pool/parent/job.h"
+#include "pool/shared/message.h"
+#include "pool/shared/queue.h"
+
+namespace shoal::pool {
+
+/// The parent's accounts of the tasks that are in the queue or in a worker. One thread at a time
+/// may use it.
+class Ledger {
+ public:
+  /// What is known of the task in a cell.
+  struct Entry {
+    Job* job = nullptr;  ///< Null if the cell is free.
+    std::uint64_t ticket = 0;
+    std::uint64_t next_index = 0;
+    std::uint32_t left = 0;  ///< Items without a result.
+    int attempts = 0;        ///< Failed ones, of the next item.
+    Parcel items{};          ///< Empty if they are in the cell.
+    std::uint64_t bytes = 0;
+    std::unique_ptr<std::vector<Hold>> holds;
+  };
+
+  Ledger(const Board& board, Parcels& parcels);
+
+  [[nodiscard]] std::uint64_t tasks() const { return tasks_; }
+  /// Of all tasks' items.
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  Entry& at(std::uint64_t ticket) { return entries_[ticket % cell_count]; }
+
+  /// Queues each of `items` as a task, or under a fixed chunk size all as one. There must be cells.
+  void add(Job& job, const Draft& items);
+  void publish() { publisher_.publish(); }
+  /// Queues and publishes the rest of a task whose worker has died.
+  void add_again(Entry& entry);
+
+  void release(Entry& entry) {
+    parcels_.release(entry.items);
+    if (entry.holds) parcels_.release(*std::exchange(entry.holds, {}));
+    --tasks_;
+    bytes_ -= entry.bytes;
+    --std::exchange(entry.job, nullptr)->tasks;
+  }
+  /// Releases the task, unless a worker has claimed it.
+  void withdraw(Entry& entry) {
+    if (publisher_.withdraw(entry.ticket)) release(entry);
+  }
+
+  [[nodiscard]] std::optional<int> claimant(const Entry& entry) const {
+    return entry.job != nullptr ? publisher_.claimant(entry.ticket) : std::nullopt;
+  }
+  /// Null if the worker holds no task.
+  Entry* held_by(int worker);
+  [[nodiscard]] std::vector<bool> busy_workers() const;
+  void for_each_of(const Job& job, os::FunctionRef<void(Entry&)> visit);
+
+  /// Forgets all tasks, once no worker is left.
+  void clear() { entries_ = std::vector<Entry>(); }
+
+ private:
+  Entry& free_entry();
+  void put(Job& job, Entry& entry);
+
+  const Board& board_;
+  Parcels& parcels_;
+  Publisher publisher_{board_};
+  std::vector<Entry> entries_;  ///< By cell.
+  std::uint64_t tasks_ = 0;
+  std::uint64_t bytes_ = 0;
+};
+
+}  // namespace shoal::pool

@@ -1,0 +1,76 @@
+#include "pool/shared/message.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+namespace shoal::pool {
+
+void Draft::attach(std::span<const std::byte> bytes) {
+  holds_.emplace_back(count(), Hold{.block = store_->put(bytes)});
+}
+
+void Draft::attach(std::shared_ptr<os::SharedMemory> region) {
+  std::ignore = region->name();  // It may throw, which must not happen while a message is finished.
+  holds_.emplace_back(count(), Hold{.region = std::move(region)});
+}
+
+void Draft::restart_message() {
+  wire_.truncate(body_start());
+  discard_holds_from(finished_holds_);
+}
+
+std::uint32_t Draft::finish_attachments() {
+  std::uint32_t word = with_attachments;
+  if (body_size() >= large_bytes) {
+    const std::string_view body = wire_.from(body_start());
+    attach(std::as_bytes(std::span(body)));
+    wire_.truncate(body_start());
+    if (body.size() > arena_bytes) wire_.shrink();
+    word |= with_attached_body;
+  }
+  word |= static_cast<std::uint32_t>(body_size());
+  wire_.put(std::uint64_t{holds_.size() - finished_holds_});
+  for (; finished_holds_ < holds_.size(); ++finished_holds_) {
+    const Hold& hold = holds_[finished_holds_].second;
+    wire_.put(Envelope::Attachment{hold.block,
+                                   hold.region ? hold.region->name() : os::SharedMemory::Name{}});
+    block_bytes_ += hold.block.size;
+  }
+  return word;
+}
+
+std::vector<Hold> Draft::holds(std::size_t begin, std::size_t end) const {
+  std::vector<Hold> own;
+  auto each =
+      std::ranges::lower_bound(holds_, begin, {}, [](const auto& held) { return held.first; });
+  for (; each != holds_.end() && each->first < end; ++each) own.push_back(each->second);
+  return own;
+}
+
+void Draft::discard_holds_from(std::size_t first) {
+  for (const auto& [message, hold] : std::span(holds_).subspan(first)) {
+    if (!hold.region) store_->discard(hold.block);
+  }
+  holds_.resize(first);
+}
+
+void Draft::forget_holds() {
+  holds_.clear();
+  finished_holds_ = 0;
+  block_bytes_ = 0;
+}
+
+void Envelope::open(std::vector<Buffer>& buffers, os::FunctionRef<Buffer(Block)> open_block) const {
+  for (std::string_view rest(attachments_, count_ * sizeof(Attachment)); !rest.empty();) {
+    const auto attachment = take<Attachment>(rest);
+    if (attachment.region.size == 0) {
+      buffers.push_back(open_block(attachment.block));
+    } else {
+      const auto region = os::SharedMemory::open(attachment.region);
+      buffers.push_back({{region, region->data()}, region->size()});
+    }
+  }
+}
+
+}  // namespace shoal::pool

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "os/function_ref.h"
+#include "pool/shared/blob_store.h"
+#include "pool/shared/bytes.h"
+#include "pool/shared/layout.h"
+#include "pool/shared/mappings.h"
+
+// A function, an item or a result travels as a message: a body of bytes, and attachments that stay
+// where they are. The engine reads neither.
+//
+// On the wire, a message is a word with the body's size and two flags; the body; and if there are
+// attachments, their count and their descriptions. A large body is the last attachment instead.
+namespace shoal::pool {
+
+inline constexpr std::uint32_t with_attachments = 1U << 31U;
+inline constexpr std::uint32_t with_attached_body = 1U << 30U;
+
+/// What a sender keeps for as long as an attachment may be opened: a block, or else a region.
+struct Hold {
+  Block block{};
+  std::shared_ptr<os::SharedMemory> region{};
+};
+
+/// A series of messages that are being written.
+class Draft {
+ public:
+  explicit Draft(std::shared_ptr<Store> store) : store_(std::move(store)) { begin_message(); }
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  /// Frees the attachments of what was not sent.
+  ~Draft() { discard_holds_from(0); }
+
+  /// What is appended to this is the body of the current message.
+  Bytes& body() { return wire_; }
+  void attach(std::span<const std::byte> bytes);
+  void attach(std::shared_ptr<os::SharedMemory> region);
+  void restart_message();
+
+  void finish_message() {
+    auto word = static_cast<std::uint32_t>(body_size());
+    if (body_size() >= large_bytes || holds_.size() > finished_holds_) word = finish_attachments();
+    std::memcpy(wire_.data() + starts_.back(), &word, sizeof(word));
+    begin_message();
+  }
+
+  /// Of finished messages.
+  [[nodiscard]] std::size_t count() const { return starts_.size() - 1; }
+  /// With their blocks.
+  [[nodiscard]] std::uint64_t bytes() const { return starts_.back() + block_bytes_; }
+  [[nodiscard]] std::string_view wire(std::size_t begin, std::size_t end) const {
+    return {wire_.data() + starts_[begin], starts_[end] - starts_[begin]};
+  }
+  [[nodiscard]] bool has_holds() const { return !holds_.empty(); }
+  [[nodiscard]] std::vector<Hold> holds(std::size_t begin, std::size_t end) const;
+
+  /// Starts again, once the attachments of all finished messages are somebody else's to free.
+  void mark_sent() {
+    if (has_holds()) forget_holds();
+    wire_.truncate(sizeof(std::uint32_t));
+    starts_.resize(1);
+  }
+
+ private:
+  void begin_message() {
+    starts_.push_back(wire_.size());
+    wire_.extend(sizeof(std::uint32_t));
+  }
+  [[nodiscard]] std::size_t body_start() const { return starts_.back() + sizeof(std::uint32_t); }
+  [[nodiscard]] std::size_t body_size() const { return wire_.size() - body_start(); }
+  std::uint32_t finish_attachments();
+  void discard_holds_from(std::size_t first);
+  void forget_holds();
+
+  std::shared_ptr<Store> store_;
+  Bytes wire_;
+  std::vector<std::size_t> starts_;                  ///< Of each message, the current one too.
+  std::vector<std::pair<std::size_t, Hold>> holds_;  ///< With the position of their message.
+  std::size_t finished_holds_ = 0;
+  std::uint64_t block_bytes_ = 0;
+};
+
+/// A message that has arrived. Its parts belong to whoever parsed it.
+struct Message {
+  std::string_view body;
+  std::span<const Buffer> attachments;
+};
+
+inline std::string_view text_of(const Buffer& buffer) {
+  return {static_cast<const char*>(buffer.memory.get()), buffer.size};
+}
+
+/// A message in wire form, with its attachments not yet opened.
+class Envelope {
+ public:
+  /// Takes the first message off `wire`.
+  explicit Envelope(std::string_view& wire)
+      : word_(take<std::uint32_t>(wire)), body_(take(wire, body_size()).data()) {
+    if (!has_attachments()) return;
+    count_ = take<std::uint64_t>(wire);
+    attachments_ = take(wire, count_ * sizeof(Attachment)).data();
+  }
+
+  [[nodiscard]] bool has_attachments() const { return (word_ & with_attachments) != 0; }
+  [[nodiscard]] std::size_t attachment_count() const { return count_; }
+
+  /// Appends the attachments to `buffers`, and opens each block with `open_block`.
+  void open(std::vector<Buffer>& buffers, os::FunctionRef<Buffer(Block)> open_block) const;
+
+  /// `buffers` are what open() gave.
+  [[nodiscard]] Message message(std::span<const Buffer> buffers) const {
+    const bool is_attached = (word_ & with_attached_body) != 0;
+    return {is_attached ? text_of(buffers.back()) : std::string_view(body_, body_size()),
+            buffers.first(buffers.size() - (is_attached ? 1 : 0))};
+  }
+
+ private:
+  friend class Draft;
+
+  struct Attachment {
+    Block block;
+    os::SharedMemory::Name region;  ///< Unless its size is zero.
+  };
+
+  [[nodiscard]] std::size_t body_size() const { return word_ & (with_attached_body - 1); }
+
+  std::uint32_t word_;
+  const char* body_;
+  std::size_t count_ = 0;
+  const char* attachments_ = nullptr;
+};
+
+}  // namespace shoal::pool

@@ -1,0 +1,166 @@
+#include "pool/worker/fork_server.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <optional>
+
+#include "env/launcher.h"
+#include "os/child.h"
+#include "os/guardian.h"
+#include "os/signals.h"
+
+namespace shoal::pool {
+namespace {
+
+// Once, for all workers. Telling OpenBLAS its limit starts threads that spin for 0.1 s, unless a
+// fork ends them.
+env::ThreadPlan prepare_environment(const Settings& settings) {
+  const auto argument = settings.threads > 0 ? std::optional(settings.threads) : std::nullopt;
+  const os::Variables variables = os::environment();
+  env::ThreadPlan plan = env::plan_threads(variables, argument, settings.share);
+  // A worker is not the rank that a launcher's variables describe, even if its parent has not set
+  // up yet.
+  if (const std::string claims = env::claim_all(variables, settings.parent); !claims.empty()) {
+    plan.changes.emplace(env::claims_variable, claims);
+  }
+  plan.changes.emplace(env::share_variable, std::to_string(argument.value_or(settings.share)));
+  env::apply(plan);
+  return plan;
+}
+
+class Guardian {
+ public:
+  Guardian(std::span<const int> inherited, os::FunctionRef<int()> fork)
+      : fork_(fork),
+        board_(std::make_unique<Board>(os::adopt(inherited[board_file]))),
+        lifeline_(os::adopt(inherited[lifeline_pipe])),
+        pids_(static_cast<std::size_t>(board_->workers())) {
+    for (const int fd : inherited.subspan(input_store)) stores_.push_back(os::adopt(fd));
+    for (int worker = 0; worker < board_->workers(); ++worker) {
+      orders_.push_back({.kind = Order::Kind::start, .worker = static_cast<std::uint16_t>(worker)});
+    }
+  }
+
+  // Returns a seat in a new worker, and nothing when the pool is over.
+  std::optional<Seat> run() {
+    do {
+      for (const Order order : orders_) {
+        if (order.kind == Order::Kind::finish) return std::nullopt;
+        if (order.kind != Order::Kind::start) {
+          signal(order);
+        } else if (start(order.worker)) {
+          return seat(order.worker);
+        }
+      }
+    } while (wait_for_orders());
+    return std::nullopt;
+  }
+
+ private:
+  // Returns true in the child.
+  bool start(int worker) {
+    const int guardian = os::process_id();
+    try {
+      pid_of(worker) = fork_();
+    } catch (const std::exception& error) {
+      auto& text = board_->slot(worker).start_error;
+      std::string_view(error.what()).copy(text.data(), text.size() - 1);
+      report(worker, {});
+      return false;
+    }
+    if (pid_of(worker) != 0) return false;
+    if (!os::die_with(guardian)) os::exit_child(1);
+    return true;
+  }
+
+  Seat seat(int worker) {
+    os::Fd& own = stores_[1 + static_cast<std::size_t>(worker)];
+    return {worker, std::move(board_), std::make_shared<Store>(std::move(stores_[0])),
+            std::make_shared<Store>(std::move(own)), plan_};
+  }
+
+  void signal(Order order) {
+    const int pid = pid_of(order.worker);
+    if (pid != 0) os::signal_process(pid, order.kind == Order::Kind::kill ? SIGKILL : SIGTERM);
+  }
+
+  void report(int worker, os::Ending ending) {
+    pid_of(worker) = 0;
+    Slot& slot = board_->slot(worker);
+    slot.ending = ending;
+    slot.is_paused.store(false, std::memory_order_relaxed);
+    // Release: pairs with the acquire in Supervisor::has_ended().
+    slot.has_ended.store(true, std::memory_order_release);
+    board_->call_supervisor();
+  }
+
+  void collect() {
+    while (children_.take()) {
+    }
+    while (const auto ended = os::collect_child()) {
+      if (const auto worker = worker_with(ended->pid)) report(*worker, ended->ending);
+    }
+    while (const auto pause = os::next_pause()) {
+      const auto worker = worker_with(pause->pid);
+      if (worker)
+        board_->slot(*worker).is_paused.store(pause->has_begun, std::memory_order_relaxed);
+    }
+  }
+
+  [[nodiscard]] std::optional<int> worker_with(int pid) const {
+    const auto found = std::ranges::find(pids_, pid);
+    if (found == pids_.end()) return std::nullopt;
+    return static_cast<int>(found - pids_.begin());
+  }
+
+  // The parent's other children may keep the lifeline open, so the process is watched as well.
+  bool wait_for_orders() {
+    orders_.clear();
+    const std::array fds{lifeline_.get(), children_.fd(), parent_->fd()};
+    const auto ready = os::readable(fds, parent_->fd() < 0 ? os::Seconds(0.2) : os::forever);
+    if (!os::Process::ended({&parent_, 1}).empty()) return false;
+    collect();
+    if (ready.empty() || ready[0] != 0) return true;
+    // A pipe keeps such small writes whole.
+    const std::string bytes = os::read_some(lifeline_.get());
+    if (bytes.empty()) return false;
+    orders_.resize(bytes.size() / sizeof(Order));
+    std::memcpy(static_cast<void*>(orders_.data()), bytes.data(), bytes.size());
+    return true;
+  }
+
+  int& pid_of(int worker) { return pids_[static_cast<std::size_t>(worker)]; }
+
+  os::FunctionRef<int()> fork_;
+  std::unique_ptr<Board> board_;
+  os::Fd lifeline_;
+  std::vector<os::Fd> stores_;
+  std::vector<int> pids_;
+  std::vector<Order> orders_;
+  env::ThreadPlan plan_ = prepare_environment(board_->settings());
+  os::SignalQueue children_{SIGCHLD};
+  std::shared_ptr<const os::Process> parent_ =
+      std::make_shared<os::Process>(board_->settings().parent);
+};
+
+}  // namespace
+
+Seat guard(std::span<const int> inherited, os::FunctionRef<int()> fork) {
+  // A signal that a batch system sends to all processes is for the parent and the workers.
+  const os::AllSignalsBlocked until_this_is_a_worker;
+  const std::string name = os::process_name();
+  os::become_guardian();
+  try {
+    if (auto seat = Guardian(inherited, fork).run()) {
+      os::set_process_name(name);
+      return std::move(*seat);
+    }
+  } catch (const std::exception& error) {
+    os::warn(error.what());
+    os::finish_guarding(1);
+  }
+  os::finish_guarding(0);
+}
+
+}  // namespace shoal::pool

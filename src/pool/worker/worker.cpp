@@ -1,0 +1,232 @@
+#include "pool/worker/worker.h"
+
+#include <shoal/error.h>
+
+#include <algorithm>
+#include <new>
+#include <utility>
+
+#include "os/child.h"
+#include "pool/shared/control.h"
+
+namespace shoal::pool {
+namespace {
+
+constexpr std::size_t most_known_jobs = 32;
+// An idle worker wakes this often, to let go of what finished jobs have left.
+constexpr os::Seconds nap{1};
+// Workers that hold nothing wake at most this often, all of them together.
+constexpr double naps_per_second = 16;
+// Loading a function may import libraries, which is not the item's doing.
+constexpr os::Seconds loading_allowance{60};
+
+}  // namespace
+
+Worker::Worker(Seat seat) : seat_(std::move(seat)) {}
+
+void Worker::read_greeting(std::size_t position, os::FunctionRef<void(const Message&)> read) {
+  Buffer holder;
+  std::vector<Buffer> buffers;
+  std::string_view wire = bytes_of(board_.header().greeting, holder);
+  Envelope envelope(wire);
+  for (; position > 0; --position) envelope = Envelope(wire);
+  read(open(envelope, buffers));
+}
+
+void Worker::fail_to_start(os::FunctionRef<void(Draft&)> write) {
+  write(result_);
+  result_.finish_message();
+  send(0, Outcome::start_failure);
+  announce();
+}
+
+void Worker::serve(Runtime& runtime) {
+  slot_.phase.store(Phase::serving, std::memory_order_relaxed);
+  for (run_chunk(runtime); !is_done(); run_chunk(runtime)) {
+    if (find_chunk()) continue;
+    announce();
+    forget_ended_jobs();
+    const os::Seconds long_nap = std::max(nap, os::Seconds(board_.workers() / naps_per_second));
+    runtime.idle([&] {
+      claimer_.wait(jobs_.empty() ? long_nap : nap,
+                    [&] { return regions_.has_news(board_.header()); });
+      os::check_interrupts();
+    });
+  }
+  announce();
+  slot_.phase.store(Phase::retired, std::memory_order_relaxed);
+  jobs_.clear();
+}
+
+bool Worker::is_done() const {
+  const std::uint64_t limit = board_.settings().tasks_per_worker;
+  return board_.is_stopping() || (limit != 0 && tasks_done_ >= limit);
+}
+
+bool Worker::find_chunk() {
+  const auto size = [&](std::uint64_t job, std::uint64_t waiting) -> std::uint64_t {
+    const KnownJob* known = find(job);
+    if (known == nullptr || !known->is_adaptive) return 1;
+    return known->chunks.next(waiting, static_cast<std::uint64_t>(board_.workers()));
+  };
+  return claimer_.take_chunk(size) || claimer_.steal_chunk();
+}
+
+void Worker::run_chunk(Runtime& runtime) {
+  const double start = os::now();
+  watch_.open_chunk(start);
+  const std::uint64_t before = tasks_done_;
+  while (!is_done()) {
+    const auto ticket = claimer_.claim();
+    if (!ticket) break;
+    run_task(runtime, *ticket);
+    ++tasks_done_;
+  }
+  if (KnownJob* known = find(last_job_)) {
+    known->chunks.record(tasks_done_ - before, os::now() - start);
+  }
+}
+
+inline void Worker::run_task(Runtime& runtime, std::uint64_t ticket) {
+  // A copy, since the parent may reuse the cell as soon as the last result is sent.
+  const Task task = board_.cell(ticket).task;
+  const std::uint64_t job = board_.cell(ticket).job.load(std::memory_order_relaxed);
+  if (std::exchange(last_job_, job) != job) {
+    announce();  // It may have finished the job before, and this item may take long.
+    forget_ended_jobs();
+    watch_.open_chunk(os::now());
+  }
+  std::string_view wire = task.is(Task::in_place)
+                              ? std::string_view(task.inline_items.data(), task.inline_items.size())
+                              : bytes_of(task.items, task_bytes_);
+  unannounced_bytes_ += wire.size();
+  for (std::uint32_t position = 0; position < task.count() && !board_.is_stopping(); ++position) {
+    const Envelope item(wire);
+    if (position < task.done) continue;
+    const std::uint64_t index = task.first_index + position;
+    const auto closes_chunk = [&] { return position + 1 == task.count() && !claimer_.has_more(); };
+    if (item.has_attachments() || closes_chunk()) watch_.stop_skimming();
+    const Outcome outcome = run_item(runtime, job, task, index, item);
+    if (watch_.ends_lap()) send_timing(ticket, index, closes_chunk());
+    const bool is_last = position + 1 == task.count() || outcome == Outcome::dropped;
+    if (is_last && task_bytes_.memory) task_bytes_ = {};
+    send(ticket, outcome);
+    // Waking the parent costs as much as a short item, so it is put off until the parent has memory
+    // to free or to fill.
+    if (item.has_attachments() || unannounced_bytes_ > outbox_bytes / 2) {
+      announce();
+    } else if (task.is(Task::prompt)) {
+      board_.announce_results_soon();
+    }
+    if (is_last) break;
+  }
+}
+
+// The item's buffers are closed before its result is sent, so that the parent can reuse them.
+inline Outcome Worker::run_item(Runtime& runtime, std::uint64_t job, const Task& task,
+                                std::uint64_t index, const Envelope& item) {
+  Outcome outcome = Outcome::dropped;
+  try {
+    if (!board_.has_ended(job)) {
+      if (function_ == nullptr) load(runtime, job, task);
+      start_clock(os::Seconds(0));
+      if (item.has_attachments()) open(item, buffers_);
+      outcome = function_->call(index, item.message(buffers_), result_, watch_);
+      if (generation_ != os::fork_generation()) os::exit_child(0);  // It forked, and returned.
+    }
+    result_.finish_message();
+  } catch (const Error& error) {
+    outcome = explain(error.what());
+  } catch (const std::bad_alloc&) {
+    outcome = explain("memory ran out");
+  }
+  buffers_.clear();
+  stop_clock();
+  return outcome;
+}
+
+Outcome Worker::explain(std::string_view why) {
+  result_.restart_message();
+  result_.body().append(why);
+  result_.finish_message();
+  return Outcome::unmoved;
+}
+
+void Worker::load(Runtime& runtime, std::uint64_t job, const Task& task) {
+  if (KnownJob* known = find(job)) {
+    std::rotate(known, known + 1, jobs_.data() + jobs_.size());
+    function_ = jobs_.back().function.get();
+    return;
+  }
+  start_clock(loading_allowance);
+  if (jobs_.size() == most_known_jobs) jobs_.erase(jobs_.begin());
+  Buffer holder;
+  std::vector<Buffer> buffers;
+  std::string_view wire = bytes_of(task.function, holder);
+  jobs_.push_back(
+      {.id = job,
+       .function = runtime.load(wire.empty() ? Message{} : open(Envelope(wire), buffers)),
+       .is_adaptive = task.is(Task::adaptive)});
+  function_ = jobs_.back().function.get();
+  stop_clock();
+}
+
+Worker::KnownJob* Worker::find(std::uint64_t job) {
+  const auto found = std::ranges::find(jobs_, job, &KnownJob::id);
+  return found != jobs_.end() ? &*found : nullptr;
+}
+
+void Worker::forget_ended_jobs() {
+  function_ = nullptr;
+  std::erase_if(jobs_, [&](const KnownJob& job) { return board_.has_ended(job.id); });
+  regions_.drop_orphans(board_.header());
+}
+
+std::string_view Worker::bytes_of(Parcel parcel, Buffer& holder) const {
+  if (parcel.is_stored == 0) return {board_.arena() + parcel.offset, parcel.size};
+  holder = seat_.inputs->open({parcel.offset, parcel.size});
+  return text_of(holder);
+}
+
+Message Worker::open(const Envelope& envelope, std::vector<Buffer>& buffers) {
+  envelope.open(buffers, [&](Block block) { return seat_.inputs->open(block); });
+  for (const Buffer& buffer : buffers) {
+    if (auto region = os::SharedMemory::containing(buffer.memory.get()))
+      regions_.keep(std::move(region));
+  }
+  return envelope.message(buffers);
+}
+
+inline void Worker::start_clock(os::Seconds allowance) {
+  if (board_.settings().is_timed == 0) return;
+  const auto start = os::Clock::now() + std::chrono::duration_cast<os::Clock::duration>(allowance);
+  slot_.started.store(start.time_since_epoch().count(), std::memory_order_relaxed);
+}
+
+// A worker that is about to be killed must not take another item with it.
+inline void Worker::stop_clock() {
+  if (board_.settings().is_timed == 0) return;
+  if (slot_.started.exchange(0, std::memory_order_relaxed) == doomed) os::exit_child(1);
+}
+
+inline void Worker::send(std::uint64_t ticket, Outcome outcome) {
+  // A skimming watch would blame a wait on the next item.
+  unannounced_bytes_ +=
+      outbox_.send({ticket, outcome, result_.wire(0, 1)}, [&] { watch_.stop_skimming(); });
+  if (result_.has_holds()) unannounced_bytes_ += result_.bytes();
+  result_.mark_sent();
+}
+
+void Worker::send_timing(std::uint64_t ticket, std::uint64_t index, bool closes_chunk) {
+  const Timing timing{watch_.take_lap(index, closes_chunk), pid_};
+  const std::string_view wire(reinterpret_cast<const char*>(&timing), sizeof(timing));
+  unannounced_bytes_ +=
+      outbox_.send({ticket, Outcome::timing, wire}, [&] { watch_.stop_skimming(); });
+}
+
+void Worker::announce() {
+  watch_.stop_skimming();
+  if (std::exchange(unannounced_bytes_, 0) != 0) board_.announce_results();
+}
+
+}  // namespace shoal::pool

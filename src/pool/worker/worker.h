@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "pool/shared/message.h"
+#include "pool/shared/queue.h"
+#include "pool/shared/result_ring.h"
+#include "pool/worker/fork_server.h"
+#include "pool/worker/stopwatch.h"
+#include "sched/chunks.h"
+
+namespace shoal::pool {
+
+/// A job's function, in a worker.
+class Function {
+ public:
+  virtual ~Function() = default;
+
+  /// Writes the body and the attachments of a value or an error, and says which. If it throws, the
+  /// worker ends. It runs the user's code under `watch`.
+  virtual Outcome call(std::uint64_t index, const Message& item, Draft& result,
+                       Stopwatch& watch) = 0;
+};
+
+/// What a language brings to a worker.
+class Runtime {
+ public:
+  virtual ~Runtime() = default;
+
+  virtual std::unique_ptr<Function> load(const Message& function) = 0;
+  /// Runs the wait of an idle worker.
+  virtual void idle(os::FunctionRef<void()> wait) { wait(); }
+};
+
+/// A worker's side of the engine.
+class Worker {
+ public:
+  explicit Worker(Seat seat);
+
+  [[nodiscard]] int number() const { return seat_.worker; }
+  [[nodiscard]] const env::ThreadPlan& plan() const { return seat_.plan; }
+
+  /// Reads one of the messages of Dispatcher::greet().
+  void read_greeting(std::size_t position, os::FunctionRef<void(const Message&)> read);
+  /// Breaks the pool with the error that `write` writes.
+  void fail_to_start(os::FunctionRef<void(Draft&)> write);
+
+  /// Runs tasks until the pool stops or this worker has done its number.
+  void serve(Runtime& runtime);
+
+ private:
+  struct KnownJob {
+    std::uint64_t id;
+    std::unique_ptr<Function> function;
+    sched::AdaptiveChunks chunks{};
+    bool is_adaptive;
+  };
+
+  bool find_chunk();
+  void run_chunk(Runtime& runtime);
+  void run_task(Runtime& runtime, std::uint64_t ticket);
+  Outcome run_item(Runtime& runtime, std::uint64_t job, const Task& task, std::uint64_t index,
+                   const Envelope& item);
+  Outcome explain(std::string_view why);
+  void load(Runtime& runtime, std::uint64_t job, const Task& task);
+  KnownJob* find(std::uint64_t job);
+  void forget_ended_jobs();
+  std::string_view bytes_of(Parcel parcel, Buffer& holder) const;
+  Message open(const Envelope& envelope, std::vector<Buffer>& buffers);
+  void start_clock(os::Seconds allowance);
+  void stop_clock();
+  void send(std::uint64_t ticket, Outcome outcome);
+  void send_timing(std::uint64_t ticket, std::uint64_t index, bool closes_chunk);
+  void announce();
+  [[nodiscard]] bool is_done() const;
+
+  Seat seat_;
+  const Board& board_ = *seat_.board;
+  Slot& slot_ = board_.slot(seat_.worker);
+  Claimer claimer_{board_, seat_.worker};
+  Outbox outbox_{board_, seat_.worker, *seat_.results};
+  Draft result_{seat_.results};
+  Stopwatch watch_;
+  int pid_ = os::process_id();
+  std::uint32_t generation_ = os::fork_generation();
+  std::vector<KnownJob> jobs_;    ///< The one that ran last is last.
+  Function* function_ = nullptr;  ///< Of `last_job_`, once it has been looked up.
+  Buffer task_bytes_;
+  std::vector<Buffer> buffers_;
+  KeptRegions regions_;
+  std::uint64_t last_job_ = 0;
+  std::uint64_t tasks_done_ = 0;
+  std::uint64_t unannounced_bytes_ = 0;
+};
+
+}  // namespace shoal::pool

@@ -1,0 +1,71 @@
+#include "support/ranks.h"
+
+#include <array>
+#include <thread>
+
+#include "os/guardian.h"
+#include "os/self.h"
+#include "support/socket_transport.h"
+
+namespace shoal::test {
+namespace {
+
+std::vector<std::uint64_t> labels_of(const Job& job) {
+  std::vector<std::uint64_t> labels;
+  for (std::uint64_t rank = 0; rank < comm::index(job.ranks); ++rank) {
+    const std::uint64_t in_blocks = job.spread == Spread::pairs ? rank / 2 : rank;
+    labels.push_back(job.spread == Spread::dealt ? rank % 2 : in_blocks);
+  }
+  return labels;
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& stream, Spread spread) {
+  static constexpr std::array names{"one_node", "dealt", "pairs", "apart"};
+  return stream << names.at(static_cast<std::size_t>(spread));
+}
+
+const comm::Roster& roster_of(const Group& group) {
+  return comm::GroupAccess::unwrap(group)->roster();
+}
+
+std::string unique_key() { return std::to_string(os::random_bits()); }
+
+void run_ranks(const Job& job, const std::function<void(const Group&)>& body) {
+  const std::string key = unique_key();
+  const auto join_and_run = [&](int rank, std::optional<comm::Reach> reach = {}) {
+    body(comm::GroupAccess::wrap(comm::join({.key = key,
+                                             .rank = rank,
+                                             .size = job.ranks,
+                                             .patience = job.patience,
+                                             .reach = std::move(reach),
+                                             .tuning = job.tuning})));
+  };
+  if (job.spread == Spread::one_node) return run_processes(job.ranks, join_and_run, job.doomed);
+  const Shared<int> listening;
+  const auto connect_and_run = [&](int rank) {
+    const auto fabric =
+        std::make_shared<comm::Fabric>(socket_network(key, rank), rank, labels_of(job), key);
+    ++*listening;
+    wait_for([&] { return listening->load() == job.ranks; });
+    fabric->start_pump();
+    join_and_run(rank, comm::Reach::whole(fabric));
+    fabric->retire();
+    EXPECT_TRUE(fabric->confirm(fabric->contacts(), os::Seconds(60)));
+  };
+  run_processes(job.ranks, connect_and_run, job.doomed);
+}
+
+void alone(const std::function<void()>& body) {
+  run_processes(1, [&](int /*index*/) {
+    body();
+    EXPECT_FALSE(os::has_children());
+  });
+}
+
+void wait_for(const std::function<bool()>& condition) {
+  while (!condition()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+}  // namespace shoal::test
