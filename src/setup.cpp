@@ -90,7 +90,7 @@ bool has_mpi(const env::Placement& place, const os::Variables& variables) {
          (place.launcher == Launcher::slurm && mpi::launcher_serves_mpi(variables));
 }
 
-std::shared_ptr<comm::Fabric> connect_nodes(const env::Placement& place,
+std::shared_ptr<comm::Router> connect_nodes(const env::Placement& place,
                                             const os::Variables& variables,
                                             const SetupOptions& options) {
   const std::string spans = fmt::format("only {} of this job's {} ranks ({}) are on this node",
@@ -102,14 +102,14 @@ std::shared_ptr<comm::Fabric> connect_nodes(const env::Placement& place,
         "install PyTorch, and set MASTER_ADDR and MASTER_PORT, as torchrun does.",
         spans));
   }
-  auto fabric = mpi::connect_world(variables, spans, {.timeout = options.timeout});
-  if (fabric->address() != place.rank || fabric->labels().size() != comm::index(place.size)) {
+  auto router = mpi::connect_world(variables, spans, {.timeout = options.timeout});
+  if (router->address() != place.rank || router->labels().size() != comm::index(place.size)) {
     throw Error(fmt::format(
         "the launcher made this process rank {} of {}, but MPI made it rank {} of {}. The MPI "
         "library does not fit the launcher: see `srun --mpi=list`, or set SHOAL_MPI.",
-        place.rank, place.size, fabric->address(), fabric->labels().size()));
+        place.rank, place.size, router->address(), router->labels().size()));
   }
-  return fabric;
+  return router;
 }
 
 // A launcher that gives no identity is told apart by its process, from which all ranks descend.
@@ -118,32 +118,33 @@ std::string key_of(const env::Placement& place) {
   return fmt::format("launched by {}", env::launcher_process(place));
 }
 
-Group join_world(const env::Placement& place, const std::shared_ptr<comm::Fabric>& fabric,
+Group join_world(const env::Placement& place, const std::shared_ptr<comm::Router>& router,
                  const SetupOptions& options, Introductions& met) {
   try {
-    return comm::GroupAccess::wrap(
-        comm::join({.key = fabric ? fabric->key() : key_of(place),
-                    .rank = place.rank,
-                    .size = place.size,
-                    .patience = {.timeout = options.timeout},
-                    .reach = fabric ? std::optional(comm::Reach::whole(fabric)) : std::nullopt,
-                    .for_life = true,
-                    .introduce = [&](comm::Collectives& all) { met.exchange(all); }}));
+    return comm::GroupAccess::wrap(comm::join(
+        {.key = router ? router->key() : key_of(place),
+         .rank = place.rank,
+         .size = place.size,
+         .timeouts = {.timeout = options.timeout},
+         .address_map = router ? std::optional(comm::AddressMap::whole(router)) : std::nullopt,
+         .for_life = true,
+         .introduce = [&](comm::Collectives& all) { met.exchange(all); }}));
   } catch (const MismatchError& error) {
     throw MismatchError(fmt::format("{}\nEvery process needs a {} of its own, and the same {}.",
                                     error.what(), place.rank_variable, place.size_variable));
   }
 }
 
-env::ThreadPlan limit_threads(const os::Variables& variables, const comm::Roster& roster,
+env::ThreadPlan limit_threads(const os::Variables& variables, const comm::RankMap& rank_map,
                               const SetupOptions& options, const Introductions& met) {
   std::optional<int> share;
-  if (roster.size() > 1)
-    share = env::thread_share(met.masks, comm::index(roster.seat()), os::cgroup_cpu_quota());
+  if (rank_map.size() > 1)
+    share =
+        env::thread_share(met.masks, comm::index(rank_map.local_rank()), os::cgroup_cpu_quota());
   env::ThreadPlan plan = env::plan_threads(variables, options.threads, share);
   if (share) plan.changes.emplace(env::share_variable, std::to_string(*share));
   env::apply(plan);
-  if (plan.source == env::ThreadPlan::Source::share && roster.rank() == 0) {
+  if (plan.source == env::ThreadPlan::Source::share && rank_map.rank() == 0) {
     os::warn(fmt::format(
         "each rank is limited to its share of the CPUs: {} thread{}. To change that, set "
         "OMP_NUM_THREADS or pass `threads` to setup().",
@@ -152,29 +153,29 @@ env::ThreadPlan limit_threads(const os::Variables& variables, const comm::Roster
   return plan;
 }
 
-Setup first_set_up(const SetupOptions& options, std::shared_ptr<comm::Fabric> fabric,
+Setup first_set_up(const SetupOptions& options, std::shared_ptr<comm::Router> router,
                    const std::optional<env::Placement>& given) {
   const int pid = os::process_id();
   const os::Variables variables = os::environment();
   const env::Placement place = given ? *given : env::detect(variables, options.launcher, pid);
   if (!place.hint.empty()) os::warn(place.hint);
   os::raise_open_files(options.open_files);
-  if (!fabric && place.local_size < place.size) fabric = connect_nodes(place, variables, options);
+  if (!router && place.local_size < place.size) router = connect_nodes(place, variables, options);
   Introductions met;
-  const Group world = join_world(place, fabric, options, met);
-  const comm::Roster& roster = comm::GroupAccess::unwrap(world)->roster();
+  const Group world = join_world(place, router, options, met);
+  const comm::RankMap& rank_map = comm::GroupAccess::unwrap(world)->rank_map();
 
-  env::ThreadPlan plan = limit_threads(variables, roster, options, met);
+  env::ThreadPlan plan = limit_threads(variables, rank_map, options, met);
   if (const std::string claims = env::claim_all(variables, pid); !claims.empty()) {
     plan.changes.emplace(env::claims_variable, claims);
     os::set_variables(plan.changes);
   }
   const Environment environment{.rank = place.rank,
                                 .world_size = place.size,
-                                .local_rank = fabric ? roster.seat() : place.local_rank,
-                                .local_size = roster.near_count(),
-                                .node = roster.node(),
-                                .node_count = roster.node_count(),
+                                .local_rank = router ? rank_map.local_rank() : place.local_rank,
+                                .local_size = rank_map.local_size(),
+                                .node = rank_map.node(),
+                                .node_count = rank_map.node_count(),
                                 .launcher = place.launcher,
                                 .threads = plan.threads.value_or(os::usable_cpus()),
                                 .timestamp = met.timestamp.data()};
@@ -191,7 +192,7 @@ bool wants_gloo(const env::Placement& place, const os::Variables& variables) {
   return place.local_size < place.size || (!place.knows_its_node && !is_loopback);
 }
 
-const Setup& set_up(const SetupOptions& options, const std::shared_ptr<comm::Fabric>& gloo,
+const Setup& set_up(const SetupOptions& options, const std::shared_ptr<comm::Router>& gloo,
                     const std::optional<env::Placement>& place) {
   check(options);
   const Turn turn;

@@ -25,7 +25,7 @@ bool wants_gloo(const env::Placement& place, const os::Variables& variables);
 
 /// setup() itself, on `gloo` if that is given, and at `place` rather than where a launcher says.
 /// The result lives as long as the process.
-const Setup& set_up(const SetupOptions& options, const std::shared_ptr<comm::Fabric>& gloo = {},
+const Setup& set_up(const SetupOptions& options, const std::shared_ptr<comm::Router>& gloo = {},
                     const std::optional<env::Placement>& place = {});
 
 }  // namespace shoal

@@ -30,18 +30,20 @@ std::shared_ptr<Communicator> Communicator::create(const os::Fd& file, const Mem
 }
 
 Communicator::Communicator(const os::Fd& file, const Membership& members)
-    : roster_(members.roster),
-      segment_(file, roster_.seat(), roster_.near_count()),
-      health_(segment_, roster_, members.name, members.patience),
+    : rank_map_(members.rank_map),
+      segment_(file, rank_map_.local_rank(), rank_map_.local_size()),
+      health_(segment_, rank_map_, members.name, members.timeouts),
       channel_(segment_, health_),
-      uplink_(members.reach ? std::make_unique<Uplink>(*members.reach, members.key, health_,
-                                                       segment_.member(roster_.seat()).mail_bell)
-                            : nullptr),
-      collectives_(uplink_ ? on_many_nodes(roster_, channel_, *uplink_)
-                           : on_one_node(roster_, channel_)),
-      mailbox_(segment_, health_, uplink_.get()) {
-  if (!uplink_) return;
-  health_.on_report([this](const Failure& failure) { uplink_->tell_leaders(roster_, failure); });
+      group_link_(members.address_map ? std::make_unique<GroupLink>(
+                                            *members.address_map, members.key, health_,
+                                            segment_.member(rank_map_.local_rank()).mail_bell)
+                                      : nullptr),
+      collectives_(group_link_ ? on_many_nodes(rank_map_, channel_, *group_link_)
+                               : on_one_node(rank_map_, channel_)),
+      mailbox_(segment_, health_, group_link_.get()) {
+  if (!group_link_) return;
+  health_.on_report(
+      [this](const Failure& failure) { group_link_->tell_leaders(rank_map_, failure); });
 }
 
 Communicator::~Communicator() { health_.leave(); }

@@ -27,9 +27,9 @@ class Pending;
 struct Membership {
   std::string key;
   std::string name;
-  Roster roster;
-  std::optional<Reach> reach;  ///< If the roster has several nodes.
-  Patience patience;
+  RankMap rank_map;
+  std::optional<AddressMap> address_map;  ///< If the rank map has several nodes.
+  Timeouts timeouts;
 };
 
 /// One rank's membership of a group: what shoal::Group and Python's Group are handles on.
@@ -41,18 +41,18 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 
-  [[nodiscard]] int rank() const { return roster_.rank(); }
-  [[nodiscard]] int size() const { return roster_.size(); }
+  [[nodiscard]] int rank() const { return rank_map_.rank(); }
+  [[nodiscard]] int size() const { return rank_map_.size(); }
   [[nodiscard]] const std::string& name() const { return health_.name(); }
   [[nodiscard]] const Segment& segment() const { return segment_; }
-  [[nodiscard]] const Roster& roster() const { return roster_; }
+  [[nodiscard]] const RankMap& rank_map() const { return rank_map_; }
   /// Where these of its ranks are, if the group spans nodes.
-  [[nodiscard]] std::optional<Reach> reach_of(const std::vector<int>& ranks) const {
-    return uplink_ ? std::optional(uplink_->reach().part(ranks)) : std::nullopt;
+  [[nodiscard]] std::optional<AddressMap> addresses_of(const std::vector<int>& ranks) const {
+    return group_link_ ? std::optional(group_link_->address_map().part(ranks)) : std::nullopt;
   }
   /// The same on all members, and on no other group's.
   [[nodiscard]] std::uint64_t id() const {
-    return uplink_ ? uplink_->id() : segment_.control().nonce;
+    return group_link_ ? group_link_->id() : segment_.control().nonce;
   }
   [[nodiscard]] Health& health() { return health_; }
 
@@ -94,11 +94,11 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void run_queued(Operation operation, os::FunctionRef<void()> job);
   void check(const Message& message) const;
 
-  Roster roster_;
+  RankMap rank_map_;
   Segment segment_;
   Health health_;
   Channel channel_;
-  std::unique_ptr<Uplink> uplink_;
+  std::unique_ptr<GroupLink> group_link_;
   std::unique_ptr<Collectives> collectives_;
   Mailbox mailbox_;
   std::atomic<bool> has_had_two_callers_{false};

@@ -14,10 +14,10 @@ struct JoinRequest {
   int rank = 0;
   int size = 1;
   std::string name = "world";  ///< For messages.
-  Patience patience{};
-  std::optional<Reach> reach{};    ///< Without one, all ranks are on this machine.
-  std::optional<Tuning> tuning{};  ///< For tests, in place of the automatic choice.
-  std::function<void()> watch{};   ///< Runs now and then, and throws to stop waiting.
+  Timeouts timeouts{};
+  std::optional<AddressMap> address_map{};  ///< Without one, all ranks are on this machine.
+  std::optional<Tuning> tuning{};           ///< For tests, in place of the automatic choice.
+  std::function<void()> watch{};            ///< Runs now and then, and throws to stop waiting.
   /// Whether this process stays that rank until it ends. Any other that claims it is then refused.
   bool for_life = false;
   std::function<void(Collectives&)> introduce{};  ///< Further collectives, as part of joining.

@@ -48,11 +48,11 @@ struct SharedFile {
   std::uint64_t id = 0;
 };
 
-// Gives each node a new memory file of `parts` times `bytes`, which the seat `host` makes.
+// Gives each node a new memory file of `parts` times `bytes`, which the local rank `host` makes.
 SharedFile share_file(Collectives& all, int host, std::size_t parts, std::size_t bytes) {
   Channel& channel = all.channel();
   SharedFile shared;
-  const bool is_host = channel.rank() == host;
+  const bool is_host = channel.local_rank() == host;
   Attempts attempts;
   attempts.attempt([&] {
     os::check_room(static_cast<double>(parts) * static_cast<double>(bytes));
@@ -67,10 +67,10 @@ SharedFile share_file(Collectives& all, int host, std::size_t parts, std::size_t
   }
   broadcast(channel, View::bytes_of(shared.id), host);
 
-  Deadline deadline(channel.health().patience());
+  Deadline deadline(channel.health().timeouts());
   if (is_host) {
     std::vector<int> missing;
-    for (int peer = 0; peer < channel.size(); ++peer) {
+    for (int peer = 0; peer < channel.local_size(); ++peer) {
       if (peer != host) missing.push_back(peer);
     }
     const auto admit = [&](const Guest& guest) -> std::optional<std::string> {
@@ -78,12 +78,12 @@ SharedFile share_file(Collectives& all, int host, std::size_t parts, std::size_t
       return fmt::format("process {} asked for the array, but is not a member.", guest.pid);
     };
     const auto refusal =
-        hand_out(std::move(listener), shared.file, channel.size() - 1, admit,
+        hand_out(std::move(listener), shared.file, channel.local_size() - 1, admit,
                  [&](os::Seconds waited) { channel.check_waiting_for(missing, waited, deadline); });
     if (refusal) channel.fail(FailureKind::mismatch, all.rank(), *refusal);
   } else {
     shared.file = fetch(
-        name_from(shared.id), channel.rank(), channel.size(),
+        name_from(shared.id), channel.local_rank(), channel.local_size(),
         [&](os::Seconds waited) { channel.check_waiting_for(std::array{host}, waited, deadline); });
   }
   // A rank without the file has lost the host, and learns why here.
@@ -109,15 +109,15 @@ std::size_t whole_pages(std::size_t bytes) {
 std::shared_ptr<void> allocate(Collectives& all, std::size_t bytes, Users users) {
   Channel& channel = all.channel();
   const std::size_t stride = whole_pages(bytes);
-  SharedFile shared = share_file(all, 0, index(channel.size()), stride);
+  SharedFile shared = share_file(all, 0, index(channel.local_size()), stride);
   std::shared_ptr<os::SharedMemory> region;
   std::byte* mine = nullptr;
   Attempts attempts;
   attempts.attempt([&] {
     region = os::SharedMemory::map(
-        std::move(shared.file), index(channel.size()) * stride,
+        std::move(shared.file), index(channel.local_size()) * stride,
         {.group_id = shared.id, .is_for_workers = users == Users::ranks_and_workers});
-    mine = region->data() + (index(channel.rank()) * stride);
+    mine = region->data() + (index(channel.local_rank()) * stride);
     in_steps(channel, stride, [&](Range part) { os::commit(mine + part.offset, part.bytes); });
   });
   attempts.settle(all);
@@ -126,7 +126,7 @@ std::shared_ptr<void> allocate(Collectives& all, std::size_t bytes, Users users)
 
 std::shared_ptr<void> share(Collectives& all, const View& source, std::size_t bytes, int root) {
   const std::size_t length = whole_pages(bytes);
-  const SharedFile shared = share_file(all, all.acting_seat(root), 1, length);
+  const SharedFile shared = share_file(all, all.local_sender(root), 1, length);
   std::shared_ptr<os::Mapping> mapping;
   Attempts attempts;
   // Not read-only, because PyTorch has no read-only tensors and a write would crash.

@@ -40,8 +40,8 @@ std::shared_ptr<Communicator> split_as(Communicator& parent, Operation operation
                     .rank = static_cast<int>(place),
                     .size = static_cast<int>(members.size()),
                     .name = fmt::format("{}/{}", parent.name(), suffix),
-                    .patience = channel.health().patience(),
-                    .reach = parent.reach_of(ranks),
+                    .timeouts = channel.health().timeouts(),
+                    .address_map = parent.addresses_of(ranks),
                     .watch = [&] { channel.check_peers(); }});
     } catch (const PeerError& error) {
       // Either way, the lost rank is named as the caller knows it.
@@ -85,7 +85,7 @@ std::shared_ptr<Communicator> duplicate(Communicator& parent, Operation purpose)
 }
 
 std::shared_ptr<Communicator> subgroup(Communicator& parent, const std::vector<int>& ranks,
-                                       const std::string& name, Patience patience) {
+                                       const std::string& name, Timeouts timeouts) {
   parent.check_process();
   const int place = check_members(parent, ranks);
   // Disjoint groups may share a name. Lists that differ by mistake mostly still meet, and are told.
@@ -124,8 +124,8 @@ std::shared_ptr<Communicator> subgroup(Communicator& parent, const std::vector<i
                .rank = place,
                .size = static_cast<int>(ranks.size()),
                .name = name,
-               .patience = patience,
-               .reach = parent.reach_of(ranks),
+               .timeouts = timeouts,
+               .address_map = parent.addresses_of(ranks),
                .watch = watch,
                .introduce = compare});
 }

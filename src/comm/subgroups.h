@@ -20,6 +20,6 @@ std::shared_ptr<Communicator> duplicate(Communicator& parent, Operation purpose)
 
 /// Forms the group of these ranks of `parent`, in this order. Only they call it.
 std::shared_ptr<Communicator> subgroup(Communicator& parent, const std::vector<int>& ranks,
-                                       const std::string& name, Patience patience);
+                                       const std::string& name, Timeouts timeouts);
 
 }  // namespace shoal::comm

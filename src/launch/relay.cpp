@@ -93,11 +93,11 @@ std::set<int> Relay::descriptors_in_use() const {
 }
 
 // Returns whether `orders` is ready too.
-bool Relay::read_ready(const os::Fd& orders, os::Seconds patience) {
+bool Relay::read_ready(const os::Fd& orders, os::Seconds timeout) {
   std::vector<int> fds;
   for (const Stream& stream : streams_) fds.push_back(stream.fd.get());
   fds.push_back(orders.get());
-  std::vector<std::size_t> ready = os::readable(fds, patience);
+  std::vector<std::size_t> ready = os::readable(fds, timeout);
   const bool has_orders = std::erase(ready, streams_.size()) > 0;
   for (const std::size_t stream : ready) read(stream);
   return has_orders;
@@ -111,20 +111,20 @@ bool Relay::may_show_any_line(const Stream& stream) const {
 
 // Returns how soon to look again.
 os::Seconds Relay::show_stale_lines() {
-  os::Seconds patience = os::forever;
+  os::Seconds timeout = os::forever;
   const auto now = os::Clock::now();
   for (std::size_t number = 0; number < streams_.size(); ++number) {
     Stream& stream = streams_[number];
     const bool shows_any = may_show_any_line(stream);
     if (shows_any ? stream.buffer.empty() : !stream.buffer.is_redrawn()) continue;
-    patience = time_to_finish_line;
+    timeout = time_to_finish_line;
     if (now - stream.line_start < time_to_finish_line) continue;
     // What a busy writer has put after its bar may be the start of an ordinary line.
     const bool shows_all = shows_any || now - stream.last_read >= time_to_finish_line;
     pass_on(number, shows_all ? stream.buffer.flush() : stream.buffer.flush_overdrawn());
     stream.line_start = now;
   }
-  return patience;
+  return timeout;
 }
 
 // Returns how many bytes it got.

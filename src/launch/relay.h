@@ -50,7 +50,7 @@ class Relay {
     LineMerger merger{};
   };
 
-  bool read_ready(const os::Fd& orders, os::Seconds patience);
+  bool read_ready(const os::Fd& orders, os::Seconds timeout);
   os::Seconds show_stale_lines();
   [[nodiscard]] bool may_show_any_line(const Stream& stream) const;
   [[nodiscard]] std::set<int> descriptors_in_use() const;

@@ -36,7 +36,7 @@ void check(int code) {
   if (code != MPI_SUCCESS) throw std::runtime_error(text_of(code));
 }
 
-class MpiConnection final : public Connection {
+class MpiConnection final : public Transport {
  public:
   MpiConnection(MPI_Comm original, std::optional<std::thread::id> only_thread)
       : only_thread_(only_thread) {
@@ -223,25 +223,25 @@ class MpiPlugin final : public Plugin {
     check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level));
   }
 
-  Survey survey(int handle, Card own) override {
+  PeerTable list_peers(int handle, PeerInfo own) override {
     MPI_Comm comm = MPI_Comm_f2c(handle);  // NOLINT(modernize-use-auto): a cast in MPICH only.
-    Survey survey;
+    PeerTable survey;
     int size = 0;
-    check(MPI_Comm_rank(comm, &survey.rank));
+    check(MPI_Comm_rank(comm, &table.rank));
     check(MPI_Comm_size(comm, &size));
     MPI_Comm node = MPI_COMM_NULL;
     check(MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node));
-    own.mpi_node = static_cast<std::uint64_t>(survey.rank);
+    own.mpi_node = static_cast<std::uint64_t>(table.rank);
     check(MPI_Bcast(&own.mpi_node, 1, MPI_UINT64_T, 0, node));
     check(MPI_Comm_free(&node));
-    survey.cards.resize(static_cast<std::size_t>(size));
-    check(MPI_Allgather(&own, sizeof(own), MPI_BYTE, survey.cards.data(), sizeof(own), MPI_BYTE,
+    table.peers.resize(static_cast<std::size_t>(size));
+    check(MPI_Allgather(&own, sizeof(own), MPI_BYTE, table.peers.data(), sizeof(own), MPI_BYTE,
                         comm));
     return survey;
   }
 
-  std::shared_ptr<Connection> connect(int handle,
-                                      std::optional<std::thread::id> only_thread) override {
+  std::shared_ptr<Transport> connect(int handle,
+                                     std::optional<std::thread::id> only_thread) override {
     return std::make_shared<MpiConnection>(MPI_Comm_f2c(handle), only_thread);
   }
 

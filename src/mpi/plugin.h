@@ -14,7 +14,7 @@
 namespace shoal::mpi {
 
 /// A network on a private copy of a communicator.
-class Connection : public comm::Network {
+class Transport : public comm::Transport {
  public:
   /// Whether `handle` has the same processes in the same order.
   [[nodiscard]] virtual bool serves(int handle) const = 0;
@@ -24,15 +24,15 @@ class Connection : public comm::Network {
 };
 
 /// What each process tells the others.
-struct Card {
+struct PeerInfo {
   std::uint64_t machine = 0;
   std::uint64_t nonce = 0;
   std::uint64_t mpi_node = 0;  ///< The lowest rank that shares memory with it, as MPI sees it.
 };
 
-struct Survey {
+struct PeerTable {
   int rank = 0;
-  std::vector<Card> cards;
+  std::vector<PeerInfo> peers;
 };
 
 class Plugin {
@@ -51,10 +51,10 @@ class Plugin {
   // These are collective, and cannot be interrupted.
 
   virtual void initialise() = 0;
-  virtual Survey survey(int handle, Card own) = 0;
+  virtual PeerTable list_peers(int handle, PeerInfo own) = 0;
   /// With `only_thread`, polls by any other do nothing.
-  virtual std::shared_ptr<Connection> connect(int handle,
-                                              std::optional<std::thread::id> only_thread) = 0;
+  virtual std::shared_ptr<Transport> connect(int handle,
+                                             std::optional<std::thread::id> only_thread) = 0;
   virtual void finalise() = 0;
 
  protected:

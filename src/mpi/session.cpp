@@ -21,7 +21,7 @@ namespace {
 constexpr os::Seconds time_for_last_words{1};
 
 // How long a peer may be silent at the end, once a group has broken.
-constexpr os::Seconds patience_after_failure{5};
+constexpr os::Seconds timeout_after_failure{5};
 
 // MPICH 4.0 over UCX's TCP can hang in MPI_Finalize, and mostly does if a peer is still polling.
 constexpr os::Seconds time_to_stop_polling{0.05};
@@ -40,11 +40,11 @@ class Session {
     return *instance;
   }
 
-  void start(bool may_initialise, comm::Patience patience) {
+  void start(bool may_initialise, comm::Timeouts timeouts) {
     const std::scoped_lock lock(start_mutex_);
     if (plugin_.state() == Plugin::State::not_started && may_initialise && !owns_mpi_) {
       owns_mpi_ = true;
-      run_aside([this] { plugin_.initialise(); }, patience);
+      run_aside([this] { plugin_.initialise(); }, timeouts);
     }
     if (plugin_.state() != Plugin::State::running) throw Error("MPI is not running.");
     if (has_started_) return;
@@ -56,20 +56,20 @@ class Session {
 
   [[nodiscard]] int world() const { return plugin_.world(); }
 
-  Meeting meet(int handle, bool always_connect, comm::Patience patience) {
+  Bootstrap bootstrap(int handle, bool always_connect, comm::Timeouts timeouts) {
     if (!plugin_.is_usable(handle)) {
       throw std::invalid_argument("from_mpi: the communicator is null, or an intercommunicator.");
     }
-    const auto met = std::make_shared<Meeting>();
-    const auto job = [=, this] { *met = meet_now(handle, always_connect, patience.timeout); };
-    only_thread_ ? translating(job) : run_aside(job, patience);
+    const auto met = std::make_shared<Bootstrap>();
+    const auto job = [=, this] { *met = bootstrap_now(handle, always_connect, timeouts.timeout); };
+    only_thread_ ? translating(job) : run_aside(job, timeouts);
     return *met;
   }
 
  private:
   struct Link {
-    std::shared_ptr<Connection> connection;
-    std::shared_ptr<comm::Fabric> fabric;
+    std::shared_ptr<Transport> transport;
+    std::shared_ptr<comm::Router> router;
     os::Seconds timeout;
   };
 
@@ -84,14 +84,14 @@ class Session {
   }
 
   // MPI's collective calls know no deadline and no Ctrl-C, so another thread is left inside them.
-  void run_aside(std::function<void()> job, comm::Patience patience) {
+  void run_aside(std::function<void()> job, comm::Timeouts timeouts) {
     const auto call = aside_.submit([run = std::move(job)] { translating(run); });
     call->wait([&](os::Seconds waited) {
-      if (waited < patience.timeout) return;
+      if (waited < timeouts.timeout) return;
       throw TimeoutError(fmt::format(
           "connecting the nodes: timed out after {:g} s waiting for MPI, which does not say for "
           "whom. Every rank must make this call.",
-          patience.timeout.count()));
+          timeouts.timeout.count()));
     });
     call->rethrow();
   }
@@ -101,23 +101,23 @@ class Session {
     return links_;
   }
 
-  Meeting meet_now(int handle, bool always_connect, os::Seconds timeout) {
-    const Survey survey = plugin_.survey(handle, {os::machine_id(), os::random_bits()});
+  Bootstrap bootstrap_now(int handle, bool always_connect, os::Seconds timeout) {
+    const PeerTable table = plugin_.list_peers(handle, {os::machine_id(), os::random_bits()});
     std::vector<std::uint64_t> labels;
-    for (const Card& card : survey.cards) labels.push_back(card.machine + card.mpi_node);
-    Meeting met{
-        survey.rank, static_cast<int>(labels.size()), comm::name_from(survey.cards[0].nonce), {}};
+    for (const PeerInfo& peer : table.peers) labels.push_back(peer.machine + peer.mpi_node);
+    Bootstrap met{
+        table.rank, static_cast<int>(labels.size()), comm::name_from(table.peers[0].nonce), {}};
     if (!always_connect && std::ranges::count(labels, labels[0]) == met.size) return met;
     // Connections last to the end, so all of these processes have one to reuse, or none has.
     for (const Link& link : links()) {
-      if (link.connection->serves(handle)) met.fabric = link.fabric;
+      if (link.transport->serves(handle)) met.router = link.router;
     }
-    if (met.fabric) return met;
-    const auto connection = plugin_.connect(handle, only_thread_);
-    met.fabric = std::make_shared<comm::Fabric>(connection, met.rank, labels, met.key);
+    if (met.router) return met;
+    const auto transport = plugin_.connect(handle, only_thread_);
+    met.router = std::make_shared<comm::Router>(transport, met.rank, labels, met.key);
     const std::scoped_lock lock(links_mutex_);
-    links_.push_back({connection, met.fabric, timeout});
-    only_thread_ ? os::set_standing_poll(poll_all) : met.fabric->start_pump();
+    links_.push_back({transport, met.router, timeout});
+    only_thread_ ? os::set_standing_poll(poll_all) : met.router->start_pump();
     return met;
   }
 
@@ -128,24 +128,24 @@ class Session {
         session.fork_generation_ != os::fork_generation()) {
       return nap;
     }
-    for (const Link& link : session.links()) nap = std::min(nap, link.fabric->poll());
+    for (const Link& link : session.links()) nap = std::min(nap, link.router->poll());
     return nap;
   }
 
   // Until all have ended, this process still tells those who wait for it that it has gone. Returns
   // false if a neighbour stops answering, since finalising would then hang.
   static bool outlast(const Link& link) {
-    comm::Fabric& fabric = *link.fabric;
-    const int neighbour = (fabric.address() + 1) % static_cast<int>(fabric.labels().size());
+    comm::Router& router = *link.router;
+    const int neighbour = (router.address() + 1) % static_cast<int>(router.labels().size());
     auto heard = os::Clock::now();
-    while (!link.connection->all_have_ended()) {
+    while (!link.transport->all_have_ended()) {
       const os::Seconds silence = os::Clock::now() - heard;
-      if (silence > os::Seconds(1) && fabric.confirm({neighbour}, os::Seconds(0.25))) {
+      if (silence > os::Seconds(1) && router.confirm({neighbour}, os::Seconds(0.25))) {
         heard = os::Clock::now();
-      } else if (silence > (fabric.has_seen_failure() ? patience_after_failure : link.timeout)) {
+      } else if (silence > (router.has_seen_failure() ? timeout_after_failure : link.timeout)) {
         return false;
       }
-      os::sleep_for(std::min(fabric.poll(), poll_all()));
+      os::sleep_for(std::min(router.poll(), poll_all()));
     }
     return true;
   }
@@ -155,15 +155,15 @@ class Session {
     if (has_ended_.exchange(true)) return true;
     bool is_orderly = !has_failed;
     try {
-      for (const Link& link : links()) link.fabric->retire();
+      for (const Link& link : links()) link.router->retire();
       for (const Link& link : links()) {
-        if (has_failed) link.fabric->confirm(link.fabric->contacts(), time_for_last_words);
+        if (has_failed) link.router->confirm(link.router->contacts(), time_for_last_words);
         is_orderly = is_orderly && outlast(link);
       }
     } catch (const std::exception&) {
       is_orderly = false;
     }
-    for (const Link& link : links()) link.fabric->shut();
+    for (const Link& link : links()) link.router->shut();
     if (is_orderly && !links().empty()) os::sleep_for(time_to_stop_polling);
     return is_orderly;
   }
@@ -207,17 +207,17 @@ class Session {
 
 }  // namespace
 
-Meeting meet(int handle, comm::Patience patience) {
+Bootstrap bootstrap(int handle, comm::Timeouts timeouts) {
   Session& session = Session::get(os::environment(), "from_mpi was called");
-  session.start(false, patience);
-  return session.meet(handle, false, patience);
+  session.start(false, timeouts);
+  return session.bootstrap(handle, false, timeouts);
 }
 
-std::shared_ptr<comm::Fabric> connect_world(const os::Variables& variables, const std::string& why,
-                                            comm::Patience patience) {
+std::shared_ptr<comm::Router> connect_world(const os::Variables& variables, const std::string& why,
+                                            comm::Timeouts timeouts) {
   Session& session = Session::get(variables, why);
-  session.start(true, patience);
-  return session.meet(session.world(), true, patience).fabric;
+  session.start(true, timeouts);
+  return session.bootstrap(session.world(), true, timeouts).router;
 }
 
 }  // namespace shoal::mpi

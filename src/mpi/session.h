@@ -10,19 +10,19 @@
 namespace shoal::mpi {
 
 /// The processes of a communicator.
-struct Meeting {
+struct Bootstrap {
   int rank = 0;
   int size = 1;
   std::string key;                       ///< Random, and the same on all.
-  std::shared_ptr<comm::Fabric> fabric;  ///< Null if they are on one node.
+  std::shared_ptr<comm::Router> router;  ///< Null if they are on one node.
 };
 
 /// Collective on the communicator with this Fortran handle, of an MPI that is running.
-Meeting meet(int handle, comm::Patience patience);
+Bootstrap bootstrap(int handle, comm::Timeouts timeouts);
 
 /// Collective on all of MPI's processes. Initialises MPI if the program has not, and then also
 /// finalises it at exit. `why` starts the error that says what to install.
-std::shared_ptr<comm::Fabric> connect_world(const os::Variables& variables, const std::string& why,
-                                            comm::Patience patience);
+std::shared_ptr<comm::Router> connect_world(const os::Variables& variables, const std::string& why,
+                                            comm::Timeouts timeouts);
 
 }  // namespace shoal::mpi

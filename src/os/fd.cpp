@@ -65,13 +65,13 @@ std::string read_some(int fd) {
   }
 }
 
-std::vector<std::size_t> readable(std::span<const int> fds, Seconds patience) {
+std::vector<std::size_t> readable(std::span<const int> fds, Seconds timeout) {
   // Even skipped entries would count against the limit on open files.
   std::vector<pollfd> polled;
   for (const int fd : fds) {
     if (fd >= 0) polled.push_back({.fd = fd, .events = POLLIN, .revents = 0});
   }
-  const timespec limit = to_timespec(patience);
+  const timespec limit = to_timespec(timeout);
   if (ppoll(polled.data(), polled.size(), &limit, nullptr) < 0 && errno != EINTR) {
     throw_errno("wait for descriptors");
   }

@@ -54,9 +54,9 @@ Pipe make_pipe();
 /// Waits for data and returns what is there. Empty once the other end has closed.
 std::string read_some(int fd);
 
-/// The positions in `fds` of those that can be read or have closed, waiting up to `patience` for
+/// The positions in `fds` of those that can be read or have closed, waiting up to `timeout` for
 /// the first. Negative ones are skipped. A signal ends the wait early.
-std::vector<std::size_t> readable(std::span<const int> fds, Seconds patience);
+std::vector<std::size_t> readable(std::span<const int> fds, Seconds timeout);
 
 /// Writes all of `text`. Returns false, with errno set, if the descriptor takes no more. While
 /// one that does not block is full, it calls `between` now and then, which may throw.

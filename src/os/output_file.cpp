@@ -72,16 +72,16 @@ void OutputFile::check_kind() const {
 // This kind of lock belongs to the process, so a forked child does not keep it. A file system
 // without locks leaves nothing to do but go on.
 void OutputFile::lock() {
-  constexpr Seconds patience{300};
+  constexpr Seconds timeout{300};
   if (is_locked_) return;
   if (!is_stream_) open();  // The program may have removed the file since, or made another.
   struct flock whole{};
   whole.l_type = F_WRLCK;
   Checks checks;
   while (fcntl(file_.get(), F_SETLK, &whole) != 0 && (errno == EAGAIN || errno == EACCES)) {
-    if (checks.due() > patience) {
+    if (checks.due() > timeout) {
       throw TimeoutError(fmt::format("another process has kept {} locked for {:g} s.",
-                                     name_.string(), patience.count()));
+                                     name_.string(), timeout.count()));
     }
     sleep_for(Seconds(0.005));
   }

@@ -67,12 +67,12 @@ bool spin_until(FunctionRef<bool()> ready) {
 
 }  // namespace
 
-bool yield_until(FunctionRef<bool()> ready, Seconds patience) {
+bool yield_until(FunctionRef<bool()> ready, Seconds timeout) {
   const auto start = Clock::now();
   do {
     sched_yield();
     if (ready()) return true;
-  } while (Clock::now() - start < patience);
+  } while (Clock::now() - start < timeout);
   return false;
 }
 
@@ -94,14 +94,14 @@ void Bell::wake(int at_most) {
   syscall(SYS_futex, &rings_, FUTEX_WAKE, at_most, nullptr, nullptr, 0);
 }
 
-bool Bell::sleep_unless(FunctionRef<bool()> ready, Seconds patience) {
+bool Bell::sleep_unless(FunctionRef<bool()> ready, Seconds timeout) {
   const std::uint32_t rings = rings_.load(std::memory_order_acquire);
   sleepers_.fetch_add(1, std::memory_order_relaxed);
   // Pairs with the fence in has_sleepers().
   std::atomic_thread_fence(std::memory_order_seq_cst);
   const bool is_ready = ready();
   if (!is_ready) {
-    const timespec limit = to_timespec(patience);
+    const timespec limit = to_timespec(timeout);
     syscall(SYS_futex, &rings_, FUTEX_WAIT, rings, &limit, nullptr, 0);
   }
   sleepers_.fetch_sub(1, std::memory_order_relaxed);

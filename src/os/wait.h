@@ -46,16 +46,16 @@ class Bell {
   }
   void wake(int at_most = std::numeric_limits<int>::max());
 
-  /// Returns true if `ready` holds. Otherwise sleeps until a ring, a signal or `patience` passes.
-  bool sleep_unless(FunctionRef<bool()> ready, Seconds patience);
+  /// Returns true if `ready` holds. Otherwise sleeps until a ring, a signal or `timeout` passes.
+  bool sleep_unless(FunctionRef<bool()> ready, Seconds timeout);
 
  private:
   std::atomic<std::uint32_t> sleepers_{0};
   std::atomic<std::uint32_t> rings_{0};
 };
 
-/// Yields the CPU between looks at `ready`, for up to `patience`. Returns whether it came true.
-bool yield_until(FunctionRef<bool()> ready, Seconds patience);
+/// Yields the CPU between looks at `ready`, for up to `timeout`. Returns whether it came true.
+bool yield_until(FunctionRef<bool()> ready, Seconds timeout);
 
 /// Runs the interrupt check now.
 void check_interrupts();

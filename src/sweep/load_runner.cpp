@@ -21,7 +21,7 @@ using Memory = std::unique_ptr<Complex, void (*)(void*)>;
 // From here on, glibc starts out by mapping each block anew.
 constexpr std::size_t mapping_threshold = std::size_t{128} << 10U;
 constexpr std::size_t numpys_huge_pages = std::size_t{4} << 20U;
-constexpr os::Seconds patience{60};
+constexpr os::Seconds timeout{60};
 
 Memory owned(void* block) {
   if (block == nullptr) throw MemoryError("there is no memory for the sweep's arrays.");
@@ -113,7 +113,7 @@ class Rig::Runner {
         meeting_.bell,
         [&] { return meeting_.arrivals.load(std::memory_order_relaxed) >= arrivals; },
         [](os::Seconds waited) {
-          if (waited > patience) throw TimeoutError("a process of the sweep never came.");
+          if (waited > timeout) throw TimeoutError("a process of the sweep never came.");
         });
     return place;
   }

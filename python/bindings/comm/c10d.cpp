@@ -65,13 +65,13 @@ nb::object call(const Group& group, std::string_view name, nb::handle inputs, nb
 }
 
 Group join(std::string key, int rank, int size, std::string name, double timeout,
-           const Bridge* bridge) {
+           const GlooBridge* bridge) {
   comm::JoinRequest request{.key = std::move(key),
                             .rank = rank,
                             .size = size,
                             .name = std::move(name),
-                            .patience = {.timeout = os::Seconds(timeout)}};
-  if (bridge != nullptr) request.reach = comm::Reach::whole(bridge->fabric());
+                            .timeouts = {.timeout = os::Seconds(timeout)}};
+  if (bridge != nullptr) request.address_map = comm::AddressMap::whole(bridge->router());
   return comm::GroupAccess::wrap(value_without_gil([&] { return comm::join(request); }));
 }
 

@@ -11,15 +11,15 @@
 
 namespace shoal::python {
 
-Bridge::Bridge(int address, std::vector<std::uint64_t> labels, std::string key)
+GlooBridge::GlooBridge(int address, std::vector<std::uint64_t> labels, std::string key)
     : queue_(std::make_shared<comm::QueueTransport>()),
-      fabric_(std::make_shared<comm::Fabric>(queue_, address, std::move(labels), std::move(key))) {}
+      router_(std::make_shared<comm::Router>(queue_, address, std::move(labels), std::move(key))) {}
 
 namespace {
 
 // Gives each packet's address, its bytes, and whether it is part of a farewell. Each array holds
 // its ticket.
-nb::list take_outgoing(const Bridge& bridge) {
+nb::list take_outgoing(const GlooBridge& bridge) {
   std::vector<comm::QueueTransport::Entry> entries;
   without_gil([&] { entries = bridge.queue().take(); });
   nb::list packets;
@@ -34,17 +34,17 @@ nb::list take_outgoing(const Bridge& bridge) {
 }
 
 // Gloo does not say how much it has received, but the envelope does.
-void deliver(const Bridge& bridge, int address, nb::handle room) {
+void deliver(const GlooBridge& bridge, int address, nb::handle room) {
   const comm::View received = to_array("deliver", room, Access::read).view;
   const std::size_t bytes = std::min(
       sizeof(comm::Envelope) + comm::envelope_of(received.data()).payload_bytes, received.bytes());
   const comm::Packet packet = comm::allocate_packet(bytes);
   received.read(0, bytes, packet.data.get());
-  bridge.fabric()->receive(address, packet);
+  bridge.router()->receive(address, packet);
 }
 
-void take_leave(const Bridge& bridge, double patience) {
-  without_gil([&] { bridge.fabric()->take_leave(os::Seconds(patience)); });
+void take_leave(const GlooBridge& bridge, double timeout) {
+  without_gil([&] { bridge.router()->take_leave(os::Seconds(timeout)); });
 }
 
 }  // namespace
@@ -52,18 +52,20 @@ void take_leave(const Bridge& bridge, double patience) {
 void bind_bridge(nb::module_& module) {
   module.attr("largest_packet") = comm::largest_packet;
   module.def("machine_id", os::machine_id);
-  nb::class_<Bridge>(module, "Bridge")
+  nb::class_<GlooBridge>(module, "Bridge")
       .def(nb::init<int, std::vector<std::uint64_t>, std::string>())
       .def("take_outgoing", take_outgoing)
       .def("deliver", deliver)
-      .def("lose", [](const Bridge& self, int address,
-                      const std::string& how) { self.fabric()->report_lost(address, how); })
-      .def("is_abandoned", [](const Bridge& self) { return self.fabric()->is_abandoned(); })
-      .def("has_seen_failure", [](const Bridge& self) { return self.fabric()->has_seen_failure(); })
-      .def("expects_packets", [](const Bridge& self) { return self.fabric()->expects_packets(); })
+      .def("lose", [](const GlooBridge& self, int address,
+                      const std::string& how) { self.router()->report_lost(address, how); })
+      .def("is_abandoned", [](const GlooBridge& self) { return self.router()->is_abandoned(); })
+      .def("has_seen_failure",
+           [](const GlooBridge& self) { return self.router()->has_seen_failure(); })
+      .def("expects_packets",
+           [](const GlooBridge& self) { return self.router()->expects_packets(); })
       .def("take_leave", take_leave)
-      .def("close", [](const Bridge& self) {
-        self.fabric()->shut();
+      .def("close", [](const GlooBridge& self) {
+        self.router()->shut();
         self.queue().close();
       });
 }

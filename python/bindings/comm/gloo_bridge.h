@@ -10,17 +10,17 @@
 
 namespace shoal::python {
 
-/// A fabric whose packets Python's threads carry, over Gloo. The core never calls into Python.
-class Bridge {
+/// A router whose packets Python's threads carry, over Gloo. The core never calls into Python.
+class GlooBridge {
  public:
-  Bridge(int address, std::vector<std::uint64_t> labels, std::string key);
+  GlooBridge(int address, std::vector<std::uint64_t> labels, std::string key);
 
-  [[nodiscard]] const std::shared_ptr<comm::Fabric>& fabric() const { return fabric_; }
+  [[nodiscard]] const std::shared_ptr<comm::Router>& router() const { return router_; }
   [[nodiscard]] comm::QueueTransport& queue() const { return *queue_; }
 
  private:
   std::shared_ptr<comm::QueueTransport> queue_;
-  std::shared_ptr<comm::Fabric> fabric_;
+  std::shared_ptr<comm::Router> router_;
 };
 
 }  // namespace shoal::python

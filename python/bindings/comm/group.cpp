@@ -177,10 +177,10 @@ std::optional<Group> split(const Group& group, nb::handle color_value, nb::handl
 
 Group subgroup(const Group& group, const std::vector<int>& ranks, const std::string& name,
                std::optional<double> timeout) {
-  comm::Patience patience = inside(group).health().patience();
-  if (timeout) patience.timeout = os::Seconds(*timeout);
+  comm::Timeouts timeouts = inside(group).health().timeouts();
+  if (timeout) timeouts.timeout = os::Seconds(*timeout);
   return comm::GroupAccess::wrap(
-      value_without_gil([&] { return comm::subgroup(inside(group), ranks, name, patience); }));
+      value_without_gil([&] { return comm::subgroup(inside(group), ranks, name, timeouts); }));
 }
 
 nb::object empty(const Group& group, const std::vector<std::uint64_t>& shape, std::uint8_t code) {

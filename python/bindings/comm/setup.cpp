@@ -39,7 +39,7 @@ std::optional<Launcher> to_launcher(nb::handle value) {
 // world group, the variables that were set, and whether loaded libraries take the thread limit even
 // if they run fewer.
 nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handle open_files,
-                              double timeout, const Bridge* bridge,
+                              double timeout, const GlooBridge* bridge,
                               const std::optional<std::tuple<int, int, std::string>>& met) {
   SetupOptions options{.launcher = to_launcher(launcher), .timeout = os::Seconds(timeout)};
   if (!threads.is_none()) options.threads = to_int("setup", "threads", threads);
@@ -58,7 +58,7 @@ nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handl
              .job = key};
   }
   const Setup* done = value_without_gil(
-      [&] { return &set_up(options, bridge != nullptr ? bridge->fabric() : nullptr, given); });
+      [&] { return &set_up(options, bridge != nullptr ? bridge->router() : nullptr, given); });
   const Environment& place = done->environment;
   const nb::dict fields;
   fields["rank"] = place.rank;
@@ -73,7 +73,7 @@ nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handl
   return nb::make_tuple(fields, Group(done->world), done->plan.changes, done->plan.exact);
 }
 
-// This process's rank, the job's size, and whether setup() should be given a Bridge.
+// This process's rank, the job's size, and whether setup() should be given a GlooBridge.
 nb::object detect_place(nb::handle launcher) {
   const os::Variables variables = os::environment();
   const env::Placement place = env::detect(variables, to_launcher(launcher), os::process_id());

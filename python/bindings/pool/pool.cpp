@@ -96,9 +96,9 @@ class PythonJob {
     return state;
   }
 
-  void wait(double patience) const {
+  void wait(double timeout) const {
     if (!results_.empty()) return;  // An interruption has left them.
-    without_gil([&] { dispatcher().wait(*job_, os::Seconds(patience)); });
+    without_gil([&] { dispatcher().wait(*job_, os::Seconds(timeout)); });
   }
 
   // Puts each value into `values`, a list or a dict, at its index or in order of arrival. Other

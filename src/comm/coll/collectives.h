@@ -21,20 +21,20 @@ class Collectives {
   using Sizes = std::span<const std::size_t>;
   using Sink = os::FunctionRef<void(Range, const View&)>;
 
-  Collectives(const Roster& roster, Channel& channel) : roster_(roster), channel_(channel) {}
+  Collectives(const RankMap& rank_map, Channel& channel) : rank_map_(rank_map), channel_(channel) {}
   Collectives(const Collectives&) = delete;
   Collectives& operator=(const Collectives&) = delete;
   virtual ~Collectives() = default;
 
-  [[nodiscard]] int rank() const { return roster_.rank(); }
-  [[nodiscard]] int size() const { return roster_.size(); }
-  [[nodiscard]] const Roster& roster() const { return roster_; }
+  [[nodiscard]] int rank() const { return rank_map_.rank(); }
+  [[nodiscard]] int size() const { return rank_map_.size(); }
+  [[nodiscard]] const RankMap& rank_map() const { return rank_map_; }
   /// Among the ranks of this node.
   [[nodiscard]] Channel& channel() const { return channel_; }
 
-  /// The seat that acts for this node in a call with `root`.
-  [[nodiscard]] int acting_seat(int root) const {
-    return roster_.is_near(root) ? roster_.seat_of(root) : 0;
+  /// The local rank that acts for this node in a call with `root`.
+  [[nodiscard]] int local_sender(int root) const {
+    return rank_map_.is_local(root) ? rank_map_.local_rank_of(root) : 0;
   }
 
   virtual void barrier() = 0;
@@ -47,8 +47,8 @@ class Collectives {
   virtual void all_to_all(const View& in, const View& out) = 0;
   virtual void all_to_all(const View& in, const View& out, Sizes in_counts, Sizes out_counts) = 0;
 
-  /// Passes the `bytes` of the root's `source` to `sink` on each node's acting seat, in pieces.
-  /// The other ranks may return first.
+  /// Passes the `bytes` of the root's `source` to `sink` on each node's acting local rank, in
+  /// pieces. The other ranks may return first.
   virtual void spread(const View& source, std::size_t bytes, int root, Sink sink) = 0;
 
   /// Every rank's trivially copyable `value`.
@@ -60,7 +60,7 @@ class Collectives {
   }
 
  private:
-  const Roster& roster_;
+  const RankMap& rank_map_;
   Channel& channel_;
 };
 

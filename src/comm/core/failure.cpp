@@ -20,20 +20,20 @@ std::string list_ranks(std::span<const int> ranks) {
 std::optional<Failure> Deadline::check(os::Seconds waited, std::string_view where,
                                        std::span<const int> missing, bool may_warn) {
   if (missing.empty()) return std::nullopt;
-  if (waited >= patience_.timeout) {
+  if (waited >= timeouts_.timeout) {
     const std::string cycle = suspected_deadlock();
     return Failure{
         FailureKind::timeout, missing.front(),
         fmt::format("{}: timed out after {:g} s waiting for {}.\n{}", where,
-                    patience_.timeout.count(), list_ranks(missing),
+                    timeouts_.timeout.count(), list_ranks(missing),
                     cycle.empty() ? "If it is only slow, pass a longer `timeout` to setup()."
                                   : "It seems that " + cycle)};
   }
-  if (waited >= patience_.warn_after && may_warn && !warned_) {
+  if (waited >= timeouts_.warn_after && may_warn && !warned_) {
     warned_ = true;
     os::warn(fmt::format("warning: {}: still waiting for {} after {:g} s; the timeout is {:g} s.",
-                         where, list_ranks(missing), patience_.warn_after.count(),
-                         patience_.timeout.count()));
+                         where, list_ranks(missing), timeouts_.warn_after.count(),
+                         timeouts_.timeout.count()));
   }
   return std::nullopt;
 }

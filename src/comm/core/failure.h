@@ -13,7 +13,7 @@
 namespace shoal::comm {
 
 /// How long a wait may last.
-struct Patience {
+struct Timeouts {
   os::Seconds timeout = SetupOptions().timeout;
   os::Seconds warn_after{60};
 };
@@ -38,7 +38,7 @@ struct Departure {
 /// One wait's view of its deadline.
 class Deadline {
  public:
-  explicit Deadline(Patience patience) : patience_(patience) {}
+  explicit Deadline(Timeouts timeouts) : timeouts_(timeouts) {}
 
   /// Returns the timeout once it is due. Before that, prints one warning if `may_warn`.
   /// `where` names the call, and `missing` the ranks that it waits for.
@@ -46,7 +46,7 @@ class Deadline {
                                std::span<const int> missing, bool may_warn);
 
  private:
-  Patience patience_;
+  Timeouts timeouts_;
   bool warned_ = false;
 };
 

@@ -112,11 +112,11 @@ class Stalls {
   }
 
  private:
-  struct Seat {
+  struct Place {
     const Noticeboard* group;
-    std::size_t seat;
+    std::size_t local_rank;
   };
-  using Seats = std::unordered_map<int, Seat>;
+  using Places = std::unordered_map<int, Place>;
 
   explicit Stalls(const Stalls* parents) : parents_(parents) {}
 
@@ -148,25 +148,27 @@ class Stalls {
   }
 
   // Where each process posts.
-  [[nodiscard]] Seats find_seats() const {
-    Seats seats;
+  [[nodiscard]] Places find_places() const {
+    Places places;
     for (const Noticeboard* group : groups_) {
-      for (std::size_t seat = 0; seat < group->of_rank.size(); ++seat) {
-        if (const int pid = group->pid_of(seat); pid != 0) seats.emplace(pid, Seat{group, seat});
+      for (std::size_t local_rank = 0; local_rank < group->of_rank.size(); ++local_rank) {
+        if (const int pid = group->pid_of(local_rank); pid != 0)
+          places.emplace(pid, Place{group, local_rank});
       }
     }
-    return seats;
+    return places;
   }
 
   std::optional<std::string> judge() {
     const int pid = os::process_id();
-    const Seats seats = find_seats();
-    const WaitReports cycle = find_cycle(
-        pid, gather_reports(pid, [&](int other) {
-          const auto found = seats.find(other);
-          if (found == seats.end()) return std::optional<WaitReport>();
-          return WaitReport::decode(found->second.group->of_rank[found->second.seat].report.read());
-        }));
+    const Places places = find_places();
+    const WaitReports cycle =
+        find_cycle(pid, gather_reports(pid, [&](int other) {
+                     const auto found = places.find(other);
+                     if (found == places.end()) return std::optional<WaitReport>();
+                     return WaitReport::decode(
+                         found->second.group->of_rank[found->second.local_rank].report.read());
+                   }));
     // It stays set: a report that is being rewritten hides the cycle for a moment.
     is_on_cycle_ = is_on_cycle_ || !cycle.empty();
     if (!watch_.confirms(cycle) || ends_by_timeout(cycle)) return std::nullopt;
@@ -175,17 +177,17 @@ class Stalls {
     std::erase_if(certain, [](auto& entry) { return entry.second.threads != Threads::all_wait; });
     certain = find_cycle(pid, std::move(certain));
     if (certain.empty()) return suspect(cycle);
-    condemn(certain, seats);
+    condemn(certain, places);
     return std::nullopt;
   }
 
-  void condemn(const WaitReports& cycle, const Seats& seats) const {
+  void condemn(const WaitReports& cycle, const Places& places) const {
     post_everywhere(&Notices::verdict,
                     "deadlock: these ranks wait for each other.\n" + describe_cycle(cycle));
     for (const auto& [pid, report] : cycle) {
-      const auto [group, seat] = seats.at(pid);
+      const auto [group, local_rank] = places.at(pid);
       // Release: pairs with the acquire in verdict_on(), which then reads the verdict.
-      group->of_rank[seat].mark.store(group->mark(report.epoch), std::memory_order_release);
+      group->of_rank[local_rank].mark.store(group->mark(report.epoch), std::memory_order_release);
     }
   }
 

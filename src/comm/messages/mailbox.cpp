@@ -10,12 +10,12 @@
 
 namespace shoal::comm {
 
-Mailbox::Mailbox(const Segment& segment, Health& health, const Uplink* uplink)
-    : roster_(health.roster()),
-      uplink_(uplink),
+Mailbox::Mailbox(const Segment& segment, Health& health, const GroupLink* group_link)
+    : rank_map_(health.rank_map()),
+      group_link_(group_link),
       health_(health),
-      bell_(segment.member(segment.rank()).mail_bell),
-      matcher_(segment, health, uplink) {}
+      bell_(segment.member(segment.local_rank()).mail_bell),
+      matcher_(segment, health, group_link) {}
 
 Mailbox::~Mailbox() {
   {
@@ -67,7 +67,7 @@ bool Mailbox::has_background_work() {
 }
 
 TransferPtr Mailbox::post(Message message) {
-  auto transfer = std::make_shared<Transfer>(std::move(message), health_.patience());
+  auto transfer = std::make_shared<Transfer>(std::move(message), health_.timeouts());
   {
     const std::scoped_lock lock(mutex_);
     if (health_.broken()) {
@@ -109,8 +109,8 @@ void Mailbox::drive(os::FunctionRef<bool()> done, const Transfer* awaited) {
       awaited != nullptr ? check_deadlock(*awaited, stall, waited) : stall.check_passively(waited);
       if (check()) stall.end();
     };
-    if (uplink_ != nullptr) {
-      os::poll_until(bell_, ready, look_at_peers, [&] { return uplink_->poll(); });
+    if (group_link_ != nullptr) {
+      os::poll_until(bell_, ready, look_at_peers, [&] { return group_link_->poll(); });
     } else {
       os::wait_until(bell_, ready, look_at_peers);
     }
@@ -125,7 +125,7 @@ void Mailbox::check_deadlock(const Transfer& transfer, Stall& stall, os::Seconds
     const Message message = transfer.message;
     lock.unlock();
     const std::vector<int> peers = message.peer == any_source
-                                       ? Absences(health_.departures(), roster_).present
+                                       ? Absences(health_.departures(), rank_map_).present
                                        : std::vector{message.peer};
     Wait wait = health_.wait_for(peers, describe(message, health_.name()), true);
     wait.is_send = message.side == Message::Side::send;
@@ -137,11 +137,11 @@ void Mailbox::check_deadlock(const Transfer& transfer, Stall& stall, os::Seconds
 bool Mailbox::check() {
   std::vector<Departure> gone = health_.departures();
   const std::scoped_lock lock(mutex_);
-  if (uplink_ != nullptr) add_far_departures(gone);
+  if (group_link_ != nullptr) add_remote_departures(gone);
   // The pipes are read after the deaths, since a peer may have done its part and then gone.
   const bool moved = !gone.empty() && matcher_.advance();
   if (moved) bell_.ring();
-  const Absences absences(std::move(gone), roster_);
+  const Absences absences(std::move(gone), rank_map_);
   for (const TransferPtr& transfer : matcher_.unfinished()) {
     if (const auto failure = find_failure(*transfer, absences)) {
       health_.report(*failure);
@@ -152,29 +152,29 @@ bool Mailbox::check() {
 }
 
 // A receive from any rank can go on while one is left, so only one at a time is asked.
-void Mailbox::add_far_departures(std::vector<Departure>& gone) const {
+void Mailbox::add_remote_departures(std::vector<Departure>& gone) const {
   const auto has_gone = [&](int peer) {
-    if (roster_.is_near(peer)) return true;
-    const auto departure = uplink_->departure(peer);
+    if (rank_map_.is_local(peer)) return true;
+    const auto departure = group_link_->departure(peer);
     if (departure) gone.push_back(*departure);
     return departure.has_value();
   };
   std::set<int> peers;
   for (const TransferPtr& transfer : matcher_.unfinished()) peers.insert(transfer->message.peer);
   if (peers.erase(any_source) > 0) {
-    for (int peer = 0; peer < roster_.size() && has_gone(peer);) ++peer;
+    for (int peer = 0; peer < rank_map_.size() && has_gone(peer);) ++peer;
   }
   for (const int peer : peers) has_gone(peer);
 }
 
-Mailbox::Absences::Absences(std::vector<Departure> departures, const Roster& roster)
+Mailbox::Absences::Absences(std::vector<Departure> departures, const RankMap& rank_map)
     : all(std::move(departures)) {
   for (const Departure& each : all) {
     by_rank.emplace(each.rank, &each);
     if (failed == nullptr && each.failed) failed = &each;
   }
-  for (int peer = 0; peer < roster.size(); ++peer) {
-    const bool is_other = peer != roster.rank() || roster.size() == 1;
+  for (int peer = 0; peer < rank_map.size(); ++peer) {
+    const bool is_other = peer != rank_map.rank() || rank_map.size() == 1;
     if (is_other && !by_rank.contains(peer)) present.push_back(peer);
   }
 }

@@ -18,7 +18,7 @@ namespace shoal::comm {
 /// background transfers are unfinished.
 class Mailbox {
  public:
-  Mailbox(const Segment& segment, Health& health, const Uplink* uplink);
+  Mailbox(const Segment& segment, Health& health, const GroupLink* group_link);
   Mailbox(const Mailbox&) = delete;
   Mailbox& operator=(const Mailbox&) = delete;
   /// The rank must have left its group, so that unfinished transfers end.
@@ -35,7 +35,7 @@ class Mailbox {
  private:
   /// Worked out once for all transfers.
   struct Absences {
-    Absences(std::vector<Departure> departures, const Roster& roster);
+    Absences(std::vector<Departure> departures, const RankMap& rank_map);
 
     std::vector<Departure> all;
     std::map<int, const Departure*> by_rank;
@@ -49,13 +49,13 @@ class Mailbox {
   bool check();
   void check_deadlock(const Transfer& transfer, Stall& stall, os::Seconds waited);
   bool has_background_work();
-  void add_far_departures(std::vector<Departure>& gone) const;
+  void add_remote_departures(std::vector<Departure>& gone) const;
   std::optional<Failure> find_failure(Transfer& transfer, const Absences& gone);
   void give_up(const TransferPtr& transfer);
   void work();
 
-  const Roster& roster_;
-  const Uplink* uplink_;  ///< Null in a group on one node.
+  const RankMap& rank_map_;
+  const GroupLink* group_link_;  ///< Null in a group on one node.
   Health& health_;
   os::Bell& bell_;
 

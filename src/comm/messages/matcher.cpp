@@ -23,12 +23,12 @@ std::string describe(const Message& message, const std::string& group) {
                      message.tag, group);
 }
 
-Matcher::Matcher(const Segment& segment, Health& health, const Uplink* uplink)
-    : roster_(health.roster()), health_(health), links_(index(roster_.size())) {
-  for (int peer = 0; peer < roster_.size(); ++peer) {
-    links_[index(peer)].pipe = roster_.is_near(peer)
-                                   ? std::make_unique<NearPipe>(segment, roster_.seat_of(peer))
-                                   : pipe_to(*uplink, peer);
+Matcher::Matcher(const Segment& segment, Health& health, const GroupLink* group_link)
+    : rank_map_(health.rank_map()), health_(health), links_(index(rank_map_.size())) {
+  for (int peer = 0; peer < rank_map_.size(); ++peer) {
+    links_[index(peer)].pipe =
+        rank_map_.is_local(peer) ? std::make_unique<ShmPipe>(segment, rank_map_.local_rank_of(peer))
+                                 : pipe_to(*group_link, peer);
   }
 }
 
@@ -78,7 +78,7 @@ bool Matcher::bind(Transfer& receive, int source, const Frame& frame) {
         {FailureKind::mismatch, source,
          fmt::format("{}: rank {} sent {}, but rank {} expects {}.",
                      describe(message, health_.name()), source,
-                     describe_array(frame.dtype, frame.count, frame.shape), roster_.rank(),
+                     describe_array(frame.dtype, frame.count, frame.shape), rank_map_.rank(),
                      describe_array(message.data.dtype(), message.data.count(), message.shape))});
     mismatched_ = true;
     return false;
@@ -98,9 +98,9 @@ void Matcher::accept(const TransferPtr& receive, const Frame& offer) {
 bool Matcher::advance() {
   bool moved = false;
   // Starting elsewhere each time keeps one busy sender from starving the rest.
-  first_peer_ = (first_peer_ + 1) % roster_.size();
-  for (int turn = 0; turn < roster_.size() && !idle(); ++turn) {
-    const int peer = (first_peer_ + turn) % roster_.size();
+  first_peer_ = (first_peer_ + 1) % rank_map_.size();
+  for (int turn = 0; turn < rank_map_.size() && !idle(); ++turn) {
+    const int peer = (first_peer_ + turn) % rank_map_.size();
     if (tally(peer) == 0 && from_anyone_ == 0) continue;
     const bool read = read_from(peer);
     if (write_to(peer) || read) {

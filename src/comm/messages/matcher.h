@@ -33,7 +33,7 @@ struct Message {
 
 /// A send or receive that has been posted.
 struct Transfer : Completion {
-  Transfer(Message posted, Patience patience) : message(std::move(posted)), deadline(patience) {}
+  Transfer(Message posted, Timeouts timeouts) : message(std::move(posted)), deadline(timeouts) {}
 
   Message message;  ///< Once a receive is matched, `peer` is its sender.
   std::uint64_t id = 0;
@@ -56,8 +56,8 @@ std::string describe(const Message& message, const std::string& group);
 /// message can block another.
 class Matcher {
  public:
-  /// `uplink` is null in a group on one node.
-  Matcher(const Segment& segment, Health& health, const Uplink* uplink);
+  /// `group_link` is null in a group on one node.
+  Matcher(const Segment& segment, Health& health, const GroupLink* group_link);
 
   void post(const TransferPtr& transfer);
 
@@ -102,7 +102,7 @@ class Matcher {
   bool announce(Link& link);
   bool write_piece(Link& link);
 
-  const Roster& roster_;
+  const RankMap& rank_map_;
   Health& health_;
   std::vector<Link> links_;
   std::list<TransferPtr> unmatched_;  ///< Receives, in order.

@@ -7,30 +7,30 @@ namespace shoal::comm {
 namespace {
 
 // A ring without the memory: the reader tells the writer now and then how far it has come.
-class FarPipe final : public Pipe {
+class NetPipe final : public Pipe {
  public:
-  FarPipe(const Uplink& uplink, int rank) : uplink_(uplink), rank_(rank) {}
+  NetPipe(const GroupLink& group_link, int rank) : group_link_(group_link), rank_(rank) {}
 
   [[nodiscard]] std::size_t piece_bytes() const override { return capacity / 8; }
 
   bool try_write(const Frame& frame, const View& source, std::size_t offset) override {
     const std::size_t bytes = sizeof(frame) + frame.bytes;
     while (written_ + footprint(frame) > credited_ + capacity) {
-      const auto credit = uplink_.try_take(rank_, Lane::credit);
+      const auto credit = group_link_.try_take(rank_, PacketKind::credit);
       if (!credit) return false;
       credited_ = value_in<std::uint64_t>(*credit);
     }
-    const Packet packet = uplink_.make(Lane::mail, bytes);
+    const Packet packet = group_link_.make(PacketKind::mail, bytes);
     std::byte* payload = payload_of(packet).data();
     std::memcpy(payload, &frame, sizeof(frame));
     if (frame.bytes > 0) source.read(offset, frame.bytes, payload + sizeof(frame));
-    uplink_.send(rank_, packet);
+    group_link_.send(rank_, packet);
     written_ += footprint(frame);
     return true;
   }
 
   std::optional<Frame> front() override {
-    if (!front_) front_ = uplink_.try_take(rank_, Lane::mail);
+    if (!front_) front_ = group_link_.try_take(rank_, PacketKind::mail);
     return front_ ? std::optional(value_in<Frame>(*front_)) : std::nullopt;
   }
 
@@ -41,7 +41,7 @@ class FarPipe final : public Pipe {
     consumed_ += footprint(frame);
     if (consumed_ - reported_ < capacity / 4) return;
     reported_ = consumed_;
-    uplink_.send(rank_, uplink_.make(Lane::credit, View::bytes_of(reported_)));
+    group_link_.send(rank_, group_link_.make(PacketKind::credit, View::bytes_of(reported_)));
   }
 
  private:
@@ -50,7 +50,7 @@ class FarPipe final : public Pipe {
   // With what the queues of the network spend on it.
   static std::size_t footprint(const Frame& frame) { return 512 + frame.bytes; }
 
-  const Uplink& uplink_;
+  const GroupLink& group_link_;
   int rank_;
   std::optional<Packet> front_;
   std::uint64_t written_ = 0;
@@ -61,8 +61,8 @@ class FarPipe final : public Pipe {
 
 }  // namespace
 
-std::unique_ptr<Pipe> pipe_to(const Uplink& uplink, int rank) {
-  return std::make_unique<FarPipe>(uplink, rank);
+std::unique_ptr<Pipe> pipe_to(const GroupLink& group_link, int rank) {
+  return std::make_unique<NetPipe>(group_link, rank);
 }
 
 }  // namespace shoal::comm

@@ -8,6 +8,6 @@
 namespace shoal::comm {
 
 /// For the messages to and from `rank`, which is on another node.
-std::unique_ptr<Pipe> pipe_to(const Uplink& uplink, int rank);
+std::unique_ptr<Pipe> pipe_to(const GroupLink& group_link, int rank);
 
 }  // namespace shoal::comm

@@ -33,12 +33,12 @@ class Pipe {
 };
 
 /// To a rank of this node.
-class NearPipe final : public Pipe {
+class ShmPipe final : public Pipe {
  public:
-  NearPipe(const Segment& segment, int seat)
-      : out_(segment, segment.rank(), seat),
-        in_(segment, seat, segment.rank()),
-        bell_(segment.member(seat).mail_bell) {}
+  ShmPipe(const Segment& segment, int local_rank)
+      : out_(segment, segment.local_rank(), local_rank),
+        in_(segment, local_rank, segment.local_rank()),
+        bell_(segment.member(local_rank).mail_bell) {}
 
   [[nodiscard]] std::size_t piece_bytes() const override { return out_.piece_bytes(); }
   bool try_write(const Frame& frame, const View& source, std::size_t offset) override {

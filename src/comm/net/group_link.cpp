@@ -10,45 +10,48 @@
 
 namespace shoal::comm {
 
-Reach Reach::whole(std::shared_ptr<Fabric> fabric) {
-  std::vector<int> addresses(fabric->labels().size());
+AddressMap AddressMap::whole(std::shared_ptr<Router> router) {
+  std::vector<int> addresses(router->labels().size());
   std::iota(addresses.begin(), addresses.end(), 0);
-  return {std::move(fabric), std::move(addresses)};
+  return {std::move(router), std::move(addresses)};
 }
 
-Reach Reach::part(const std::vector<int>& ranks) const {
-  Reach some{fabric, {}};
+AddressMap AddressMap::part(const std::vector<int>& ranks) const {
+  AddressMap some{router, {}};
   for (const int rank : ranks) some.addresses.push_back(addresses[index(rank)]);
   return some;
 }
 
-std::vector<std::uint64_t> Reach::labels() const {
+std::vector<std::uint64_t> AddressMap::labels() const {
   std::vector<std::uint64_t> labels;
-  for (const int address : addresses) labels.push_back(fabric->labels()[index(address)]);
+  for (const int address : addresses) labels.push_back(router->labels()[index(address)]);
   return labels;
 }
 
-std::uint64_t Reach::id_for(const std::string& key) const {
+std::uint64_t AddressMap::id_for(const std::string& key) const {
   return os::stable_hash(fmt::format("{}/{}", key, addresses));
 }
 
-Uplink::Uplink(Reach reach, const std::string& key, GroupState& state, os::Bell& bell)
-    : reach_(std::move(reach)), bell_(bell), id_(fabric().open(reach_.id_for(key), state, bell)) {}
+GroupLink::GroupLink(AddressMap address_map, const std::string& key, GroupState& state,
+                     os::Bell& bell)
+    : address_map_(std::move(address_map)),
+      bell_(bell),
+      id_(router().open(address_map_.id_for(key), state, bell)) {}
 
-void Uplink::tell_leaders(const Roster& roster, const Failure& failure) const {
-  for (int node = 0; node < roster.node_count(); ++node) {
-    if (node != roster.node()) fabric().tell(id_, address_of(roster.leader_of(node)), failure);
+void GroupLink::tell_leaders(const RankMap& rank_map, const Failure& failure) const {
+  for (int node = 0; node < rank_map.node_count(); ++node) {
+    if (node != rank_map.node()) router().tell(id_, address_of(rank_map.leader_of(node)), failure);
   }
 }
 
-Packet Uplink::make(Lane lane, const View& contents) const {
-  Packet packet = make(lane, contents.bytes());
+Packet GroupLink::make(PacketKind kind, const View& contents) const {
+  Packet packet = make(kind, contents.bytes());
   contents.read(0, contents.bytes(), payload_of(packet).data());
   return packet;
 }
 
-std::optional<Departure> Uplink::departure(int rank) const {
-  const auto how = fabric().departure(id_, address_of(rank));
+std::optional<Departure> GroupLink::departure(int rank) const {
+  const auto how = router().departure(id_, address_of(rank));
   if (!how) return std::nullopt;
   return Departure{rank, false, fmt::format("rank {} (on another node) {}", rank, *how)};
 }

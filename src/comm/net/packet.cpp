@@ -48,11 +48,11 @@ Packet allocate_packet(std::size_t bytes) {
   return {{spare != nullptr ? spare : allocate(largest_packet), keep_spare}, bytes};
 }
 
-Packet make_packet(std::uint64_t group, Lane lane, std::size_t payload_bytes) {
+Packet make_packet(std::uint64_t group, PacketKind kind, std::size_t payload_bytes) {
   Packet packet = allocate_packet(sizeof(Envelope) + payload_bytes);
   std::memset(packet.data.get(), 0, sizeof(Envelope));
   new (packet.data.get())
-      Envelope{wire_version, static_cast<std::uint32_t>(payload_bytes), group, lane};
+      Envelope{wire_version, static_cast<std::uint32_t>(payload_bytes), group, kind};
   return packet;
 }
 

@@ -13,15 +13,15 @@ namespace shoal::comm {
 /// nodes.
 inline constexpr std::uint32_t wire_version = 3;
 
-/// Each lane from one sender in one group is a queue of its own.
-enum class Lane : std::uint8_t {
+/// Each kind from one sender in one group is a queue of its own.
+enum class PacketKind : std::uint8_t {
   opening,  ///< A call's description.
   part,     ///< Data, or a node's share of a reduction.
   result,   ///< A finished reduction.
   ack,      ///< A part has been used, so another may be sent.
   mail,     ///< A frame of a message.
   credit,   ///< Room for further frames.
-  // The fabric handles the rest itself.
+  // The router handles the rest itself.
   ping,
   farewell,  ///< A ping from a process that has left all groups.
   here,
@@ -34,7 +34,7 @@ struct alignas(64) Envelope {
   std::uint32_t version;
   std::uint32_t payload_bytes;
   std::uint64_t group;
-  Lane lane;
+  PacketKind kind;
 };
 static_assert(sizeof(Envelope) == 64);
 
@@ -45,7 +45,7 @@ inline constexpr std::uint64_t no_group = 0;
 Packet allocate_packet(std::size_t bytes);
 
 /// Its envelope is written, and its payload is not.
-Packet make_packet(std::uint64_t group, Lane lane, std::size_t payload_bytes);
+Packet make_packet(std::uint64_t group, PacketKind kind, std::size_t payload_bytes);
 
 inline Envelope envelope_of(const std::byte* packet) {
   Envelope envelope{};

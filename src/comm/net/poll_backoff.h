@@ -7,9 +7,9 @@
 namespace shoal::comm {
 
 /// How long to sleep between two polls of a network.
-class Naps {
+class PollBackoff {
  public:
-  explicit Naps(os::Clock::time_point now) : last_move_(now), last_look_(now) {}
+  explicit PollBackoff(os::Clock::time_point now) : last_move_(now), last_look_(now) {}
 
   void note_move(os::Clock::time_point now) { last_move_ = now; }
   void note_new_call() { pace_ = shortest; }
@@ -21,7 +21,8 @@ class Naps {
   }
 
   /// Here each wake-up takes the CPU from the program's compute, so the naps grow until most polls
-  /// find something. Naps that held the link back would find something every time, and shrink.
+  /// find something. PollBackoff that held the link back would find something every time, and
+  /// shrink.
   os::Seconds in_background(os::Clock::time_point now) {
     if (now - last_look_ >= pace_) {
       pace_ = std::clamp(pace_ * (last_move_ > last_look_ ? 0.9 : 2.0), shortest, slowest_pace);

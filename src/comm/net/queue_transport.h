@@ -10,7 +10,7 @@
 namespace shoal::comm {
 
 /// Keeps outgoing packets for a thread that sends them by other means.
-class QueueTransport final : public Network {
+class QueueTransport final : public Transport {
  public:
   struct Entry {
     int address;

@@ -24,7 +24,7 @@ Packet packet_of(std::uint64_t group, const Failure& failure) {
   const FailureHead head{failure.kind, failure.rank, failure.call};
   const View parts =
       View::joined(std::array{View::bytes_of(head), View::bytes_of(failure.message)});
-  Packet packet = make_packet(group, Lane::failure, parts.bytes());
+  Packet packet = make_packet(group, PacketKind::failure, parts.bytes());
   parts.read(0, parts.bytes(), payload_of(packet).data());
   return packet;
 }
@@ -40,67 +40,67 @@ Failure failure_in(const Packet& packet) {
 
 }  // namespace
 
-Fabric::Fabric(std::shared_ptr<Network> network, int address, std::vector<std::uint64_t> labels,
+Router::Router(std::shared_ptr<Transport> transport, int address, std::vector<std::uint64_t> labels,
                std::string key)
     : address_(address),
       labels_(std::move(labels)),
       key_(std::move(key)),
-      needs_polls_(network->needs_polls()),
-      network_(std::move(network)) {}
+      needs_polls_(transport->needs_polls()),
+      transport_(std::move(transport)) {}
 
 // A second attempt to form a group must not meet the packets of the first.
-std::uint64_t Fabric::free_id(std::uint64_t wanted) const {
+std::uint64_t Router::free_id(std::uint64_t wanted) const {
   const auto is_open = [&](std::uint64_t id) {
-    return groups_.contains(id) && groups_.at(id).state != nullptr;
+    return inboxes_.contains(id) && inboxes_.at(id).state != nullptr;
   };
   while (wanted == no_group || closed_.contains(wanted) || is_open(wanted)) ++wanted;
   return wanted;
 }
 
-void Fabric::forgo(std::uint64_t wanted) {
+void Router::forgo(std::uint64_t wanted) {
   const std::scoped_lock lock(mutex_);
   const std::uint64_t id = free_id(wanted);
   closed_.emplace(id, nullptr);
-  groups_.erase(id);
+  inboxes_.erase(id);
 }
 
-std::uint64_t Fabric::open(std::uint64_t wanted, GroupState& state, os::Bell& bell) {
+std::uint64_t Router::open(std::uint64_t wanted, GroupState& state, os::Bell& bell) {
   const std::scoped_lock lock(mutex_);
   const std::uint64_t id = free_id(wanted);
-  Group& group = groups_[id];
-  group.state = &state;
-  group.bell = &bell;
-  if (group.early_failure) state.adopt(*group.early_failure);
+  Inbox& inbox = inboxes_[id];
+  inbox.state = &state;
+  inbox.bell = &bell;
+  if (inbox.early_failure) state.adopt(*inbox.early_failure);
   return id;
 }
 
-void Fabric::close(std::uint64_t group) {
+void Router::close(std::uint64_t group) {
   const std::scoped_lock lock(mutex_);
-  const auto failure = groups_.at(group).state->failure();
+  const auto failure = inboxes_.at(group).state->failure();
   closed_.emplace(group, failure ? std::make_unique<Failure>(*failure) : nullptr);
-  groups_.erase(group);
+  inboxes_.erase(group);
 }
 
-void Fabric::post(int address, Packet packet, std::shared_ptr<void> ticket) {
-  if (network_ && !lost_.contains(address)) {
-    network_->send(address, std::move(packet), std::move(ticket));
+void Router::post(int address, Packet packet, std::shared_ptr<void> ticket) {
+  if (transport_ && !lost_.contains(address)) {
+    transport_->send(address, std::move(packet), std::move(ticket));
   }
 }
 
-void Fabric::send(int address, Packet packet, std::shared_ptr<void> ticket) {
+void Router::send(int address, Packet packet, std::shared_ptr<void> ticket) {
   const std::scoped_lock lock(mutex_);
   const bool is_watched = ticket != nullptr;
   contacts_.insert(address);
-  if (envelope_of(packet.data.get()).lane == Lane::opening) naps_.note_new_call();
+  if (envelope_of(packet.data.get()).kind == PacketKind::opening) backoff_.note_new_call();
   post(address, std::move(packet), std::move(ticket));
   poll_locked();
-  if (!is_watched && network_ && network_->busy()) pump_bell_.ring();
+  if (!is_watched && transport_ && transport_->busy()) pump_bell_.ring();
 }
 
-std::optional<Packet> Fabric::try_take(std::uint64_t group, int address, Lane lane) {
+std::optional<Packet> Router::try_take(std::uint64_t group, int address, PacketKind kind) {
   const std::scoped_lock lock(mutex_);
-  auto& queues = groups_.at(group).queues;
-  const auto queue = queues.find({address, lane});
+  auto& queues = inboxes_.at(group).queues;
+  const auto queue = queues.find({address, kind});
   if (queue == queues.end()) return std::nullopt;
   Packet packet = std::move(queue->second.front());
   queue->second.pop_front();
@@ -108,19 +108,19 @@ std::optional<Packet> Fabric::try_take(std::uint64_t group, int address, Lane la
   return packet;
 }
 
-void Fabric::tell(std::uint64_t group, int address, const Failure& failure) {
+void Router::tell(std::uint64_t group, int address, const Failure& failure) {
   send(address, packet_of(group, failure));
   const std::scoped_lock lock(mutex_);
   has_seen_failure_ = true;
 }
 
-std::optional<std::string> Fabric::departure(std::uint64_t group, int address) {
+std::optional<std::string> Router::departure(std::uint64_t group, int address) {
   const std::scoped_lock lock(mutex_);
   const auto now = os::Clock::now();
-  Group& inbox = groups_.at(group);
+  Inbox& inbox = inboxes_.at(group);
   if (inbox.gone.contains(address)) return "left the group";
   if (parted_.contains(address) && !lost_.contains(address)) return "left the group";
-  if (!network_) return "is out of reach, since this process has shut its network down,";
+  if (!transport_) return "is out of reach, since this process has shut its network down,";
   if (const auto loss = lost_.find(address); loss != lost_.end()) {
     return now - loss->second.when < time_to_drain ? std::nullopt : std::optional(loss->second.how);
   }
@@ -128,45 +128,45 @@ std::optional<std::string> Fabric::departure(std::uint64_t group, int address) {
   auto& asked = inbox.asked.try_emplace(address, now).first->second;
   if (now - asked >= asking_interval) {
     asked = now;
-    post(address, make_packet(group, Lane::ping, 0));
+    post(address, make_packet(group, PacketKind::ping, 0));
   }
   return std::nullopt;
 }
 
-void Fabric::poll_locked() {
-  if (network_ && network_->poll(*this)) naps_.note_move(os::Clock::now());
+void Router::poll_locked() {
+  if (transport_ && transport_->poll(*this)) backoff_.note_move(os::Clock::now());
 }
 
-os::Seconds Fabric::poll() {
+os::Seconds Router::poll() {
   if (!needs_polls_) return os::forever;
   const std::scoped_lock lock(mutex_);
   poll_locked();
   const auto now = os::Clock::now();
-  return os::on_own_thread() ? naps_.in_background(now) : naps_.in_foreground(now);
+  return os::on_own_thread() ? backoff_.in_background(now) : backoff_.in_foreground(now);
 }
 
-void Fabric::receive(int address, Packet packet) {
+void Router::receive(int address, Packet packet) {
   const std::scoped_lock lock(mutex_);
   deliver(address, std::move(packet));
 }
 
-void Fabric::report_lost(int address, const std::string& how) {
+void Router::report_lost(int address, const std::string& how) {
   const std::scoped_lock lock(mutex_);
   lose(address, how);
 }
 
-void Fabric::lose(int address, const std::string& how) {
+void Router::lose(int address, const std::string& how) {
   lost_.try_emplace(address, how);
   parted_.insert(address);
   unconfirmed_.erase(address);
   answer_bell_.ring();
 }
 
-void Fabric::deliver(int address, Packet packet) {
+void Router::deliver(int address, Packet packet) {
   const Envelope envelope = envelope_of(packet.data.get());
   if (envelope.version != wire_version) return lose(address, "runs another version of shoal");
-  if (envelope.lane == Lane::ping) return answer(envelope.group, address);
-  if (envelope.lane == Lane::farewell) {
+  if (envelope.kind == PacketKind::ping) return answer(envelope.group, address);
+  if (envelope.kind == PacketKind::farewell) {
     parted_.insert(address);
     answer(no_group, address);
   }
@@ -174,47 +174,47 @@ void Fabric::deliver(int address, Packet packet) {
     unconfirmed_.erase(address);
     return answer_bell_.ring();
   }
-  if (envelope.lane == Lane::here || closed_.contains(envelope.group)) return;
-  Group& group = groups_[envelope.group];
-  if (envelope.lane == Lane::gone) {
-    group.gone.insert(address);
-  } else if (envelope.lane == Lane::failure) {
+  if (envelope.kind == PacketKind::here || closed_.contains(envelope.group)) return;
+  Inbox& inbox = inboxes_[envelope.group];
+  if (envelope.kind == PacketKind::gone) {
+    inbox.gone.insert(address);
+  } else if (envelope.kind == PacketKind::failure) {
     has_seen_failure_ = true;
-    group.early_failure = failure_in(packet);
-    if (group.state != nullptr) group.state->adopt(*group.early_failure);
+    inbox.early_failure = failure_in(packet);
+    if (inbox.state != nullptr) inbox.state->adopt(*inbox.early_failure);
   } else {
-    group.queues[{address, envelope.lane}].push_back(std::move(packet));
+    inbox.queues[{address, envelope.kind}].push_back(std::move(packet));
   }
-  if (group.bell != nullptr) group.bell->ring();
+  if (inbox.bell != nullptr) inbox.bell->ring();
 }
 
-void Fabric::answer(std::uint64_t group, int address) {
+void Router::answer(std::uint64_t group, int address) {
   std::optional<Failure> failure;
   bool is_gone = is_retired_;
   if (const auto closed = closed_.find(group); closed != closed_.end()) {
     is_gone = true;
     if (closed->second) failure = *closed->second;
-  } else if (const auto open = groups_.find(group);
-             open != groups_.end() && open->second.state != nullptr) {
+  } else if (const auto open = inboxes_.find(group);
+             open != inboxes_.end() && open->second.state != nullptr) {
     is_gone = is_gone || open->second.state->broken();
     failure = open->second.state->failure();
   }
   post(address, failure ? packet_of(group, *failure)
-                        : make_packet(group, is_gone ? Lane::gone : Lane::here, 0));
+                        : make_packet(group, is_gone ? PacketKind::gone : PacketKind::here, 0));
 }
 
-void Fabric::start_pump() {
+void Router::start_pump() {
   pump_ = os::start_thread("shoal-network", [this] { pump(); });
 }
 
-void Fabric::pump() {
+void Router::pump() {
   for (bool is_shut = false; !is_shut;) {
     bool is_busy = false;
     const auto look = [&] {
       const std::scoped_lock lock(mutex_);
       poll_locked();
-      is_shut = !network_;
-      is_busy = network_ && network_->busy();
+      is_shut = !transport_;
+      is_busy = transport_ && transport_->busy();
       return is_shut || is_busy;
     };
     try {
@@ -226,28 +226,28 @@ void Fabric::pump() {
   }
 }
 
-bool Fabric::is_abandoned() const {
+bool Router::is_abandoned() const {
   const std::scoped_lock lock(mutex_);
   const auto is_open = [](const auto& entry) { return entry.second.state != nullptr; };
-  return !closed_.empty() && std::ranges::none_of(groups_, is_open);
+  return !closed_.empty() && std::ranges::none_of(inboxes_, is_open);
 }
 
-bool Fabric::has_seen_failure() const {
+bool Router::has_seen_failure() const {
   const std::scoped_lock lock(mutex_);
   return has_seen_failure_;
 }
 
-void Fabric::retire() {
+void Router::retire() {
   const std::scoped_lock lock(mutex_);
   is_retired_ = true;
 }
 
-std::vector<int> Fabric::contacts() const {
+std::vector<int> Router::contacts() const {
   const std::scoped_lock lock(mutex_);
   return {contacts_.begin(), contacts_.end()};
 }
 
-bool Fabric::ask(const std::vector<int>& addresses, Lane lane, os::Seconds patience) {
+bool Router::ask(const std::vector<int>& addresses, PacketKind kind, os::Seconds timeout) {
   const auto is_confirmed = [&] {
     const std::scoped_lock lock(mutex_);
     return unconfirmed_.empty();
@@ -255,13 +255,13 @@ bool Fabric::ask(const std::vector<int>& addresses, Lane lane, os::Seconds patie
   std::unique_lock lock(mutex_);
   unconfirmed_ = {addresses.begin(), addresses.end()};
   std::erase_if(unconfirmed_, [&](int address) { return parted_.contains(address); });
-  if (lane == Lane::farewell) has_said_farewell_ = true;
+  if (kind == PacketKind::farewell) has_said_farewell_ = true;
   // Asking again is how a closed connection shows. Ever more rarely, not to flood a busy peer.
   const os::Checks clock;
-  for (os::Seconds until = asking_interval; clock.elapsed() < patience; until *= 2, lock.lock()) {
-    for (const int address : unconfirmed_) post(address, make_packet(no_group, lane, 0));
+  for (os::Seconds until = asking_interval; clock.elapsed() < timeout; until *= 2, lock.lock()) {
+    for (const int address : unconfirmed_) post(address, make_packet(no_group, kind, 0));
     lock.unlock();
-    while (clock.elapsed() < std::min(until, patience)) {
+    while (clock.elapsed() < std::min(until, timeout)) {
       if (answer_bell_.sleep_unless(is_confirmed, std::min(poll(), os::check_interval)))
         return true;
     }
@@ -269,23 +269,23 @@ bool Fabric::ask(const std::vector<int>& addresses, Lane lane, os::Seconds patie
   return false;
 }
 
-void Fabric::take_leave(os::Seconds patience) {
+void Router::take_leave(os::Seconds timeout) {
   retire();
   std::vector<int> others(labels_.size());
   std::iota(others.begin(), others.end(), 0);
   std::erase(others, address_);
-  ask(others, Lane::farewell, patience);
+  ask(others, PacketKind::farewell, timeout);
 }
 
-bool Fabric::expects_packets() const {
+bool Router::expects_packets() const {
   const std::scoped_lock lock(mutex_);
   return has_said_farewell_ ? !unconfirmed_.empty() : parted_.size() + 1 < labels_.size();
 }
 
-void Fabric::shut() {
+void Router::shut() {
   {
     const std::scoped_lock lock(mutex_);
-    network_.reset();
+    transport_.reset();
   }
   pump_bell_.ring();
   if (pump_.joinable()) pump_.join();

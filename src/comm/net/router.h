@@ -18,17 +18,17 @@
 
 namespace shoal::comm {
 
-/// This process's end of a Network, shared by all groups on it. It sorts arriving packets by group,
-/// sender and lane, and answers peers that ask whether a group is still there. Thread-safe.
-class Fabric final : Network::Listener {
+/// This process's end of a Transport, shared by all groups on it. It sorts arriving packets by
+/// group, sender and kind, and answers peers that ask whether a group is still there. Thread-safe.
+class Router final : Transport::Listener {
  public:
   /// `labels` has one per address, equal for those that share a node. `key` is random, and the same
   /// on all.
-  Fabric(std::shared_ptr<Network> network, int address, std::vector<std::uint64_t> labels,
+  Router(std::shared_ptr<Transport> transport, int address, std::vector<std::uint64_t> labels,
          std::string key);
-  Fabric(const Fabric&) = delete;
-  Fabric& operator=(const Fabric&) = delete;
-  ~Fabric() { shut(); }
+  Router(const Router&) = delete;
+  Router& operator=(const Router&) = delete;
+  ~Router() { shut(); }
 
   [[nodiscard]] int address() const { return address_; }
   [[nodiscard]] const std::vector<std::uint64_t>& labels() const { return labels_; }
@@ -42,7 +42,7 @@ class Fabric final : Network::Listener {
   /// For a member that fails before open(), so that its next attempt gets the others' id.
   void forgo(std::uint64_t wanted);
   void send(int address, Packet packet, std::shared_ptr<void> ticket = {});
-  std::optional<Packet> try_take(std::uint64_t group, int address, Lane lane);
+  std::optional<Packet> try_take(std::uint64_t group, int address, PacketKind kind);
   void tell(std::uint64_t group, int address, const Failure& failure);
 
   /// How the peer has gone, if it has. All that it sent has then arrived. Call it now and then: it
@@ -68,22 +68,22 @@ class Fabric final : Network::Listener {
   /// Those that have been sent anything.
   [[nodiscard]] std::vector<int> contacts() const;
   /// Returns true once these have received all that was sent to them, or are lost. Returns false
-  /// after `patience`.
-  bool confirm(const std::vector<int>& addresses, os::Seconds patience) {
-    return ask(addresses, Lane::ping, patience);
+  /// after `timeout`.
+  bool confirm(const std::vector<int>& addresses, os::Seconds timeout) {
+    return ask(addresses, PacketKind::ping, timeout);
   }
   /// Retires, tells all processes so, and waits for them like confirm().
-  void take_leave(os::Seconds patience);
+  void take_leave(os::Seconds timeout);
   /// False once all others have taken their leave or are lost, or have all answered this one's.
   [[nodiscard]] bool expects_packets() const;
   /// Ends all use of the network.
   void shut();
 
  private:
-  struct Group {
+  struct Inbox {
     GroupState* state = nullptr;  ///< Null until it is opened. Packets may come before that.
     os::Bell* bell = nullptr;
-    std::map<std::pair<int, Lane>, std::deque<Packet>> queues;
+    std::map<std::pair<int, PacketKind>, std::deque<Packet>> queues;
     std::map<int, os::Clock::time_point> asked;
     std::set<int> gone;
     std::optional<Failure> early_failure;
@@ -97,7 +97,7 @@ class Fabric final : Network::Listener {
   void deliver(int address, Packet packet) override;
   void lose(int address, const std::string& how) override;
   [[nodiscard]] std::uint64_t free_id(std::uint64_t wanted) const;
-  bool ask(const std::vector<int>& addresses, Lane lane, os::Seconds patience);
+  bool ask(const std::vector<int>& addresses, PacketKind kind, os::Seconds timeout);
   void answer(std::uint64_t group, int address);
   void post(int address, Packet packet, std::shared_ptr<void> ticket = {});
   void poll_locked();
@@ -111,14 +111,14 @@ class Fabric final : Network::Listener {
   os::Bell answer_bell_;
 
   mutable std::mutex mutex_;  ///< Guards all that follows, and every call of the network.
-  std::shared_ptr<Network> network_;
-  std::map<std::uint64_t, Group> groups_;
+  std::shared_ptr<Transport> transport_;
+  std::map<std::uint64_t, Inbox> inboxes_;
   std::map<std::uint64_t, std::unique_ptr<Failure>> closed_;  ///< With the cause, if it broke.
   std::map<int, Loss> lost_;
   std::set<int> parted_;  ///< Those that have taken their leave, or are lost.
   std::set<int> contacts_;
   std::set<int> unconfirmed_;
-  Naps naps_{os::Clock::now()};
+  PollBackoff backoff_{os::Clock::now()};
   bool is_retired_ = false;
   bool has_said_farewell_ = false;
   bool has_seen_failure_ = false;

@@ -18,7 +18,7 @@ inline constexpr std::size_t largest_packet = (std::size_t{512} * 1024) + 64;
 
 /// Moves packets between processes, which it knows by their addresses, from 0. Packets from one
 /// sender arrive in order. No method waits, and only one runs at a time.
-class Network {
+class Transport {
  public:
   class Listener {
    public:
@@ -31,10 +31,10 @@ class Network {
     ~Listener() = default;
   };
 
-  Network() = default;
-  Network(const Network&) = delete;
-  Network& operator=(const Network&) = delete;
-  virtual ~Network() = default;
+  Transport() = default;
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  virtual ~Transport() = default;
 
   /// Holds `ticket` until the packet will arrive without further help from this process.
   virtual void send(int address, Packet packet, std::shared_ptr<void> ticket) = 0;

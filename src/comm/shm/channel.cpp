@@ -12,8 +12,8 @@ namespace shoal::comm {
 Channel::Channel(const Segment& segment, Health& health)
     : segment_(segment),
       health_(health),
-      tuning_(choose_tuning(segment.size(), false)),
-      pointers_(2 * index(segment.size())) {}
+      tuning_(choose_tuning(segment.local_size(), false)),
+      pointers_(2 * index(segment.local_size())) {}
 
 void Channel::run(const Signature& signature, os::FunctionRef<void()> body) {
   trace::is_on() ? run_traced(signature, body) : run_untraced(signature, body);
@@ -31,14 +31,14 @@ void Channel::run(const Signature& signature, os::FunctionRef<void()> body) {
 
 void Channel::run_untraced(const Signature& signature, os::FunctionRef<void()> body) {
   // Peers hold this line from two exchanges ago. Winning it back overlaps with staging.
-  os::prefetch_to_write(&segment_.header(rank(), 1 - turn_));
+  os::prefetch_to_write(&segment_.header(local_rank(), 1 - turn_));
   if (health_.broken()) health_.raise();
   ++calls_;
   finished_ = false;
   deferral_ = {};
   fingerprint_ = fingerprint_of(signature);
   if (!signature.extents.empty()) {
-    Member& self = segment_.member(rank());
+    Member& self = segment_.member(local_rank());
     self.extent_count = signature.extents.size();
     std::copy_n(signature.extents.begin(), std::min(signature.extents.size(), self.extents.size()),
                 self.extents.begin());
@@ -59,13 +59,13 @@ void Channel::give_up() {
 void Channel::finish() {
   finished_ = true;
   // Release: pairs with the acquire in find_lost_peer().
-  segment_.member(rank()).finished_calls.store(calls_, std::memory_order_release);
+  segment_.member(local_rank()).finished_calls.store(calls_, std::memory_order_release);
 }
 
 // This rank's own flag is skipped: its line may be in a peer's cache by now.
 template <class HasArrived>
 int Channel::first_missing(int from, const HasArrived& has_arrived) const {
-  while (from < size() && (from == rank() || has_arrived(from))) ++from;
+  while (from < local_size() && (from == local_rank() || has_arrived(from))) ++from;
   return from;
 }
 
@@ -74,7 +74,7 @@ int Channel::first_missing(int from, const HasArrived& has_arrived) const {
 template <class HasArrived>
 void Channel::wake_if_last(const HasArrived& has_arrived) {
   os::Bell& bell = segment_.control().bell;
-  if (bell.has_sleepers() && first_missing(0, has_arrived) == size()) bell.wake();
+  if (bell.has_sleepers() && first_missing(0, has_arrived) == local_size()) bell.wake();
 }
 
 template <class HasArrived>
@@ -82,10 +82,10 @@ void Channel::wait_for_all(const HasArrived& has_arrived) {
   int next = 0;
   const auto all_arrived = [&] {
     next = first_missing(next, has_arrived);
-    return next == size();
+    return next == local_size();
   };
   if (all_arrived()) return;
-  Deadline deadline(health_.patience());
+  Deadline deadline(health_.timeouts());
   Stall stall;
   os::wait_until(
       segment_.control().bell, [&] { return all_arrived() || is_spoilt(); },
@@ -94,9 +94,9 @@ void Channel::wait_for_all(const HasArrived& has_arrived) {
   if (!all_arrived()) health_.raise();
 }
 
-std::vector<int> Channel::missing_seats(os::FunctionRef<bool(int)> has_arrived) const {
+std::vector<int> Channel::missing_local_ranks(os::FunctionRef<bool(int)> has_arrived) const {
   std::vector<int> missing;
-  for (int peer = 0; peer < size(); ++peer) {
+  for (int peer = 0; peer < local_size(); ++peer) {
     if (!has_arrived(peer)) missing.push_back(peer);
   }
   return missing;
@@ -106,22 +106,22 @@ void Channel::check_wait(os::FunctionRef<bool(int)> has_arrived, os::Seconds wai
                          Deadline& deadline, Stall& stall) {
   auto failure = find_lost_peer();
   // The flags are read after the deaths, since a peer may have done its part and then gone.
-  const std::vector<int> missing = missing_seats(has_arrived);
+  const std::vector<int> missing = missing_local_ranks(has_arrived);
   if (missing.empty()) return;
   // A deadlock comes first, since its error may be what a peer has died of.
   health_.check_deadlock(stall, waited,
                          [&] { return health_.wait_for(ranks_at(missing), where()); });
   if (!failure) {
     // One warning is enough: from the lowest rank that waits.
-    const auto missing_below = std::ranges::lower_bound(missing, rank()) - missing.begin();
+    const auto missing_below = std::ranges::lower_bound(missing, local_rank()) - missing.begin();
     failure = deadline.check(waited - deferral_, where(), ranks_at(missing),
-                             missing_below == rank() && deferral_.count() == 0);
+                             missing_below == local_rank() && deferral_.count() == 0);
   }
   if (failure) health_.report(*failure);
 }
 
 void Channel::open() {
-  Header& mine = segment_.header(rank(), turn_);
+  Header& mine = segment_.header(local_rank(), turn_);
   mine.fingerprint = fingerprint_;
   // Release: pairs with the acquire below, after which peers read the header and the first window.
   mine.exchange.store(exchange_, std::memory_order_release);
@@ -130,13 +130,13 @@ void Channel::open() {
   };
   // Ranks that are in step see each other here, without a fence or a pause in between.
   int next = 0;
-  for (int look = 0; look < tuning_.quick_looks && next < size(); ++look) {
+  for (int look = 0; look < tuning_.quick_looks && next < local_size(); ++look) {
     next = first_missing(next, has_opened);
   }
   wake_if_last(has_opened);
-  if (next < size()) wait_for_all(has_opened);
-  for (int peer = 0; peer < size(); ++peer) {
-    if (peer != rank() && segment_.header(peer, turn_).fingerprint != fingerprint_) {
+  if (next < local_size()) wait_for_all(has_opened);
+  for (int peer = 0; peer < local_size(); ++peer) {
+    if (peer != local_rank() && segment_.header(peer, turn_).fingerprint != fingerprint_) {
       return compare_calls();
     }
   }
@@ -144,7 +144,7 @@ void Channel::open() {
 
 std::uint64_t Channel::arrive() {
   // Release: pairs with the acquire in await(), after which peers read or reuse windows.
-  segment_.steps(rank()).value.store(++step_, std::memory_order_release);
+  segment_.steps(local_rank()).value.store(++step_, std::memory_order_release);
   wake_if_last([&](int peer) {
     return segment_.steps(peer).value.load(std::memory_order_acquire) >= step_;
   });
@@ -158,8 +158,8 @@ void Channel::await(std::uint64_t step) {
 
 std::optional<Failure> Channel::find_lost_peer() const {
   for (const Departure& gone : health_.departures()) {
-    const int seat = health_.roster().seat_of(gone.rank);
-    if (segment_.member(seat).finished_calls.load(std::memory_order_acquire) < calls_) {
+    const int local_rank = health_.rank_map().local_rank_of(gone.rank);
+    if (segment_.member(local_rank).finished_calls.load(std::memory_order_acquire) < calls_) {
       return Failure{FailureKind::peer, gone.rank,
                      fmt::format("{}: {} before it finished this call.", where(), gone.how)};
     }
@@ -205,33 +205,36 @@ void Channel::fail(FailureKind kind, int rank, const std::string& what) {
   health_.raise();
 }
 
-std::vector<int> Channel::ranks_at(std::span<const int> seats) const {
+std::vector<int> Channel::ranks_at(std::span<const int> local_ranks) const {
   std::vector<int> ranks;
-  for (const int seat : seats) ranks.push_back(health_.roster().near()[index(seat)]);
+  for (const int local_rank : local_ranks)
+    ranks.push_back(health_.rank_map().local_ranks()[index(local_rank)]);
   return ranks;
 }
 
-Channel::Caller Channel::caller_at(int seat) const {
-  const Member& member = segment_.member(seat);
-  return {health_.roster().near()[index(seat)],
-          {segment_.header(seat, turn_).fingerprint, member.extent_count, member.extents}};
+Channel::Caller Channel::caller_at(int local_rank) const {
+  const Member& member = segment_.member(local_rank);
+  return {health_.rank_map().local_ranks()[index(local_rank)],
+          {segment_.header(local_rank, turn_).fingerprint, member.extent_count, member.extents}};
 }
 
-Channel::Caller Channel::model_caller() const { return caller_at(model_seat()); }
+Channel::Caller Channel::model_caller() const { return caller_at(model_local_rank()); }
 
-int Channel::model_seat() const {
-  int seat = 0;
-  while (seat < size() && segment_.header(seat, turn_).fingerprint.shape().is_flat()) ++seat;
-  return seat % size();
+int Channel::model_local_rank() const {
+  int local_rank = 0;
+  while (local_rank < local_size() &&
+         segment_.header(local_rank, turn_).fingerprint.shape().is_flat())
+    ++local_rank;
+  return local_rank % local_size();
 }
 
 // For calls that are not all the same. Every rank comes to the same conclusion.
 [[gnu::noinline]] void Channel::compare_calls() {
-  const int model = model_seat();
-  for (int seat = 0; seat < size(); ++seat) {
-    if (!segment_.header(seat, turn_)
+  const int model = model_local_rank();
+  for (int local_rank = 0; local_rank < local_size(); ++local_rank) {
+    if (!segment_.header(local_rank, turn_)
              .fingerprint.matches(segment_.header(model, turn_).fingerprint)) {
-      fail_with_mismatch(caller_at(seat), caller_at(model));
+      fail_with_mismatch(caller_at(local_rank), caller_at(model));
     }
   }
 }

@@ -16,8 +16,8 @@
 
 namespace shoal::comm {
 
-/// The flags and windows that one node's algorithms are written on. Its ranks are seats, except in
-/// failures. One thread uses it at a time.
+/// The flags and windows that one node's algorithms are written on. Its ranks are local ranks,
+/// except in failures. One thread uses it at a time.
 ///
 /// A call is one or more exchanges. An exchange starts with prepare(), may fill its first window,
 /// and then calls open(), which waits for all ranks and compares their calls. Later rounds are
@@ -30,8 +30,8 @@ class Channel {
  public:
   Channel(const Segment& segment, Health& health);
 
-  [[nodiscard]] int rank() const { return segment_.rank(); }
-  [[nodiscard]] int size() const { return segment_.size(); }
+  [[nodiscard]] int local_rank() const { return segment_.local_rank(); }
+  [[nodiscard]] int local_size() const { return segment_.local_size(); }
   [[nodiscard]] Health& health() const { return health_; }
   [[nodiscard]] const Tuning& tuning() const { return tuning_; }
   void set_tuning(const Tuning& tuning) { tuning_ = tuning; }
@@ -111,7 +111,7 @@ class Channel {
 
   /// Room for one pointer per rank: list 0 for a reduction's sources, and list 1 for its targets.
   std::span<std::byte*> pointers(std::size_t list) {
-    return std::span(pointers_).subspan(list * index(size()), index(size()));
+    return std::span(pointers_).subspan(list * index(local_size()), index(local_size()));
   }
 
  private:
@@ -125,11 +125,11 @@ class Channel {
   void wait_for_all(const HasArrived& has_arrived);
   void check_wait(os::FunctionRef<bool(int)> has_arrived, os::Seconds waited, Deadline& deadline,
                   Stall& stall);
-  [[nodiscard]] std::vector<int> missing_seats(os::FunctionRef<bool(int)> has_arrived) const;
+  [[nodiscard]] std::vector<int> missing_local_ranks(os::FunctionRef<bool(int)> has_arrived) const;
   [[nodiscard]] std::optional<Failure> find_lost_peer() const;
-  [[nodiscard]] std::vector<int> ranks_at(std::span<const int> seats) const;
-  [[nodiscard]] Caller caller_at(int seat) const;
-  [[nodiscard]] int model_seat() const;
+  [[nodiscard]] std::vector<int> ranks_at(std::span<const int> local_ranks) const;
+  [[nodiscard]] Caller caller_at(int local_rank) const;
+  [[nodiscard]] int model_local_rank() const;
   void compare_calls();
 
   const Segment& segment_;

@@ -28,13 +28,13 @@ std::string describe_current_exception() {
 
 }  // namespace
 
-Health::Health(const Segment& segment, const Roster& roster, std::string name, Patience patience)
+Health::Health(const Segment& segment, const RankMap& rank_map, std::string name, Timeouts timeouts)
     : segment_(segment),
-      roster_(roster),
+      rank_map_(rank_map),
       control_(segment.control()),
       name_(std::move(name)),
-      patience_(patience),
-      peers_(index(segment.size())),
+      timeouts_(timeouts),
+      peers_(index(segment.local_size())),
       living_(peers_.size()) {}
 
 std::optional<Failure> Health::failure() const {
@@ -55,7 +55,7 @@ std::exception_ptr Health::cause() const {
   if (!first) {
     return std::make_exception_ptr(
         Error(fmt::format("rank {} has left group \"{}\", because it gave up an unfinished call.",
-                          roster_.rank(), name_)));
+                          rank_map_.rank(), name_)));
   }
   if (first->kind == FailureKind::mismatch)
     return std::make_exception_ptr(MismatchError(first->message));
@@ -75,7 +75,7 @@ bool Health::adopt(const Failure& failure) {
     std::atomic_thread_fence(std::memory_order_release);
     return false;
   }
-  Member& self = segment_.member(segment_.rank());
+  Member& self = segment_.member(segment_.local_rank());
   self.failure_kind = failure.kind;
   self.failure_rank = failure.rank;
   self.failure_call = failure.call;
@@ -83,41 +83,41 @@ bool Health::adopt(const Failure& failure) {
   std::int32_t nobody = 0;
   // Release: pairs with the acquires in broken() and failure(). The loser raises the winner's
   // cause.
-  const bool is_first = control_.failed_member.compare_exchange_strong(nobody, segment_.rank() + 1,
-                                                                       std::memory_order_acq_rel);
+  const bool is_first = control_.failed_member.compare_exchange_strong(
+      nobody, segment_.local_rank() + 1, std::memory_order_acq_rel);
   control_.bell.ring();
-  for (int rank = 0; rank < segment_.size(); ++rank) segment_.member(rank).mail_bell.ring();
+  for (int rank = 0; rank < segment_.local_size(); ++rank) segment_.member(rank).mail_bell.ring();
   return is_first;
 }
 
 void Health::report_giving_up(std::string_view where) {
   if (in_forked_child()) return;  // A signal handler has forked in the middle of the call.
-  report({FailureKind::peer, roster_.rank(),
-          fmt::format("{}: rank {} {}", where, roster_.rank(), describe_current_exception())});
+  report({FailureKind::peer, rank_map_.rank(),
+          fmt::format("{}: rank {} {}", where, rank_map_.rank(), describe_current_exception())});
 }
 
 Wait Health::wait_for(std::span<const int> ranks, std::string_view where, bool for_any) const {
-  Wait wait{.text = fmt::format("rank {} (process {}) waits for {}{} in {}", roster_.rank(),
+  Wait wait{.text = fmt::format("rank {} (process {}) waits for {}{} in {}", rank_map_.rank(),
                                 os::process_id(), for_any && ranks.size() > 1 ? "any of " : "",
                                 list_ranks(ranks), where),
             .for_any = for_any,
-            .timeout = static_cast<std::uint64_t>(std::min(patience_.timeout.count(), 1e9))};
+            .timeout = static_cast<std::uint64_t>(std::min(timeouts_.timeout.count(), 1e9))};
   const auto has_left = [&](int rank) {
     // Relaxed: the wait is described again at each check.
-    return roster_.is_near(rank) &&
-           segment_.member(roster_.seat_of(rank)).has_left.load(std::memory_order_relaxed) != 0;
+    return rank_map_.is_local(rank) && segment_.member(rank_map_.local_rank_of(rank))
+                                               .has_left.load(std::memory_order_relaxed) != 0;
   };
   if (std::ranges::any_of(ranks, has_left)) return wait;  // It is about to end, with a PeerError.
   for (const int rank : ranks) {
     // No process has the id zero, so a rank on another node is never found to be waiting.
-    wait.pids.push_back(roster_.is_near(rank) ? segment_.pid(roster_.seat_of(rank)) : 0);
+    wait.pids.push_back(rank_map_.is_local(rank) ? segment_.pid(rank_map_.local_rank_of(rank)) : 0);
   }
   return wait;
 }
 
 void Health::check_deadlock(Stall& stall, os::Seconds waited, os::FunctionRef<Wait()> describe) {
   if (auto verdict = stall.check(waited, describe)) {
-    report({FailureKind::mismatch, roster_.rank(), *std::move(verdict)});
+    report({FailureKind::mismatch, rank_map_.rank(), *std::move(verdict)});
   }
 }
 
@@ -126,7 +126,7 @@ void Health::leave() {
   // Release: pairs with the acquire in broken(). A thread that then gives its array back to the
   // program does so after the store above, which Channel::expect_peers_in_call() relies on.
   has_left_.store(true, std::memory_order_release);
-  Member& self = segment_.member(segment_.rank());
+  Member& self = segment_.member(segment_.local_rank());
   // Release: pairs with the acquire in departures(), whose caller then re-reads this rank's flags.
   self.has_left.store(1, std::memory_order_release);
   control_.bell.ring();  // Its fence does the same for this thread.
@@ -135,9 +135,9 @@ void Health::leave() {
 
 void Health::watch_members() {
   const std::scoped_lock lock(mutex_);
-  for (int rank = 0; rank < segment_.size(); ++rank) {
+  for (int rank = 0; rank < segment_.local_size(); ++rank) {
     Peer& peer = peers_[index(rank)];
-    if (peer.pid != 0 || rank == segment_.rank()) continue;
+    if (peer.pid != 0 || rank == segment_.local_rank()) continue;
     peer.pid = segment_.pid(rank);
     if (peer.pid != 0) living_[index(rank)] = os::Process::watch(peer.pid);
   }
@@ -146,27 +146,27 @@ void Health::watch_members() {
 std::vector<Departure> Health::departures() {
   watch_members();
   const std::scoped_lock lock(mutex_);
-  const auto departure = [&](std::size_t seat, bool failed, std::string_view how) {
-    const int rank = roster_.near()[seat];
+  const auto departure = [&](std::size_t local_rank, bool failed, std::string_view how) {
+    const int rank = rank_map_.local_ranks()[local_rank];
     return Departure{rank, failed,
-                     fmt::format("rank {} (process {}) {}", rank, peers_[seat].pid, how)};
+                     fmt::format("rank {} (process {}) {}", rank, peers_[local_rank].pid, how)};
   };
-  for (const std::size_t seat : os::Process::ended(living_)) {
-    const auto ending = std::exchange(living_[seat], nullptr)->ending();
+  for (const std::size_t local_rank : os::Process::ended(living_)) {
+    const auto ending = std::exchange(living_[local_rank], nullptr)->ending();
     dead_.insert(
         ending && ending->signal != 0 ? dead_.begin() : dead_.end(),
-        departure(seat, ending && !ending->clean(), ending ? ending->describe() : "ended"));
+        departure(local_rank, ending && !ending->clean(), ending ? ending->describe() : "ended"));
   }
   std::vector<Departure> gone = dead_;
-  for (int seat = 0; seat < segment_.size(); ++seat) {
-    if (!living_[index(seat)] ||
-        segment_.member(seat).has_left.load(std::memory_order_acquire) == 0) {
+  for (int local_rank = 0; local_rank < segment_.local_size(); ++local_rank) {
+    if (!living_[index(local_rank)] ||
+        segment_.member(local_rank).has_left.load(std::memory_order_acquire) == 0) {
       continue;
     }
-    auto& since = peers_[index(seat)].seen_leaving;
+    auto& since = peers_[index(local_rank)].seen_leaving;
     if (!since) since = os::Clock::now();
     if (os::Clock::now() - *since >= time_to_exit) {
-      gone.push_back(departure(index(seat), false, "left the group"));
+      gone.push_back(departure(index(local_rank), false, "left the group"));
     }
   }
   return gone;

@@ -23,11 +23,11 @@ namespace shoal::comm {
 /// Whether a group still works: who has gone, and the first cause if it broke. Thread-safe.
 class Health final : public GroupState {
  public:
-  Health(const Segment& segment, const Roster& roster, std::string name, Patience patience);
+  Health(const Segment& segment, const RankMap& rank_map, std::string name, Timeouts timeouts);
 
-  [[nodiscard]] const Roster& roster() const { return roster_; }
+  [[nodiscard]] const RankMap& rank_map() const { return rank_map_; }
   [[nodiscard]] const std::string& name() const { return name_; }
-  [[nodiscard]] Patience patience() const { return patience_; }
+  [[nodiscard]] Timeouts timeouts() const { return timeouts_; }
 
   [[nodiscard]] bool broken() const override {
     // Acquire: pairs with the releases in adopt() and leave().
@@ -75,11 +75,11 @@ class Health final : public GroupState {
 
  private:
   const Segment& segment_;
-  const Roster& roster_;
+  const RankMap& rank_map_;
   Control& control_;
   std::function<void(const Failure&)> tell_;
   std::string name_;
-  Patience patience_;
+  Timeouts timeouts_;
   std::atomic<bool> has_left_{false};
   DeadlockScope deadlock_scope_{segment_.noticeboard()};
 
@@ -90,7 +90,7 @@ class Health final : public GroupState {
 
   std::mutex mutex_;  ///< Guards all that follows.
   std::vector<Peer> peers_;
-  std::vector<std::shared_ptr<const os::Process>> living_;  ///< By seat.
+  std::vector<std::shared_ptr<const os::Process>> living_;  ///< By local rank.
   std::vector<Departure> dead_;
 };
 

@@ -11,7 +11,7 @@
 #include "os/wait.h"
 
 // What the members of a group keep in shared memory. Zeroed memory is the initial state of all of
-// it, and none of it holds a pointer or a lock. Ranks are seats here, except in a failure.
+// it, and none of it holds a pointer or a lock. Ranks are local ranks here, except in a failure.
 namespace shoal::comm {
 
 /// Joining compares it. Raise it with any change to these layouts or to the algorithms' protocol.
@@ -52,7 +52,7 @@ struct alignas(line) Member {
   alignas(line) os::Bell mail_bell;
 
   alignas(line) std::atomic<std::int32_t> pid;  ///< Set by rank 0 as the member arrives.
-  std::atomic<bool> is_seated;  ///< It has mapped this memory, and will make the first call.
+  std::atomic<bool> has_mapped;  ///< It has mapped this memory, and will make the first call.
   std::atomic<std::uint32_t> has_left;
   std::atomic<std::uint64_t> finished_calls;
   std::uint64_t extent_count;  ///< Of the last call that had any, to describe a mismatch.

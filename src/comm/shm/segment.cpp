@@ -31,8 +31,8 @@ Segment::Segment(const os::Fd& file, int rank, int size)
       mapping_(file, offsets_.end, os::Sharing::internal) {}
 
 Noticeboard Segment::noticeboard() const {
-  const auto pid_of = [this](std::size_t seat) {
-    const auto rank = static_cast<int>(seat);
+  const auto pid_of = [this](std::size_t local_rank) {
+    const auto rank = static_cast<int>(local_rank);
     // Relaxed: a stale value only leads to a report whose rounds never rise.
     return member(rank).has_left.load(std::memory_order_relaxed) == 0 ? pid(rank) : 0;
   };

@@ -17,8 +17,8 @@ class Segment {
 
   Segment(const os::Fd& file, int rank, int size);
 
-  [[nodiscard]] int rank() const { return rank_; }
-  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] int local_rank() const { return rank_; }
+  [[nodiscard]] int local_size() const { return size_; }
 
   /// In a forked child the memory is not there.
   [[nodiscard]] bool in_forked_child() const { return os::fork_generation() != fork_generation_; }

@@ -139,7 +139,7 @@ void Dispatcher::mark_used(Job& job, std::uint64_t items) {
   if (is_well_within_bound(job)) job.bound_has_moved.notify_all();
 }
 
-void Dispatcher::wait(Job& job, os::Seconds patience) {
+void Dispatcher::wait(Job& job, os::Seconds timeout) {
   const auto is_ready = [&] {
     return is_over(job) || job.has_news.load(std::memory_order_relaxed);
   };
@@ -149,15 +149,15 @@ void Dispatcher::wait(Job& job, os::Seconds patience) {
   };
   if (is_ready()) return;
   os::Checks checks;
-  if (!job.is_long.load(std::memory_order_relaxed) && patience > os::Seconds(0)) {
+  if (!job.is_long.load(std::memory_order_relaxed) && timeout > os::Seconds(0)) {
     // Sequentially consistent: pairs with Board::announce_results().
     board_.header().pollers.fetch_add(1, std::memory_order_seq_cst);
-    os::yield_until(poll, std::min(polling_time, patience));
+    os::yield_until(poll, std::min(polling_time, timeout));
     board_.header().pollers.fetch_sub(1, std::memory_order_seq_cst);
   }
   poll();
-  while (!is_ready() && checks.elapsed() < patience) {
-    job.bell.sleep_unless(is_ready, std::min(checks.time_to_next(), patience - checks.elapsed()));
+  while (!is_ready() && checks.elapsed() < timeout) {
+    job.bell.sleep_unless(is_ready, std::min(checks.time_to_next(), timeout - checks.elapsed()));
     checks.due();
     os::standing_poll();
   }

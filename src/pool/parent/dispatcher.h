@@ -34,8 +34,8 @@ class Dispatcher {
   void wait_for_room(Job& job);
   void mark_used(Job& job, std::uint64_t items);
 
-  /// Returns when `job` is over or has results that are worth taking, or after `patience`.
-  void wait(Job& job, os::Seconds patience);
+  /// Returns when `job` is over or has results that are worth taking, or after `timeout`.
+  void wait(Job& job, os::Seconds timeout);
   /// Replaces `results` with those that have come. Returns whether they are the last.
   bool take(Job& job, Results& results);
   void watch(Job& job);

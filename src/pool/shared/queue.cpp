@@ -95,7 +95,7 @@ bool Claimer::has_queued() const {
   return header.head.load(std::memory_order_acquire) < header.tail.load(std::memory_order_acquire);
 }
 
-void Claimer::wait(os::Seconds patience, os::FunctionRef<bool()> has_chores) {
+void Claimer::wait(os::Seconds timeout, os::FunctionRef<bool()> has_chores) {
   Header& header = board_.header();
   const auto is_called = [&] { return has_queued() || board_.is_stopping(); };
   std::int32_t nobody = 0;
@@ -108,7 +108,7 @@ void Claimer::wait(os::Seconds patience, os::FunctionRef<bool()> has_chores) {
     if (found) return;
   }
   header.work.sleep_unless([&] { return is_called() || fullest().left > 0 || has_chores(); },
-                           patience);
+                           timeout);
 }
 
 }  // namespace shoal::pool

@@ -76,8 +76,8 @@ class Claimer {
   bool steal_chunk();
 
   /// Returns when there may be a chunk to take or steal, the pool stops, a signal comes,
-  /// `patience` passes or `has_chores` holds.
-  void wait(os::Seconds patience, os::FunctionRef<bool()> has_chores);
+  /// `timeout` passes or `has_chores` holds.
+  void wait(os::Seconds timeout, os::FunctionRef<bool()> has_chores);
 
  private:
   struct Victim {

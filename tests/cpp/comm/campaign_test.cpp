@@ -161,7 +161,7 @@ class Episode {
 
   Dice dice_;
   Fault fault_ = dice_.fault();
-  Job job_{.patience = {.timeout = os::Seconds(30)}};
+  Job job_{.timeouts = {.timeout = os::Seconds(30)}};
   bool splits_ = !dice_.one_in(3);
   int victim_;
   Shared<bool> was_named_;

@@ -55,7 +55,7 @@ void Collectives::try_real_boundaries(bool crowded) {
   const comm::Tuning tuning = comm::choose_tuning(GetParam().ranks, crowded);
   run_ranks(tuning, [&](const Group& group) {
     auto sizes = boundaries(tuning, group.size());
-    const std::size_t nodes = index(roster_of(group).node_count());
+    const std::size_t nodes = index(rank_map_of(group).node_count());
     if (nodes > 1) sizes.insert({tuning.packet, tuning.packet * nodes});
     Trial trial(group, *sizes.rbegin());
     for (const std::size_t bytes : sizes) {

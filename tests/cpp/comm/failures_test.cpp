@@ -214,10 +214,10 @@ TEST_P(Failures, an_exception_does_not_wait_for_unfinished_work) {
 }
 
 TEST_P(Failures, a_rank_that_never_calls_is_named_in_a_warning_and_at_the_deadline) {
-  const comm::Patience patience{.timeout = os::Seconds(2), .warn_after = os::Seconds(1)};
+  const comm::Timeouts timeouts{.timeout = os::Seconds(2), .warn_after = os::Seconds(1)};
   const Shared<bool> timed_out;
   const Shared<int> warnings;
-  run_ranks({.ranks = 3, .patience = patience}, [&](const Group& group) {
+  run_ranks({.ranks = 3, .timeouts = timeouts}, [&](const Group& group) {
     if (group.rank() == 1) wait_for([&] { return timed_out->load(); });
     testing::internal::CaptureStderr();
     const auto meet_twice = [&] {  // On another node, the news may come after the first.
@@ -233,7 +233,7 @@ TEST_P(Failures, a_rank_that_never_calls_is_named_in_a_warning_and_at_the_deadli
 }
 
 TEST(FailuresAcrossNodes, receives_that_wait_for_each_other_time_out) {
-  run_ranks({.ranks = 2, .spread = Spread::apart, .patience = {.timeout = os::Seconds(3)}},
+  run_ranks({.ranks = 2, .spread = Spread::apart, .timeouts = {.timeout = os::Seconds(3)}},
             [](const Group& group) {
               Floats x(1);
               EXPECT_THAT([&] { group.recv(x, 1 - group.rank(), 4); },
@@ -244,7 +244,7 @@ TEST(FailuresAcrossNodes, receives_that_wait_for_each_other_time_out) {
 TEST(FailuresOnANode, a_slow_rank_neither_uses_nor_writes_an_array_that_its_owner_has_taken_back) {
   const Shared<bool> taken_back;
   const Job job{
-      .ranks = 2, .patience = {.timeout = os::Seconds(3)}, .tuning = comm::choose_tuning(2, false)};
+      .ranks = 2, .timeouts = {.timeout = os::Seconds(3)}, .tuning = comm::choose_tuning(2, false)};
   run_ranks(job, [&](const Group& group) {
     const auto x = group.empty<float>(2000001);
     const Group side = group.split(0);

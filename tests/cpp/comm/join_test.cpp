@@ -12,9 +12,9 @@ TEST(Join, a_rank_that_never_arrives_is_named_by_all_that_did) {
     run_processes(4, [&](int rank) {
       if (rank == absent) return;
       // A guest times out first, and must not blame its host.
-      const comm::Patience brief{.timeout = os::Seconds(rank == 0 ? 100 : 1.5)};
+      const comm::Timeouts brief{.timeout = os::Seconds(rank == 0 ? 100 : 1.5)};
       const auto join = [&] {
-        comm::join({.key = key, .rank = rank, .size = 4, .patience = brief});
+        comm::join({.key = key, .rank = rank, .size = 4, .timeouts = brief});
       };
       EXPECT_THAT(join, throws<TimeoutError>("joining",
                                              "waiting for rank " + std::to_string(absent) + "."));

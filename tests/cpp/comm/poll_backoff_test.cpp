@@ -13,27 +13,27 @@ class Poller {
     int polls = 0;
     auto arrival = now_ + every;
     for (const auto end = now_ + std::chrono::milliseconds(20); now_ < end; ++polls) {
-      for (; arrival <= now_; arrival += every) naps_.note_move(now_);
-      now_ += std::chrono::ceil<os::Clock::duration>(naps_.in_background(now_));
+      for (; arrival <= now_; arrival += every) backoff_.note_move(now_);
+      now_ += std::chrono::ceil<os::Clock::duration>(backoff_.in_background(now_));
     }
     return polls;
   }
 
-  double nap() { return naps_.in_background(now_).count(); }
-  void begin_call() { naps_.note_new_call(); }
+  double nap() { return backoff_.in_background(now_).count(); }
+  void begin_call() { backoff_.note_new_call(); }
 
  private:
   os::Clock::time_point now_;
-  Naps naps_{now_};
+  PollBackoff backoff_{now_};
 };
 
-TEST(Naps, ASlowLinkIsPolledAboutOncePerArrival) {
+TEST(PollBackoff, ASlowLinkIsPolledAboutOncePerArrival) {
   const int polls = Poller().follow(os::Seconds(400e-6));
   EXPECT_GE(polls, 50);
   EXPECT_LE(polls, 75);
 }
 
-TEST(Naps, TheyShrinkAgainWhenEveryPollFindsSomething) {
+TEST(PollBackoff, TheyShrinkAgainWhenEveryPollFindsSomething) {
   Poller poller;
   poller.follow(os::Seconds(2e-3));
   EXPECT_GE(poller.nap(), 400e-6);
@@ -41,7 +41,7 @@ TEST(Naps, TheyShrinkAgainWhenEveryPollFindsSomething) {
   EXPECT_GE(poller.follow(os::Seconds(10e-6)), 390);
 }
 
-TEST(Naps, ACallDoesNotInheritTheLastOnesPace) {
+TEST(PollBackoff, ACallDoesNotInheritTheLastOnesPace) {
   Poller poller;
   poller.follow(os::Seconds(500e-6));
   poller.begin_call();

@@ -38,7 +38,7 @@ void run_disorderly_step(grad::Engine& sync, const Group& group, std::uint64_t s
     std::vector<Bytes> inputs;
     for (int rank = 0; rank < group.size(); ++rank) inputs.push_back(input(index, rank));
     const Buffer buffer = sync.gradient(index);
-    const Bytes mean = serial_reduce(buffer.dtype, Op::avg, inputs, roster_of(group));
+    const Bytes mean = serial_reduce(buffer.dtype, Op::avg, inputs, rank_map_of(group));
     EXPECT_TRUE(std::equal(mean.begin(), mean.end(), static_cast<std::byte*>(buffer.data)))
         << "gradient " << index << " in step " << step;
   };
@@ -176,7 +176,7 @@ TEST_P(Gradients, a_killed_rank_is_named_by_every_survivor) {
 
 TEST_P(Gradients, a_rank_that_never_marks_is_named_at_the_deadline) {
   const Shared<bool> told;
-  run_ranks({.patience = {.timeout = 2s}}, [&](const Group& group) {
+  run_ranks({.timeouts = {.timeout = 2s}}, [&](const Group& group) {
     const GradSync sync(Floats(1, std::vector<float>(1)), group);
     if (group.rank() == 1) return wait_for([&] { return told->load(); });
     sync.ready(0);

@@ -26,33 +26,33 @@ std::ostream& operator<<(std::ostream& stream, Spread spread) {
   return stream << names.at(static_cast<std::size_t>(spread));
 }
 
-const comm::Roster& roster_of(const Group& group) {
-  return comm::GroupAccess::unwrap(group)->roster();
+const comm::RankMap& rank_map_of(const Group& group) {
+  return comm::GroupAccess::unwrap(group)->rank_map();
 }
 
 std::string unique_key() { return std::to_string(os::random_bits()); }
 
 void run_ranks(const Job& job, const std::function<void(const Group&)>& body) {
   const std::string key = unique_key();
-  const auto join_and_run = [&](int rank, std::optional<comm::Reach> reach = {}) {
+  const auto join_and_run = [&](int rank, std::optional<comm::AddressMap> address_map = {}) {
     body(comm::GroupAccess::wrap(comm::join({.key = key,
                                              .rank = rank,
                                              .size = job.ranks,
-                                             .patience = job.patience,
-                                             .reach = std::move(reach),
+                                             .timeouts = job.timeouts,
+                                             .address_map = std::move(address_map),
                                              .tuning = job.tuning})));
   };
   if (job.spread == Spread::one_node) return run_processes(job.ranks, join_and_run, job.doomed);
   const Shared<int> listening;
   const auto connect_and_run = [&](int rank) {
-    const auto fabric =
-        std::make_shared<comm::Fabric>(socket_network(key, rank), rank, labels_of(job), key);
+    const auto router =
+        std::make_shared<comm::Router>(socket_transport(key, rank), rank, labels_of(job), key);
     ++*listening;
     wait_for([&] { return listening->load() == job.ranks; });
-    fabric->start_pump();
-    join_and_run(rank, comm::Reach::whole(fabric));
-    fabric->retire();
-    EXPECT_TRUE(fabric->confirm(fabric->contacts(), os::Seconds(60)));
+    router->start_pump();
+    join_and_run(rank, comm::AddressMap::whole(router));
+    router->retire();
+    EXPECT_TRUE(router->confirm(router->contacts(), os::Seconds(60)));
   };
   run_processes(job.ranks, connect_and_run, job.doomed);
 }

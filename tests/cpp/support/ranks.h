@@ -37,7 +37,7 @@ std::ostream& operator<<(std::ostream& stream, Spread spread);
 struct Job {
   int ranks = 2;
   Spread spread = Spread::one_node;
-  comm::Patience patience{.timeout = os::Seconds(100)};
+  comm::Timeouts timeouts{.timeout = os::Seconds(100)};
   std::optional<comm::Tuning> tuning{};
   std::vector<int> doomed{};
 };
@@ -62,7 +62,7 @@ class OnEverySpread : public testing::TestWithParam<Spread> {
       testing::PrintToStringParamName())
 // NOLINTEND(bugprone-macro-parentheses)
 
-const comm::Roster& roster_of(const Group& group);
+const comm::RankMap& rank_map_of(const Group& group);
 
 std::string unique_key();
 

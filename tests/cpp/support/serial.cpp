@@ -66,7 +66,7 @@ std::complex<T> apply(Op op, std::complex<T> a, std::complex<T> b) {
 
 // Elements are kept as `Stored` and computed as `T`.
 template <class T, class Stored = T>
-Bytes fold(DType dtype, Op op, const std::vector<Bytes>& inputs, const comm::Roster& roster) {
+Bytes fold(DType dtype, Op op, const std::vector<Bytes>& inputs, const comm::RankMap& rank_map) {
   constexpr bool is_narrow = !std::same_as<T, Stored>;
   Bytes result(inputs[0].size());
   for (std::size_t at = 0; at < result.size() / sizeof(Stored); ++at) {
@@ -79,9 +79,9 @@ Bytes fold(DType dtype, Op op, const std::vector<Bytes>& inputs, const comm::Ros
       }
     };
     T total{};
-    for (int node = 0; node < roster.node_count(); ++node) {
-      T part = value_of(roster.leader_of(node));
-      for (const int rank : std::span(roster.ranks_on(node)).subspan(1)) {
+    for (int node = 0; node < rank_map.node_count(); ++node) {
+      T part = value_of(rank_map.leader_of(node));
+      for (const int rank : std::span(rank_map.ranks_on(node)).subspan(1)) {
         part = apply(op, part, value_of(rank));
       }
       total = node == 0 ? part : apply(op, total, part);
@@ -149,11 +149,11 @@ Bytes random_elements(DType dtype, std::size_t count, std::uint64_t seed) {
 
 Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs) {
   return serial_reduce(dtype, op, inputs,
-                       comm::Roster(0, std::vector<std::uint64_t>(inputs.size())));
+                       comm::RankMap(0, std::vector<std::uint64_t>(inputs.size())));
 }
 
 Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs,
-                    const comm::Roster& roster) {
+                    const comm::RankMap& rank_map) {
   static constexpr std::array by_dtype{
       fold<bool>,
       fold<std::int8_t>,
@@ -171,7 +171,7 @@ Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs,
       fold<std::complex<float>>,
       fold<std::complex<double>>,
   };
-  return by_dtype.at(static_cast<std::size_t>(dtype))(dtype, op, inputs, roster);
+  return by_dtype.at(static_cast<std::size_t>(dtype))(dtype, op, inputs, rank_map);
 }
 
 std::vector<std::pair<DType, Op>> all_reductions() {

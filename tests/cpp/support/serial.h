@@ -19,7 +19,7 @@ Bytes random_elements(DType dtype, std::size_t count, std::uint64_t seed);
 
 /// In rank order within each node, and then in node order.
 Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs,
-                    const comm::Roster& roster);
+                    const comm::RankMap& rank_map);
 
 /// On one node.
 Bytes serial_reduce(DType dtype, Op op, const std::vector<Bytes>& inputs);

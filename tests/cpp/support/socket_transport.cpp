@@ -44,9 +44,9 @@ struct Transfer {
   }
 };
 
-class SocketNetwork final : public comm::Network {
+class SocketTransport final : public comm::Transport {
  public:
-  SocketNetwork(std::string key, int address)
+  SocketTransport(std::string key, int address)
       : key_(std::move(key)), address_(address), door_(open_socket(key_, address, bind)) {
     if (listen(door_.get(), 1024) != 0) os::throw_errno("listening");
   }
@@ -126,8 +126,8 @@ class SocketNetwork final : public comm::Network {
 
 }  // namespace
 
-std::shared_ptr<comm::Network> socket_network(const std::string& key, int address) {
-  return std::make_shared<SocketNetwork>(key, address);
+std::shared_ptr<comm::Transport> socket_transport(const std::string& key, int address) {
+  return std::make_shared<SocketTransport>(key, address);
 }
 
 }  // namespace shoal::test

@@ -163,7 +163,7 @@ void Trial::check(Operation operation, const Bytes& input, const Bytes& expected
 void Trial::in_place(std::size_t count) {
   const auto all = inputs(Sizes(index(size_), count));
   const Bytes& mine = all[index(me_)];
-  const Bytes total = serial_reduce(dtype_, op_, all, group_->roster());
+  const Bytes total = serial_reduce(dtype_, op_, all, group_->rank_map());
   check_in_place(Operation::all_reduce, mine, total);
   check_in_place(Operation::reduce, mine, me_ == root_ ? total : mine);
   check_in_place(Operation::broadcast, mine, all[index(root_)]);
@@ -181,7 +181,7 @@ void Trial::scatters(const Sizes& counts, bool counted) {
   const auto all = inputs(Sizes(index(size_), sum(counts, size_)));
   const Bytes& mine = all[index(me_)];
   check(Operation::reduce_scatter, mine,
-        block(serial_reduce(dtype_, op_, all, group_->roster()), counts, me_),
+        block(serial_reduce(dtype_, op_, all, group_->rank_map()), counts, me_),
         counted ? counts : Sizes());
   if (!counted) {
     check(Operation::scatter, me_ == root_ ? mine : Bytes(), block(all[index(root_)], counts, me_));

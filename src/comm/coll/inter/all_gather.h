@@ -3,8 +3,8 @@
 #include "comm/coll/inter/net_call.h"
 #include "comm/core/blocks.h"
 
-namespace shoal::comm::across {
+namespace shoal::comm::inter {
 
-void all_gather(Crossing& crossing, const View& in, const View& out, const Blocks& blocks);
+void all_gather(NetCall& net_call, const View& in, const View& out, const Blocks& blocks);
 
-}  // namespace shoal::comm::across
+}  // namespace shoal::comm::inter

@@ -7,7 +7,7 @@
 
 namespace shoal::comm {
 
-std::unique_ptr<Collectives> on_many_nodes(const Roster& roster, Channel& channel,
-                                           const Uplink& uplink);
+std::unique_ptr<Collectives> on_many_nodes(const RankMap& rank_map, Channel& channel,
+                                           const GroupLink& group_link);
 
 }  // namespace shoal::comm

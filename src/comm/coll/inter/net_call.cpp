@@ -16,29 +16,29 @@ constexpr os::Seconds grace{0.25};
 
 }  // namespace
 
-Crossing::Crossing(Channel& channel, const Roster& roster, const Uplink& uplink,
-                   std::optional<int> root)
-    : channel_(channel), roster_(roster), uplink_(uplink), root_(root) {
+NetCall::NetCall(Channel& channel, const RankMap& rank_map, const GroupLink& group_link,
+                 std::optional<int> root)
+    : channel_(channel), rank_map_(rank_map), group_link_(group_link), root_(root) {
   barrier(channel);
   channel.defer_to_others(3 * grace);
-  if (roster.seat() != 0) return;
+  if (rank_map.local_rank() != 0) return;
   model_ = channel.model_caller();
   announce(1);
 }
 
-void Crossing::announce(int distance) const {
-  send(roster_.leader_of((roster_.node() + distance) % roster_.node_count()),
-       uplink_.make(Lane::opening, View::bytes_of(model_)));
+void NetCall::announce(int distance) const {
+  send(rank_map_.leader_of((rank_map_.node() + distance) % rank_map_.node_count()),
+       group_link_.make(PacketKind::opening, View::bytes_of(model_)));
 }
 
 // After the round at `distance`, a leader knows that twice as many nodes before it agree with it.
-void Crossing::confirm() {
-  const int nodes = roster_.node_count();
-  for (int distance = 1; roster_.seat() == 0 && distance < nodes; distance *= 2) {
+void NetCall::confirm() {
+  const int nodes = rank_map_.node_count();
+  for (int distance = 1; rank_map_.local_rank() == 0 && distance < nodes; distance *= 2) {
     if (distance > 1) announce(distance);
-    const int peer = roster_.leader_of((roster_.node() + nodes - distance) % nodes);
+    const int peer = rank_map_.leader_of((rank_map_.node() + nodes - distance) % nodes);
     const auto theirs = value_in<Channel::Caller>(
-        take(peer, Lane::opening, distance == 1 ? Wait::first_opening : Wait::later_opening));
+        take(peer, PacketKind::opening, distance == 1 ? Wait::first_opening : Wait::later_opening));
     if (!theirs.call.fingerprint.matches(model_.call.fingerprint)) {
       channel_.fail_with_mismatch(theirs, model_);
     }
@@ -47,60 +47,60 @@ void Crossing::confirm() {
   barrier(channel_);
 }
 
-Packet Crossing::take(int rank, Lane lane, Wait kind) {
+Packet NetCall::take(int rank, PacketKind kind, Wait wait) {
   Health& health = channel_.health();
   std::optional<Packet> packet;
   const auto has_arrived = [&] {
-    if (!packet) packet = uplink_.try_take(rank, lane);
+    if (!packet) packet = group_link_.try_take(rank, kind);
     return packet.has_value();
   };
-  Deadline deadline(health.patience());
+  Deadline deadline(health.timeouts());
   const auto check = [&](os::Seconds waited) {
-    const auto gone = uplink_.departure(rank);
+    const auto gone = group_link_.departure(rank);
     if (has_arrived()) return;  // Read after the departure: it may have done its part and gone.
     channel_.check_peers();
     if (gone) channel_.fail(FailureKind::peer, rank, gone->how + " before it finished this call.");
     const std::vector<int> missing =
-        kind == Wait::data ? std::vector{rank} : roster_.ranks_on(roster_.node_of(rank));
-    const auto failure = deadline.check(waited - (kind == Wait::first_opening ? grace : 2 * grace),
-                                        channel_.where(), missing, kind != Wait::later_opening);
+        wait == Wait::data ? std::vector{rank} : rank_map_.ranks_on(rank_map_.node_of(rank));
+    const auto failure = deadline.check(waited - (wait == Wait::first_opening ? grace : 2 * grace),
+                                        channel_.where(), missing, wait != Wait::later_opening);
     if (failure) health.report(*failure);
   };
   os::poll_until(
-      uplink_.bell(), [&] { return has_arrived() || channel_.is_spoilt(); }, check,
-      [&] { return uplink_.poll(); });
+      group_link_.bell(), [&] { return has_arrived() || channel_.is_spoilt(); }, check,
+      [&] { return group_link_.poll(); });
   if (!has_arrived()) health.raise();
   // A steady stream never waits long enough for the checks above.
   if (checks_.due()) channel_.check_peers();
   return std::move(packet).value_or(Packet{});
 }
 
-void Crossing::send_paced(int rank, Packet packet, std::size_t number) {
-  if (number >= window) take(rank, Lane::ack);
+void NetCall::send_paced(int rank, Packet packet, std::size_t number) {
+  if (number >= window) take(rank, PacketKind::ack);
   send(rank, std::move(packet));
 }
 
-Packet Crossing::take_paced(int rank, std::size_t number, std::size_t count) {
-  Packet packet = take(rank, Lane::part);
-  if (number + window < count) send(rank, uplink_.make(Lane::ack, 0));
+Packet NetCall::take_paced(int rank, std::size_t number, std::size_t count) {
+  Packet packet = take(rank, PacketKind::part);
+  if (number + window < count) send(rank, group_link_.make(PacketKind::ack, 0));
   return packet;
 }
 
-void Crossing::finish() {
+void NetCall::finish() {
   Health& health = channel_.health();
   // A group that breaks in a later call does not spoil this one.
   const auto is_over = [&] { return ticket_.use_count() == 1 || channel_.is_spoilt(); };
   const auto check = [&](os::Seconds waited) {
     if (is_over()) return;
     channel_.check_peers();
-    if (waited < health.patience().timeout + (2 * grace)) return;
-    channel_.fail(FailureKind::timeout, roster_.rank(),
+    if (waited < health.timeouts().timeout + (2 * grace)) return;
+    channel_.fail(FailureKind::timeout, rank_map_.rank(),
                   fmt::format("the network has not taken the data of rank {} after {:g} s.",
-                              roster_.rank(), health.patience().timeout.count()));
+                              rank_map_.rank(), health.timeouts().timeout.count()));
   };
   // Nothing rings for a ticket.
-  os::poll_until(uplink_.bell(), is_over, check,
-                 [&] { return std::min(uplink_.poll(), os::Seconds(250e-6)); });
+  os::poll_until(group_link_.bell(), is_over, check,
+                 [&] { return std::min(group_link_.poll(), os::Seconds(250e-6)); });
 }
 
 }  // namespace shoal::comm

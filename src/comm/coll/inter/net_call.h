@@ -12,26 +12,29 @@ namespace shoal::comm {
 ///
 /// The ranks of each node compare their calls, and then the leaders do, in ⌈log2 nodes⌉ rounds.
 /// Before confirm() a rank may send, but must not take.
-class Crossing {
+class NetCall {
  public:
   /// With a root, that acts for its node. Elsewhere the leader does.
-  Crossing(Channel& channel, const Roster& roster, const Uplink& uplink, std::optional<int> root);
+  NetCall(Channel& channel, const RankMap& rank_map, const GroupLink& group_link,
+          std::optional<int> root);
 
   [[nodiscard]] Channel& channel() const { return channel_; }
-  [[nodiscard]] const Roster& roster() const { return roster_; }
-  [[nodiscard]] const Uplink& uplink() const { return uplink_; }
+  [[nodiscard]] const RankMap& rank_map() const { return rank_map_; }
+  [[nodiscard]] const GroupLink& group_link() const { return group_link_; }
 
-  [[nodiscard]] int agent_of(int node) const {
-    return root_ && roster_.node_of(*root_) == node ? *root_ : roster_.leader_of(node);
+  [[nodiscard]] int sender_of(int node) const {
+    return root_ && rank_map_.node_of(*root_) == node ? *root_ : rank_map_.leader_of(node);
   }
-  [[nodiscard]] int acting_seat() const { return roster_.seat_of(agent_of(roster_.node())); }
-  [[nodiscard]] bool acts() const { return acting_seat() == roster_.seat(); }
+  [[nodiscard]] int local_sender() const {
+    return rank_map_.local_rank_of(sender_of(rank_map_.node()));
+  }
+  [[nodiscard]] bool is_sender() const { return local_sender() == rank_map_.local_rank(); }
 
   /// Returns once all ranks are known to make the same call.
   void confirm();
 
-  void send(int rank, Packet packet) const { uplink_.send(rank, std::move(packet), ticket_); }
-  Packet take(int rank, Lane lane) { return take(rank, lane, Wait::data); }
+  void send(int rank, Packet packet) const { group_link_.send(rank, std::move(packet), ticket_); }
+  Packet take(int rank, PacketKind kind) { return take(rank, kind, Wait::data); }
 
   /// For part `number` of a stream in which nothing else holds the sender back.
   void send_paced(int rank, Packet packet, std::size_t number);
@@ -46,12 +49,12 @@ class Crossing {
  private:
   enum class Wait : std::uint8_t { first_opening, later_opening, data };
 
-  Packet take(int rank, Lane lane, Wait kind);
+  Packet take(int rank, PacketKind kind, Wait wait);
   void announce(int distance) const;
 
   Channel& channel_;
-  const Roster& roster_;
-  const Uplink& uplink_;
+  const RankMap& rank_map_;
+  const GroupLink& group_link_;
   std::optional<int> root_;
   Channel::Caller model_{};  ///< On the leader: it stands for all calls that have been compared.
   std::shared_ptr<void> ticket_ = std::make_shared<char>();

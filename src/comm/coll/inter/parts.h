@@ -17,13 +17,13 @@ std::size_t share_of_round(std::size_t takers, std::size_t largest);
 class Parts {
  public:
   /// Each round is one stretch of the array, divided evenly.
-  Parts(const Roster& roster, std::size_t bytes, std::size_t largest);
+  Parts(const RankMap& rank_map, std::size_t bytes, std::size_t largest);
   /// A node's part is a stretch of the block of each of its ranks, in proportion to that.
-  Parts(const Roster& roster, const Blocks& blocks, std::size_t largest);
+  Parts(const RankMap& rank_map, const Blocks& blocks, std::size_t largest);
 
   [[nodiscard]] std::size_t rounds() const { return rounds_; }
 
-  /// By seat, if the parts follow blocks.
+  /// By local rank, if the parts follow blocks.
   [[nodiscard]] std::vector<Range> ranges(std::size_t round, int node) const;
   [[nodiscard]] View of(const View& array, std::size_t round, int node) const;
 
@@ -31,7 +31,7 @@ class Parts {
   [[nodiscard]] bool travels(std::size_t round, int node) const;
 
  private:
-  const Roster& roster_;
+  const RankMap& rank_map_;
   const Blocks* blocks_ = nullptr;
   std::size_t bytes_ = 0;
   std::size_t stretch_ = 0;

@@ -10,7 +10,7 @@
 #include "kernels/partial.h"
 #include "kernels/reduce.h"
 
-namespace shoal::comm::across {
+namespace shoal::comm::inter {
 namespace {
 
 // Sums of 16-bit floats travel widened.
@@ -19,19 +19,19 @@ static_assert(sizeof(Envelope) + (2 * Tuning{}.packet) <= largest_packet);
 // A trip between two nodes takes about as long as sending this much more.
 constexpr std::size_t worth_one_trip = std::size_t{32} * 1024;
 
-// The two halves of a reduction. Only the agent gets packets.
+// The two halves of a reduction. Only the sender gets packets.
 class Sums {
  public:
-  Sums(Crossing& crossing, DType dtype, Op op)
-      : crossing_(crossing), partial_(dtype, op, index(crossing.roster().size())) {}
+  Sums(NetCall& net_call, DType dtype, Op op)
+      : net_call_(net_call), partial_(dtype, op, index(net_call.rank_map().size())) {}
 
   /// Over the ranks of this node.
   Packet within_node(const View& part) {
     const std::size_t bytes = part.count() * kernels::size_of(partial_.dtype());
     Packet packet;
     View mine = part;
-    if (crossing_.acts()) {
-      packet = crossing_.uplink().make(Lane::part, bytes);
+    if (net_call_.is_sender()) {
+      packet = net_call_.group_link().make(PacketKind::part, bytes);
       mine = payload_of(packet, partial_.dtype());
     } else if (partial_.widens()) {
       mine = View(room(wide_, bytes), part.count(), partial_.dtype());
@@ -39,22 +39,22 @@ class Sums {
     if (partial_.widens()) {
       part.read(0, part.bytes(), room(narrow_, part.bytes()));
       partial_.widen(mine.data(), narrow_.data(), part.count());
-    } else if (crossing_.acts()) {
+    } else if (net_call_.is_sender()) {
       part.read(0, bytes, mine.data());
     }
-    comm::reduce(crossing_.channel(), mine, partial_.op(), crossing_.acting_seat());
+    comm::reduce(net_call_.channel(), mine, partial_.op(), net_call_.local_sender());
     return packet;
   }
 
   /// Over what each node has sent for a part like `like`.
   Packet over_nodes(Post& post, const View& like) {
-    if (!crossing_.acts()) return {};
+    if (!net_call_.is_sender()) return {};
     std::vector<Packet> packets;
     std::vector<const std::byte*> sources;
-    for (int node = 0; node < crossing_.roster().node_count(); ++node) {
+    for (int node = 0; node < net_call_.rank_map().node_count(); ++node) {
       sources.push_back(payload_of(packets.emplace_back(post.take(node))).data());
     }
-    Packet result = crossing_.uplink().make(Lane::result, like.bytes());
+    Packet result = net_call_.group_link().make(PacketKind::result, like.bytes());
     const std::size_t bytes = payload_of(packets.front()).bytes();
     std::byte* total = partial_.widens() ? room(wide_, bytes) : payload_of(result).data();
     kernels::reducer(partial_.dtype(), partial_.op())(sources, {&total, 1}, bytes);
@@ -68,15 +68,15 @@ class Sums {
     return scratch.data();
   }
 
-  Crossing& crossing_;
+  NetCall& net_call_;
   kernels::Partial partial_;
   std::vector<std::byte> narrow_;
   std::vector<std::byte> wide_;
 };
 
-void send_to_owners(Crossing& crossing, const Parts& parts, std::size_t round, const View& in,
+void send_to_owners(NetCall& net_call, const Parts& parts, std::size_t round, const View& in,
                     Sums& sums, Post& post) {
-  for_each_node(crossing.roster(), [&](int node) {
+  for_each_node(net_call.rank_map(), [&](int node) {
     if (parts.travels(round, node)) post.send(node, sums.within_node(parts.of(in, round, node)));
   });
 }
@@ -87,72 +87,74 @@ bool is_better_whole(std::size_t nodes, std::size_t bytes) {
   return nodes <= 8 && (nodes - 1) * (nodes - 2) * bytes <= nodes * worth_one_trip;
 }
 
-void all_reduce_whole(Crossing& crossing, const View& data, Op op) {
-  const std::size_t length = crossing.channel().tuning().packet;
+void all_reduce_whole(NetCall& net_call, const View& data, Op op) {
+  const std::size_t length = net_call.channel().tuning().packet;
   const auto piece = [&](std::size_t round) {
     const Range range = Range{0, data.bytes()}.stretch(round, length);
     return data.slice(range.offset, range.bytes);
   };
-  Sums sums(crossing, data.dtype(), op);
-  Post post(crossing, Lane::part);
-  run_stages(crossing, rounds_for(data.bytes(), length),
+  Sums sums(net_call, data.dtype(), op);
+  Post post(net_call, PacketKind::part);
+  run_stages(net_call, rounds_for(data.bytes(), length),
              {[&](std::size_t round) { post.send_to_all(sums.within_node(piece(round))); },
               [&](std::size_t round) {
-                hand_round(crossing, sums.over_nodes(post, piece(round)), piece(round));
+                hand_round(net_call, sums.over_nodes(post, piece(round)), piece(round));
               }});
 }
 
 }  // namespace
 
-void reduce(Crossing& crossing, const View& data, Op op, std::optional<int> root) {
-  const Roster& roster = crossing.roster();
-  if (!root && is_better_whole(index(roster.node_count()), data.bytes())) {
-    return all_reduce_whole(crossing, data, op);
+void reduce(NetCall& net_call, const View& data, Op op, std::optional<int> root) {
+  const RankMap& rank_map = net_call.rank_map();
+  if (!root && is_better_whole(index(rank_map.node_count()), data.bytes())) {
+    return all_reduce_whole(net_call, data, op);
   }
-  const Parts parts(roster, data.bytes(), crossing.channel().tuning().packet);
-  Sums sums(crossing, data.dtype(), op);
-  Post shares(crossing, Lane::part);
-  Post results(crossing, Lane::result);
+  const Parts parts(rank_map, data.bytes(), net_call.channel().tuning().packet);
+  Sums sums(net_call, data.dtype(), op);
+  Post shares(net_call, PacketKind::part);
+  Post results(net_call, PacketKind::result);
   const auto add_up = [&](std::size_t round) {
-    if (!parts.travels(round, roster.node())) return;
-    const Packet result = sums.over_nodes(shares, parts.of(data, round, roster.node()));
-    root ? results.send(roster.node_of(*root), result) : results.send_to_all(result);
+    if (!parts.travels(round, rank_map.node())) return;
+    const Packet result = sums.over_nodes(shares, parts.of(data, round, rank_map.node()));
+    root ? results.send(rank_map.node_of(*root), result) : results.send_to_all(result);
   };
   const auto take_results = [&](std::size_t round) {
-    if (!root) return collect(crossing, parts, round, data, results);
-    for_each_node(roster, [&](int node) {
-      if (root != roster.rank() || !parts.travels(round, node)) return;
+    if (!root) return collect(net_call, parts, round, data, results);
+    for_each_node(rank_map, [&](int node) {
+      if (root != rank_map.rank() || !parts.travels(round, node)) return;
       const View part = parts.of(data, round, node);
       part.write(0, part.bytes(), payload_of(results.take(node)).data());
     });
   };
   run_stages(
-      crossing, parts.rounds(),
-      {[&](std::size_t round) { send_to_owners(crossing, parts, round, data, sums, shares); },
+      net_call, parts.rounds(),
+      {[&](std::size_t round) { send_to_owners(net_call, parts, round, data, sums, shares); },
        add_up, take_results});
 }
 
-void reduce_scatter(Crossing& crossing, const View& in, const View& out, const Blocks& blocks,
+void reduce_scatter(NetCall& net_call, const View& in, const View& out, const Blocks& blocks,
                     Op op) {
-  const Roster& roster = crossing.roster();
-  const Parts parts(roster, blocks, crossing.channel().tuning().packet);
-  Sums sums(crossing, in.dtype(), op);
-  Post shares(crossing, Lane::part);
+  const RankMap& rank_map = net_call.rank_map();
+  const Parts parts(rank_map, blocks, net_call.channel().tuning().packet);
+  Sums sums(net_call, in.dtype(), op);
+  Post shares(net_call, PacketKind::part);
   std::vector<std::byte> result;
   const auto add_up = [&](std::size_t round) {
-    if (!parts.travels(round, roster.node())) return;
-    const View part = parts.of(in, round, roster.node());
+    if (!parts.travels(round, rank_map.node())) return;
+    const View part = parts.of(in, round, rank_map.node());
     result.resize(part.bytes());
-    hand_round(crossing, sums.over_nodes(shares, part), View::bytes_of(result));
-    const std::vector<Range> ranges = parts.ranges(round, roster.node());
+    hand_round(net_call, sums.over_nodes(shares, part), View::bytes_of(result));
+    const std::vector<Range> ranges = parts.ranges(round, rank_map.node());
     const std::byte* own = result.data();
-    for (int seat = 0; seat < roster.seat(); ++seat) own += ranges[index(seat)].bytes;
-    const Range range = ranges[index(roster.seat())];
-    out.slice(range.offset - blocks[roster.rank()].offset, range.bytes).write(0, range.bytes, own);
+    for (int local_rank = 0; local_rank < rank_map.local_rank(); ++local_rank)
+      own += ranges[index(local_rank)].bytes;
+    const Range range = ranges[index(rank_map.local_rank())];
+    out.slice(range.offset - blocks[rank_map.rank()].offset, range.bytes)
+        .write(0, range.bytes, own);
   };
-  run_stages(crossing, parts.rounds(),
-             {[&](std::size_t round) { send_to_owners(crossing, parts, round, in, sums, shares); },
+  run_stages(net_call, parts.rounds(),
+             {[&](std::size_t round) { send_to_owners(net_call, parts, round, in, sums, shares); },
               add_up});
 }
 
-}  // namespace shoal::comm::across
+}  // namespace shoal::comm::inter

@@ -5,12 +5,12 @@
 #include "comm/coll/inter/net_call.h"
 #include "comm/core/blocks.h"
 
-namespace shoal::comm::across {
+namespace shoal::comm::inter {
 
-/// Reduces in rank order within each node, and then in node order. The crossing has the same root.
-void reduce(Crossing& crossing, const View& data, Op op, std::optional<int> root);
+/// Reduces in rank order within each node, and then in node order. The call has the same root.
+void reduce(NetCall& net_call, const View& data, Op op, std::optional<int> root);
 
-void reduce_scatter(Crossing& crossing, const View& in, const View& out, const Blocks& blocks,
+void reduce_scatter(NetCall& net_call, const View& in, const View& out, const Blocks& blocks,
                     Op op);
 
-}  // namespace shoal::comm::across
+}  // namespace shoal::comm::inter

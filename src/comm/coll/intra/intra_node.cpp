@@ -6,7 +6,7 @@
 namespace shoal::comm {
 namespace {
 
-class OneNode final : public Collectives {
+class IntraNode final : public Collectives {
  public:
   using Collectives::Collectives;
 
@@ -41,8 +41,8 @@ class OneNode final : public Collectives {
 
 }  // namespace
 
-std::unique_ptr<Collectives> on_one_node(const Roster& roster, Channel& channel) {
-  return std::make_unique<OneNode>(roster, channel);
+std::unique_ptr<Collectives> on_one_node(const RankMap& rank_map, Channel& channel) {
+  return std::make_unique<IntraNode>(rank_map, channel);
 }
 
 }  // namespace shoal::comm

@@ -6,7 +6,7 @@
 
 namespace shoal::comm {
 
-/// For a group whose ranks are its seats.
-std::unique_ptr<Collectives> on_one_node(const Roster& roster, Channel& channel);
+/// For a group whose ranks are its local ranks.
+std::unique_ptr<Collectives> on_one_node(const RankMap& rank_map, Channel& channel);
 
 }  // namespace shoal::comm

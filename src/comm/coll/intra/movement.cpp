@@ -8,12 +8,12 @@ namespace shoal::comm {
 namespace {
 
 // Passes pieces through a whole window, in the way that suits the number of its readers.
-class Relay {
+class Stager {
  public:
-  Relay(const Channel& channel, int readers) : channel_(channel), one_reader_(readers == 1) {}
+  Stager(const Channel& channel, int readers) : channel_(channel), one_reader_(readers == 1) {}
 
   void put(const View& in, Range part, std::size_t round) const {
-    std::byte* window = channel_.window(channel_.rank(), round);
+    std::byte* window = channel_.window(channel_.local_rank(), round);
     if (one_reader_ || !channel_.tuning().stage_uncached) {
       in.read(part.offset, part.bytes, window);
     } else {
@@ -39,7 +39,7 @@ class Relay {
 // peer's window, or straight from its own block of `in`.
 void take_slot(const Channel& channel, int peer, std::size_t round, std::size_t slot,
                const View& in, const Blocks& in_blocks, const View& out, Range part) {
-  const int me = channel.rank();
+  const int me = channel.local_rank();
   if (peer == me) {
     out.deliver(part.offset, part.bytes, in, in_blocks[me].stretch(round, slot).offset);
   } else {
@@ -52,7 +52,7 @@ void exchange_blocks(Channel& channel, const View& in, const Blocks& in_blocks, 
                      const Blocks& out_blocks, std::size_t largest) {
   const std::size_t slot = std::min(largest, channel.tuning().slice);
   exchange(
-      channel, rounds_for(largest, slot), slot * index(channel.size()),
+      channel, rounds_for(largest, slot), slot * index(channel.local_size()),
       [&](std::size_t round) { stage_slots(channel, in, in_blocks, round, slot); },
       [&](std::size_t round) {
         for_each_rank(channel, [&](int peer) {
@@ -66,9 +66,9 @@ void exchange_blocks(Channel& channel, const View& in, const Blocks& in_blocks, 
 
 void stage_slots(const Channel& channel, const View& in, const Blocks& blocks, std::size_t round,
                  std::size_t slot) {
-  std::byte* window = channel.window(channel.rank(), round);
-  for (int peer = 0; peer < channel.size(); ++peer) {
-    if (peer == channel.rank()) continue;
+  std::byte* window = channel.window(channel.local_rank(), round);
+  for (int peer = 0; peer < channel.local_size(); ++peer) {
+    if (peer == channel.local_rank()) continue;
     const Range part = blocks[peer].stretch(round, slot);
     in.read(part.offset, part.bytes, window + (index(peer) * slot));
   }
@@ -80,38 +80,38 @@ void barrier(Channel& channel) {
 }
 
 void broadcast(Channel& channel, const View& data, int root) {
-  if (channel.size() == 1) return;
-  const bool is_root = channel.rank() == root;
+  if (channel.local_size() == 1) return;
+  const bool is_root = channel.local_rank() == root;
   const Range all{0, data.bytes()};
   const std::size_t piece = std::min(all.bytes, channel.tuning().piece);
-  const Relay relay(channel, channel.size() - 1);
+  const Stager stager(channel, channel.local_size() - 1);
   exchange(
       channel, rounds_for(all.bytes, piece), piece,
       [&](std::size_t round) {
-        if (is_root) relay.put(data, all.stretch(round, piece), round);
+        if (is_root) stager.put(data, all.stretch(round, piece), round);
       },
       [&](std::size_t round) {
-        if (!is_root) relay.get(data, all.stretch(round, piece), root, round);
+        if (!is_root) stager.get(data, all.stretch(round, piece), root, round);
       });
 }
 
 void gather(Channel& channel, const View& in, const View& out, const Blocks& blocks,
             std::optional<int> root) {
-  const int me = channel.rank();
+  const int me = channel.local_rank();
   const bool receives = root.value_or(me) == me;
-  const bool sends = root != me && channel.size() > 1;
+  const bool sends = root != me && channel.local_size() > 1;
   const Range all{0, in.bytes()};
   const std::size_t piece = std::min(blocks.largest(), channel.tuning().piece);
-  const Relay relay(channel, root ? 1 : channel.size() - 1);
+  const Stager stager(channel, root ? 1 : channel.local_size() - 1);
   exchange(
       channel, rounds_for(blocks.largest(), piece), piece,
       [&](std::size_t round) {
-        if (sends) relay.put(in, all.stretch(round, piece), round);
+        if (sends) stager.put(in, all.stretch(round, piece), round);
       },
       [&](std::size_t round) {
         if (!receives) return;
         for_each_rank(channel, [&](int peer) {
-          if (peer != me) return relay.get(out, blocks[peer].stretch(round, piece), peer, round);
+          if (peer != me) return stager.get(out, blocks[peer].stretch(round, piece), peer, round);
           // The own block is copied just ahead of its staging. One loop then both reads and writes
           // memory, and staging finds the piece in the cache.
           const Range own = round == 0 ? all.stretch(0, 3 * piece) : all.stretch(round + 2, piece);
@@ -125,9 +125,9 @@ void scatter(Channel& channel, const View& in, const View& out, int root) {
   const Blocks blocks(all.bytes);
   const std::size_t slot = std::min(all.bytes, channel.tuning().slice);
   exchange(
-      channel, rounds_for(all.bytes, slot), slot * index(channel.size()),
+      channel, rounds_for(all.bytes, slot), slot * index(channel.local_size()),
       [&](std::size_t round) {
-        if (channel.rank() == root) stage_slots(channel, in, blocks, round, slot);
+        if (channel.local_rank() == root) stage_slots(channel, in, blocks, round, slot);
       },
       [&](std::size_t round) {
         take_slot(channel, root, round, slot, in, blocks, out, all.stretch(round, slot));
@@ -135,7 +135,7 @@ void scatter(Channel& channel, const View& in, const View& out, int root) {
 }
 
 void all_to_all(Channel& channel, const View& in, const View& out) {
-  const Blocks blocks(in.bytes() / index(channel.size()));
+  const Blocks blocks(in.bytes() / index(channel.local_size()));
   exchange_blocks(channel, in, blocks, out, blocks, blocks.largest());
 }
 
@@ -155,9 +155,9 @@ void all_to_all(Channel& channel, const View& in, const View& out,
 
   // A rank that fails here never opens the next exchange, so the call completes nowhere.
   std::size_t largest = 0;
-  for (int peer = 0; peer < channel.size(); ++peer) {
+  for (int peer = 0; peer < channel.local_size(); ++peer) {
     const Announcement& from_peer = received[index(peer)];
-    expect_count(channel, {peer, from_peer.count}, {channel.rank(), out_counts[index(peer)]},
+    expect_count(channel, {peer, from_peer.count}, {channel.local_rank(), out_counts[index(peer)]},
                  in.dtype());
     largest = std::max(largest, from_peer.largest_block);
   }

@@ -34,10 +34,10 @@ void all_to_all(Channel& channel, const View& in, const View& out);
 void all_to_all(Channel& channel, const View& in, const View& out,
                 std::span<const std::size_t> in_counts, std::span<const std::size_t> out_counts);
 
-/// Each seat's trivially copyable `value`.
+/// Each local rank's trivially copyable `value`.
 template <class T>
 std::vector<T> gather_on_node(Channel& channel, const T& value) {
-  std::vector<T> values(index(channel.size()));
+  std::vector<T> values(index(channel.local_size()));
   gather(channel, View::bytes_of(value), View::bytes_of(values), Blocks(sizeof(T)), std::nullopt);
   return values;
 }

@@ -14,12 +14,12 @@ namespace shoal::comm {
 /// Visits all ranks, this one first, so that ranks do not all read the same peer at once.
 template <class Visit>
 void for_each_rank(const Channel& channel, const Visit& visit) {
-  for (int peer = channel.rank(); peer < channel.size(); ++peer) visit(peer);
-  for (int peer = 0; peer < channel.rank(); ++peer) visit(peer);
+  for (int peer = channel.local_rank(); peer < channel.local_size(); ++peer) visit(peer);
+  for (int peer = 0; peer < channel.local_rank(); ++peer) visit(peer);
 }
 
 /// Lets Ctrl-C into a transfer that is long but never has to sleep.
-class Progress {
+class InterruptCheck {
  public:
   void note(std::size_t round) {
     if (round % 64 != 63) return;
@@ -39,7 +39,7 @@ class Progress {
 template <class Stage, class Consume>
 void stream(Channel& channel, std::size_t rounds, const Stage& stage, const Consume& consume) {
   static_assert(window_count == 4);
-  Progress progress;
+  InterruptCheck interrupts;
   std::uint64_t staged = 0;
   for (std::size_t round = 0; round < rounds; ++round) {
     const std::uint64_t current = staged;
@@ -49,7 +49,7 @@ void stream(Channel& channel, std::size_t rounds, const Stage& stage, const Cons
     }
     if (round > 0) channel.await(current);
     consume(round);
-    progress.note(round);
+    interrupts.note(round);
   }
 }
 

@@ -28,14 +28,14 @@ namespace {
 template <class Locate>
 std::span<std::byte*> locate_all(Channel& channel, std::size_t list, const Locate& locate) {
   const std::span<std::byte*> pointers = channel.pointers(list);
-  for (int peer = 0; peer < channel.size(); ++peer) pointers[index(peer)] = locate(peer);
+  for (int peer = 0; peer < channel.local_size(); ++peer) pointers[index(peer)] = locate(peer);
   return pointers;
 }
 
 // This rank's share of `range`. Shares are whole cache lines, so no two ranks write the same line.
 Range own_slice(const Channel& channel, Range range) {
-  const std::size_t length = round_up(divide_up(range.bytes, index(channel.size())), 64);
-  return range.stretch(index(channel.rank()), length);
+  const std::size_t length = round_up(divide_up(range.bytes, index(channel.local_size())), 64);
+  return range.stretch(index(channel.local_rank()), length);
 }
 
 using Region = std::shared_ptr<os::SharedMemory>;
@@ -69,13 +69,13 @@ std::byte* open_for_large(Channel& channel, const View& in, const Region& region
   if (region) mine = {region->group_id(), static_cast<std::uint64_t>(in.data() - region->data())};
   channel.prepare(window_bytes);
   if (!region) stage(0);
-  std::memcpy(channel.note(channel.rank()), &mine, sizeof(mine));
+  std::memcpy(channel.note(channel.local_rank()), &mine, sizeof(mine));
   channel.open();
 
   bool any_shared = region != nullptr;
   bool all_alike = true;
-  for (int peer = 0; peer < channel.size(); ++peer) {
-    if (peer == channel.rank()) continue;
+  for (int peer = 0; peer < channel.local_size(); ++peer) {
+    if (peer == channel.local_rank()) continue;
     const std::uint64_t theirs = placement_of(channel, peer).region;
     any_shared = any_shared || theirs != 0;
     all_alike = all_alike && theirs == mine.region;
@@ -104,10 +104,10 @@ class Reduction {
         data_(data),
         kernel_(kernels::reducer(data.dtype(), op)),
         root_(root),
-        me_(channel.rank()),
+        me_(channel.local_rank()),
         wants_result_(root.value_or(me_) == me_),
         all_{0, data.bytes()},
-        round_bytes_(channel.tuning().slice * index(channel.size())) {}
+        round_bytes_(channel.tuning().slice * index(channel.local_size())) {}
 
   void whole() {
     channel_.prepare(all_.bytes);
@@ -204,7 +204,7 @@ class Reduction {
   }
 
   void direct(const os::SharedMemory& region) {
-    const std::size_t length = channel_.tuning().direct_slice * index(channel_.size());
+    const std::size_t length = channel_.tuning().direct_slice * index(channel_.local_size());
     run_direct(channel_, rounds_for(all_.bytes, length), [&](std::size_t round) {
       const Range own = own_slice(channel_, all_.stretch(round, length));
       const auto slices = locate_all(channel_, 0, [&](int peer) {
@@ -237,7 +237,7 @@ class ScatteredReduction {
         out_(out),
         blocks_(blocks),
         kernel_(kernels::reducer(in.dtype(), op)),
-        me_(channel.rank()),
+        me_(channel.local_rank()),
         slot_(std::min(blocks.largest(), channel.tuning().slice)) {}
 
   void run() {
@@ -247,7 +247,7 @@ class ScatteredReduction {
     };
     const auto consume = [&](std::size_t round) { reduce_staged(round); };
     if (in_.bytes() <= channel_.tuning().whole_limit) {
-      exchange(channel_, rounds, slot_ * index(channel_.size()), stage, consume);
+      exchange(channel_, rounds, slot_ * index(channel_.local_size()), stage, consume);
     } else if (std::byte* region = open_for_large(channel_, in_, find_region(in_), stage)) {
       run_direct(channel_, rounds, [&](std::size_t round) { reduce_direct(region, round); });
     } else {
@@ -302,7 +302,7 @@ class ScatteredReduction {
 }  // namespace
 
 void reduce(Channel& channel, const View& data, Op op, std::optional<int> root) {
-  if (channel.size() == 1) return;
+  if (channel.local_size() == 1) return;
   Reduction reduction(channel, data, op, root);
   if (data.bytes() <= channel.tuning().whole_limit) {
     reduction.whole();
