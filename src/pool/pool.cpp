@@ -20,7 +20,7 @@ class BoundFunction : public pool::Function {
  public:
   explicit BoundFunction(const BytePool::Function& function) : function_(function) {}
 
-  Outcome call(std::uint64_t /*index*/, const pool::Message& item, pool::Draft& result,
+  Outcome call(std::uint64_t /*index*/, const pool::Message& item, pool::MessageWriter& result,
                pool::Stopwatch& watch) override {
     bytes_.clear();
     try {
@@ -52,11 +52,13 @@ class OneFunction : public pool::Runtime {
   const BytePool::Function& function_;
 };
 
-[[noreturn]] void be_guardian_or_worker(pool::Engine& engine, const BytePool::Function& function) {
+[[noreturn]] void be_fork_server_or_worker(pool::Engine& engine,
+                                           const BytePool::Function& function) {
   int status = 0;
   try {
     engine.close_parents_end();
-    pool::Worker worker(pool::guard(engine.inherited(), [] { return os::fork_process(); }));
+    pool::Worker worker(
+        pool::run_fork_server(engine.inherited(), [] { return os::fork_process(); }));
     OneFunction runtime(function);
     worker.serve(runtime);
   } catch (const std::exception& error) {
@@ -72,16 +74,16 @@ class Map {
  public:
   Map(pool::Engine& engine, std::uint64_t chunk, const BytePool::Sink& sink)
       : dispatcher_(engine.dispatcher()),
-        draft_(engine.draft()),
+        writer_(engine.writer()),
         sink_(sink),
-        job_(dispatcher_.open({.chunk = chunk}, "map", draft_)) {}
+        job_(dispatcher_.open({.chunk = chunk}, "map", writer_)) {}
   Map(const Map&) = delete;
   Map& operator=(const Map&) = delete;
   ~Map() { dispatcher_.cancel(*job_); }
 
   void run(const BytePool::Source& source) {
     std::string bytes;
-    const auto read_item = [&](pool::Draft& items) {
+    const auto read_item = [&](pool::MessageWriter& items) {
       bytes.clear();
       if (!source(bytes)) return pool::Read::nothing;
       items.body().append(bytes);
@@ -89,7 +91,7 @@ class Map {
       return pool::Read::item;
     };
     for (auto state = pool::Feeding::going; state != pool::Feeding::done; collect()) {
-      state = pool::feed(dispatcher_, *job_, draft_, read_item);
+      state = pool::feed(dispatcher_, *job_, writer_, read_item);
       if (state == pool::Feeding::blocked) dispatcher_.wait_for_room(*job_);
     }
     while (!collect()) dispatcher_.wait(*job_, os::forever);
@@ -113,7 +115,7 @@ class Map {
   }
 
   pool::Dispatcher& dispatcher_;
-  pool::Draft draft_;
+  pool::MessageWriter writer_;
   const BytePool::Sink& sink_;
   std::shared_ptr<pool::Job> job_;
   pool::Results results_;
@@ -126,9 +128,9 @@ BytePool::BytePool(const Function& function, const PoolOptions& options)
     : engine_(pool::Engine::create(options, 0)) {
   env::prepare_to_fork();
   std::cout.flush();
-  const int guardian = os::fork_process();
-  if (guardian == 0) be_guardian_or_worker(*engine_, function);
-  engine_->supervise(guardian);
+  const int fork_server = os::fork_process();
+  if (fork_server == 0) be_fork_server_or_worker(*engine_, function);
+  engine_->supervise(fork_server);
 }
 
 int BytePool::size() const { return engine_->workers(); }

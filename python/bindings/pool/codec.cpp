@@ -160,13 +160,13 @@ class Reader {
 };
 
 // `view` is a contiguous memoryview.
-void attach(nb::handle view, pool::Draft& draft, Sender sender) {
+void attach(nb::handle view, pool::MessageWriter& writer, Sender sender) {
   const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(view.ptr());
   const std::span bytes(static_cast<const std::byte*>(buffer.buf),
                         static_cast<std::size_t>(buffer.len));
   auto region = sender == Sender::parent ? os::SharedMemory::for_workers(bytes.data()) : nullptr;
-  if (region && region->size() == bytes.size()) return draft.attach(std::move(region));
-  without_gil([&] { draft.attach(bytes); });
+  if (region && region->size() == bytes.size()) return writer.attach(std::move(region));
+  without_gil([&] { writer.attach(bytes); });
 }
 
 [[gnu::noinline]] nb::object unpickle(const pool::Message& message) {
@@ -175,7 +175,7 @@ void attach(nb::handle view, pool::Draft& draft, Sender sender) {
     loads = nb::object(nb::module_::import_("shoal._pool.pickling").attr("loads")).release().ptr();
   }
   nb::list buffers;
-  for (const pool::Buffer& each : message.attachments) {
+  for (const pool::MappedBlob& each : message.attachments) {
     buffers.append(to_byte_array(each.memory, each.size));
   }
   const std::string_view pickle = message.body.substr(1);
@@ -189,21 +189,21 @@ void attach(nb::handle view, pool::Draft& draft, Sender sender) {
   }
 }
 
-[[gnu::noinline]] void pickle(nb::handle value, nb::handle dumps, pool::Draft& draft,
+[[gnu::noinline]] void pickle(nb::handle value, nb::handle dumps, pool::MessageWriter& writer,
                               Sender sender) {
   const auto parts = nb::borrow<nb::tuple>(call_python(dumps, value));
   const auto bytes = nb::borrow<nb::bytes>(parts[0]);
-  draft.restart_message();
-  draft.body().put(Tag::pickle);
-  draft.body().append({bytes.c_str(), bytes.size()});
-  for (const nb::handle view : nb::borrow<nb::list>(parts[1])) attach(view, draft, sender);
+  writer.restart_message();
+  writer.body().put(Tag::pickle);
+  writer.body().append({bytes.c_str(), bytes.size()});
+  for (const nb::handle view : nb::borrow<nb::list>(parts[1])) attach(view, writer, sender);
 }
 
 }  // namespace
 
-bool encode(nb::handle value, nb::handle dumps, pool::Draft& draft, Sender sender) {
-  if (Writer(draft.body()).write(value.ptr())) return false;
-  pickle(value, dumps, draft, sender);
+bool encode(nb::handle value, nb::handle dumps, pool::MessageWriter& writer, Sender sender) {
+  if (Writer(writer.body()).write(value.ptr())) return false;
+  pickle(value, dumps, writer, sender);
   return true;
 }
 

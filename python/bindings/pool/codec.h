@@ -30,9 +30,9 @@ nb::object call_python(nb::handle function, const Handles&... arguments) {
 /// Whether a shared array travels by reference. Only the parent can keep one alive for its reader.
 enum class Sender : std::uint8_t { parent, worker };
 
-/// Writes `value` as the draft's current message. Plain values are written directly. For the rest,
+/// Writes `value` as the writer's current message. Plain values are written directly. For the rest,
 /// `dumps` returns a pickle and its out-of-band buffers. Returns whether it was called.
-bool encode(nb::handle value, nb::handle dumps, pool::Draft& draft, Sender sender);
+bool encode(nb::handle value, nb::handle dumps, pool::MessageWriter& writer, Sender sender);
 
 nb::object decode(const pool::Message& message);
 

@@ -56,7 +56,7 @@ const char* name_of(Outcome outcome) {
 class PythonJob {
  public:
   PythonJob(std::shared_ptr<pool::Engine> engine, std::shared_ptr<pool::Job> job)
-      : engine_(std::move(engine)), job_(std::move(job)), items_(engine_->draft()) {}
+      : engine_(std::move(engine)), job_(std::move(job)), items_(engine_->writer()) {}
   PythonJob(const PythonJob&) = delete;
   PythonJob& operator=(const PythonJob&) = delete;
   ~PythonJob() {
@@ -74,20 +74,20 @@ class PythonJob {
 
   // An item that cannot be read or sent goes as an empty message, and its error into `unsent`.
   pool::Feeding feed(nb::handle iterator, Read each, nb::handle dumps, const nb::dict& unsent) {
-    const auto state = pool::feed(dispatcher(), *job_, items_, [&](pool::Draft& draft) {
+    const auto state = pool::feed(dispatcher(), *job_, items_, [&](pool::MessageWriter& writer) {
       Read read = Read::last_item;  // Should the iterator raise.
       const nb::object error = exception_of([&] {
         const nb::object item = next_of(iterator);
         read = item.is_valid() ? each : Read::nothing;
         if (read == Read::nothing) return;
-        const bool was_pickled = encode(item, dumps, draft, Sender::parent);
-        draft.finish_message();
+        const bool was_pickled = encode(item, dumps, writer, Sender::parent);
+        writer.finish_message();
         if (was_pickled && read == Read::item) read = Read::slow_item;
       });
       if (error.is_valid()) {
         unsent[nb::int_(fed_)] = error;
-        draft.restart_message();
-        draft.finish_message();
+        writer.restart_message();
+        writer.finish_message();
       }
       ++fed_;
       return read;
@@ -152,7 +152,7 @@ class PythonJob {
 
   std::shared_ptr<pool::Engine> engine_;
   std::shared_ptr<pool::Job> job_;
-  pool::Draft items_;
+  pool::MessageWriter items_;
   std::uint64_t fed_ = 0;
   bool is_fed_ = false;
   pool::Results results_;
@@ -171,29 +171,29 @@ void make_engine(PythonEngine* self, nb::handle processes, nb::handle threads,
 }
 
 void greet(const PythonEngine& self, const nb::tuple& values, nb::handle dumps) {
-  pool::Draft draft = self.engine->draft();
+  pool::MessageWriter writer = self.engine->writer();
   for (const nb::handle value : values) {
-    encode(value, dumps, draft, Sender::parent);
-    draft.finish_message();
+    encode(value, dumps, writer, Sender::parent);
+    writer.finish_message();
   }
-  self.engine->dispatcher().greet(draft);
+  self.engine->dispatcher().greet(writer);
 }
 
 PythonJob* open_job(const PythonEngine& self, nb::handle function, nb::handle dumps,
                     std::string name, bool is_map, std::uint64_t chunk, bool is_prompt,
                     std::optional<std::uint64_t> bound) {
   pool::Dispatcher& dispatcher = self.engine->dispatcher();
-  pool::Draft draft = self.engine->draft();
+  pool::MessageWriter writer = self.engine->writer();
   if (!function.is_none()) {
-    encode(function, dumps, draft, Sender::parent);
-    draft.finish_message();
+    encode(function, dumps, writer, Sender::parent);
+    writer.finish_message();
   }
   auto job = dispatcher.open({.chunk = chunk,
                               .is_map = is_map,
                               .is_prompt = is_prompt,
                               .is_bounded = bound.has_value(),
                               .bound = bound.value_or(0)},
-                             std::move(name), draft);
+                             std::move(name), writer);
   return job ? new PythonJob(self.engine, std::move(job)) : nullptr;
 }
 
@@ -234,7 +234,7 @@ void bind_engine(nb::module_& module) {
       .def("inherited", [](Self self) { return self.engine->inherited(); })
       .def("greet", greet)
       .def("close_parents_end", [](Self self) { self.engine->close_parents_end(); })
-      .def("supervise", [](Self self, int guardian) { self.engine->supervise(guardian); })
+      .def("supervise", [](Self self, int fork_server) { self.engine->supervise(fork_server); })
       .def("open", open_job, any, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), any)
       .def("last_map", [](Self self) { return self.engine->dispatcher().last_map(); })
       .def("finished_jobs",

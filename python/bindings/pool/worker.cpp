@@ -20,7 +20,7 @@ struct Helpers {
 };
 
 // As in shoal._pool.calls.
-enum class Spread : std::uint8_t { one, star, call };
+enum class ArgumentStyle : std::uint8_t { one, star, call };
 
 class PythonFunction : public pool::Function {
  public:
@@ -29,7 +29,7 @@ class PythonFunction : public pool::Function {
     try {
       const auto parts = nb::borrow<nb::tuple>(decode(message));
       function_ = parts[0];
-      spread_ = static_cast<Spread>(nb::cast<std::uint8_t>(parts[1]));
+      style_ = static_cast<ArgumentStyle>(nb::cast<std::uint8_t>(parts[1]));
       seed_ = parts[2];
       reports_all_ = nb::cast<bool>(parts[3]);
     } catch (const nb::python_error& error) {
@@ -37,7 +37,7 @@ class PythonFunction : public pool::Function {
     }
   }
 
-  Outcome call(std::uint64_t index, const pool::Message& item, pool::Draft& result,
+  Outcome call(std::uint64_t index, const pool::Message& item, pool::MessageWriter& result,
                pool::Stopwatch& watch) override {
     if (load_error_.is_valid()) return send(load_error_, result);
     // The parent could not send this item, and knows why.
@@ -63,8 +63,8 @@ class PythonFunction : public pool::Function {
 
  private:
   [[nodiscard]] nb::object run(nb::handle item) const {
-    if (spread_ == Spread::one) return call_python(function_, item);
-    if (spread_ == Spread::star) return apply(function_, item, {});
+    if (style_ == ArgumentStyle::one) return call_python(function_, item);
+    if (style_ == ArgumentStyle::star) return apply(function_, item, {});
     const auto parts = nb::borrow<nb::tuple>(item);
     const nb::dict keywords;
     if (PyDict_Update(keywords.ptr(), nb::handle(parts[2]).ptr()) != 0) throw nb::python_error();
@@ -76,14 +76,14 @@ class PythonFunction : public pool::Function {
     return checked(PyObject_Call(function.ptr(), nb::tuple(arguments).ptr(), keywords.ptr()));
   }
 
-  Outcome send(nb::handle packed_error, pool::Draft& result) const {
+  Outcome send(nb::handle packed_error, pool::MessageWriter& result) const {
     encode(packed_error, helpers_.dumps, result, Sender::worker);
     return Outcome::error;
   }
 
   const Helpers& helpers_;
   nb::object function_;
-  Spread spread_ = Spread::call;
+  ArgumentStyle style_ = ArgumentStyle::call;
   nb::object seed_ = nb::none();
   bool reports_all_ = true;
   nb::object load_error_;
@@ -122,15 +122,16 @@ void bind_pool_worker(nb::module_& module) {
            })
       .def("fail_to_start",
            [](Worker& worker, nb::handle packed_error, nb::handle dumps) {
-             worker.fail_to_start(
-                 [&](pool::Draft& draft) { encode(packed_error, dumps, draft, Sender::worker); });
+             worker.fail_to_start([&](pool::MessageWriter& writer) {
+               encode(packed_error, dumps, writer, Sender::worker);
+             });
            })
       .def("serve", [](Worker& worker, nb::object dumps, nb::object pack_error) {
         PythonRuntime runtime({std::move(dumps), std::move(pack_error)});
         worker.serve(runtime);
       });
   module.def("guard_pool", [](const std::vector<int>& inherited, nb::handle fork) {
-    return new Worker(pool::guard(inherited, [&] { return nb::cast<int>(fork()); }));
+    return new Worker(pool::run_fork_server(inherited, [&] { return nb::cast<int>(fork()); }));
   });
 }
 

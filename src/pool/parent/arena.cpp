@@ -12,7 +12,7 @@ std::size_t class_of(std::size_t bytes) {
 
 }  // namespace
 
-std::optional<std::uint64_t> Parcels::find_room(std::size_t bytes) {
+std::optional<std::uint64_t> Arena::find_room(std::size_t bytes) {
   if (bytes >= large_bytes) return std::nullopt;
   const std::size_t wanted = class_of(bytes);
   const std::uint64_t top = top_ + (std::uint64_t{1} << wanted);
@@ -26,29 +26,29 @@ std::optional<std::uint64_t> Parcels::find_room(std::size_t bytes) {
   return offset;
 }
 
-Parcel Parcels::store(std::string_view bytes) {
+ArenaRef Arena::store(std::string_view bytes) {
   return {store_.put(std::as_bytes(std::span(bytes))).offset, bytes.size(), 1};
 }
 
-Parcel Parcels::put(std::string_view bytes) {
+ArenaRef Arena::put(std::string_view bytes) {
   const auto offset = find_room(bytes.size());
   if (!offset) return store(bytes);
   ++pieces_;
-  bytes.copy(board_.arena() + *offset, bytes.size());
+  bytes.copy(segment_.arena() + *offset, bytes.size());
   return {*offset, bytes.size(), 0};
 }
 
-void Parcels::release_room(Parcel parcel) {
-  if (parcel.is_stored != 0) return store_.give_back({parcel.offset, parcel.size});
-  free_.at(class_of(parcel.size)).push_back(static_cast<std::uint32_t>(parcel.offset));
+void Arena::release_room(ArenaRef ref) {
+  if (ref.is_stored != 0) return store_.give_back({ref.offset, ref.size});
+  free_.at(class_of(ref.size)).push_back(static_cast<std::uint32_t>(ref.offset));
   if (--pieces_ > 0) return;
   for (auto& free : free_) free.clear();
   top_ = 0;
 }
 
-void Parcels::release(std::span<const Hold> holds) {
+void Arena::release(std::span<const Hold> holds) {
   for (const Hold& hold : holds) {
-    if (!hold.region) store_.give_back(hold.block);
+    if (!hold.region) store_.give_back(hold.blob);
   }
 }
 

@@ -12,24 +12,24 @@
 namespace shoal::pool {
 
 /// Leaves bytes where the workers can read them. One thread at a time may use it.
-class Parcels {
+class Arena {
  public:
-  Parcels(const Board& board, Store& store) : board_(board), store_(store) {}
+  Arena(const Segment& segment, BlobStore& store) : segment_(segment), store_(store) {}
 
-  Parcel put(std::string_view bytes);
+  ArenaRef put(std::string_view bytes);
   /// For bytes that stay, and so would keep the arena from ever starting afresh.
-  Parcel store(std::string_view bytes);
-  void release(Parcel parcel) {
-    if (parcel.size != 0) release_room(parcel);
+  ArenaRef store(std::string_view bytes);
+  void release(ArenaRef ref) {
+    if (ref.size != 0) release_room(ref);
   }
   void release(std::span<const Hold> holds);
 
  private:
-  void release_room(Parcel parcel);
+  void release_room(ArenaRef ref);
   std::optional<std::uint64_t> find_room(std::size_t bytes);
 
-  const Board& board_;
-  Store& store_;
+  const Segment& segment_;
+  BlobStore& store_;
   /// Offsets in the arena, by the logarithm of their size.
   std::array<std::vector<std::uint32_t>, 17> free_;
   std::uint64_t top_ = 0;

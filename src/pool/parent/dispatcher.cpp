@@ -9,7 +9,7 @@
 namespace shoal::pool {
 namespace {
 
-using Entry = Ledger::Entry;
+using Entry = TaskTable::Entry;
 
 // Half of the cells stay free, for threads that find room at the same time.
 constexpr std::uint64_t most_tasks = cell_count / 2;
@@ -26,16 +26,16 @@ Results cause_of(Outcome outcome, std::string_view text) {
   return cause;
 }
 
-// Returns the size of the record's blocks.
+// Returns the size of the record's blobs.
 std::uint64_t push_opened(Results& results, std::uint64_t index, const Record& record,
-                          Store& store) {
+                          BlobStore& store) {
   std::string_view wire = record.wire;
-  std::vector<Buffer> buffers;
+  std::vector<MappedBlob> buffers;
   std::uint64_t bytes = 0;
   try {
-    Envelope(wire).open(buffers, [&](Block block) {
-      bytes += block.size;
-      return store.adopt(block);
+    MessageReader(wire).open(buffers, [&](Blob blob) {
+      bytes += blob.size;
+      return store.adopt(blob);
     });
     results.push(index, record.outcome, record.wire);
     results.attach(buffers);
@@ -49,23 +49,23 @@ bool is_over(const Job& job) { return job.is_over.load(std::memory_order_acquire
 
 }  // namespace
 
-Dispatcher::Dispatcher(const Board& board, std::span<const std::shared_ptr<Store>> stores,
+Dispatcher::Dispatcher(const Segment& segment, std::span<const std::shared_ptr<BlobStore>> stores,
                        int retries)
-    : board_(board), stores_(stores), retries_(retries) {}
+    : segment_(segment), stores_(stores), retries_(retries) {}
 
-void Dispatcher::greet(Draft& messages) {
+void Dispatcher::greet(MessageWriter& messages) {
   const std::scoped_lock lock(mutex_);
-  board_.header().greeting = parcels_.store(messages.wire(0, messages.count()));
+  segment_.header().greeting = arena_.store(messages.wire(0, messages.count()));
   greeting_holds_ = messages.holds(0, messages.count());
   messages.mark_sent();
 }
 
 std::shared_ptr<Job> Dispatcher::open(const JobOptions& options, std::string name,
-                                      Draft& function) {
+                                      MessageWriter& function) {
   auto job = std::make_shared<Job>();
   job->options = options;
   job->options.chunk = std::min<std::uint64_t>(options.chunk, Task::most_items);
-  job->timesheet.open(std::move(name), options.is_map, board_.workers(), job->options.chunk);
+  job->job_log.open(std::move(name), options.is_map, segment_.workers(), job->options.chunk);
   const std::scoped_lock lock(mutex_);
   if (is_closed_) return nullptr;
   job->id = ++last_job_;
@@ -74,7 +74,7 @@ std::shared_ptr<Job> Dispatcher::open(const JobOptions& options, std::string nam
     return job;
   }
   if (function.count() > 0) {
-    job->function = parcels_.put(function.wire(0, 1));
+    job->function = arena_.put(function.wire(0, 1));
     job->holds = function.holds(0, 1);
     function.mark_sent();
   }
@@ -82,34 +82,35 @@ std::shared_ptr<Job> Dispatcher::open(const JobOptions& options, std::string nam
   return job;
 }
 
-void Dispatcher::submit(Job& job, Draft& items, bool are_last) {
+void Dispatcher::submit(Job& job, MessageWriter& items, bool are_last) {
   std::unique_lock lock(mutex_);
   room_has_grown_.wait(lock, [&] {
-    return is_over(job) || ledger_.tasks() + std::min(items.count(), largest_batch) < cell_count;
+    return is_over(job) ||
+           task_table_.tasks() + std::min(items.count(), largest_batch) < cell_count;
   });
   if (is_over(job)) return;
   try {
-    ledger_.add(job, items);
+    task_table_.add(job, items);
     job.is_sealed = are_last;
   } catch (const std::exception& error) {
     end_early(job, cause_of(Outcome::unmoved, error.what()));
   }
   items.mark_sent();
-  ledger_.publish();
+  task_table_.publish();
   settle(job);
 }
 
 bool Dispatcher::has_room(std::uint64_t task_limit) const {
-  const auto workers = static_cast<std::uint64_t>(board_.workers());
-  return ledger_.tasks() < task_limit &&
-         (ledger_.bytes() < most_bytes || ledger_.tasks() <= workers + (workers / 2));
+  const auto workers = static_cast<std::uint64_t>(segment_.workers());
+  return task_table_.tasks() < task_limit &&
+         (task_table_.bytes() < most_bytes || task_table_.tasks() <= workers + (workers / 2));
 }
 
 std::uint64_t Dispatcher::bound_of(const Job& job) const {
   if (!job.options.is_bounded || is_closed_) return unbounded;
   const std::uint64_t chunk = std::max<std::uint64_t>(job.options.chunk, 1);
   if (job.options.bound != 0) return job.options.bound;
-  return job.read_ahead.items(static_cast<std::uint64_t>(board_.workers()), chunk);
+  return job.read_ahead.items(static_cast<std::uint64_t>(segment_.workers()), chunk);
 }
 
 std::optional<std::uint64_t> Dispatcher::room_for(Job& job) {
@@ -144,16 +145,16 @@ void Dispatcher::wait(Job& job, os::Seconds timeout) {
     return is_over(job) || job.has_news.load(std::memory_order_relaxed);
   };
   const auto poll = [&] {
-    if (board_.take_announcement()) receive();
+    if (segment_.take_announcement()) receive();
     return is_ready();
   };
   if (is_ready()) return;
   os::Checks checks;
   if (!job.is_long.load(std::memory_order_relaxed) && timeout > os::Seconds(0)) {
-    // Sequentially consistent: pairs with Board::announce_results().
-    board_.header().pollers.fetch_add(1, std::memory_order_seq_cst);
+    // Sequentially consistent: pairs with Segment::announce_results().
+    segment_.header().pollers.fetch_add(1, std::memory_order_seq_cst);
     os::yield_until(poll, std::min(polling_time, timeout));
-    board_.header().pollers.fetch_sub(1, std::memory_order_seq_cst);
+    segment_.header().pollers.fetch_sub(1, std::memory_order_seq_cst);
   }
   poll();
   while (!is_ready() && checks.elapsed() < timeout) {
@@ -184,9 +185,9 @@ void Dispatcher::receive() {
 
 void Dispatcher::receive_all() {
   try {
-    for (int worker = 0; worker < board_.workers() && cause_.empty() && !is_finished_; ++worker) {
-      Store& store = *stores_[1 + static_cast<std::size_t>(worker)];
-      Outbox(board_, worker, store).receive([&](const Record& record) {
+    for (int worker = 0; worker < segment_.workers() && cause_.empty() && !is_finished_; ++worker) {
+      BlobStore& store = *stores_[1 + static_cast<std::size_t>(worker)];
+      ResultRing(segment_, worker, store).receive([&](const Record& record) {
         if (record.outcome == Outcome::timing) return accept_timing(record, worker);
         if (record.outcome != Outcome::start_failure) return accept(record, store);
         Results cause;
@@ -205,15 +206,15 @@ void Dispatcher::receive_all() {
   for (const auto& job : std::exchange(changed_, {})) settle(*job);
 }
 
-inline void Dispatcher::accept(const Record& record, Store& store) {
-  Entry& entry = ledger_.at(record.ticket);
+inline void Dispatcher::accept(const Record& record, BlobStore& store) {
+  Entry& entry = task_table_.at(record.ticket);
   Job& job = *entry.job;
   const std::uint64_t index = entry.next_index++;
   std::uint64_t bytes = record.wire.size();
   if (std::string_view wire = record.wire; is_over(job) || job.is_abandoned) {
     Results dropped;
     push_opened(dropped, index, record, store);
-  } else if (Envelope(wire).has_attachments()) {
+  } else if (MessageReader(wire).has_attachments()) {
     bytes += push_opened(job.results, index, record, store);
   } else {
     job.results.push(index, record.outcome, record.wire);
@@ -222,20 +223,20 @@ inline void Dispatcher::accept(const Record& record, Store& store) {
     job.read_ahead.record(bytes + (entry.bytes / std::max<std::uint64_t>(job.options.chunk, 1)));
   if (changed_.empty() || changed_.back().get() != &job) changed_.push_back(jobs_.at(job.id));
   entry.attempts = 0;
-  if (--entry.left == 0 || record.outcome == Outcome::dropped) ledger_.release(entry);
+  if (--entry.left == 0 || record.outcome == Outcome::dropped) task_table_.release(entry);
 }
 
 // The item's result is still to come, so its task is listed.
 void Dispatcher::accept_timing(const Record& record, int worker) {
   std::string_view wire = record.wire;
-  Job& job = *ledger_.at(record.ticket).job;
-  if (!is_over(job)) job.timesheet.add(worker, pool::take<Timing>(wire));
+  Job& job = *task_table_.at(record.ticket).job;
+  if (!is_over(job)) job.job_log.add(worker, pool::take<Timing>(wire));
 }
 
 void Dispatcher::lose_worker(int worker, Outcome outcome, std::string_view how) {
   const std::scoped_lock lock(mutex_);
   receive_all();
-  Entry* held = ledger_.held_by(worker);
+  Entry* held = task_table_.held_by(worker);
   if (held == nullptr) return;
   Job& job = *held->job;
   if (!is_over(job) && held->attempts++ == retries_) {
@@ -246,9 +247,9 @@ void Dispatcher::lose_worker(int worker, Outcome outcome, std::string_view how) 
     held->attempts = 0;
   }
   if (is_over(job) || held->left == 0) {
-    ledger_.release(*held);
+    task_table_.release(*held);
   } else {
-    ledger_.add_again(*held);
+    task_table_.add_again(*held);
   }
   settle(job);
 }
@@ -256,13 +257,13 @@ void Dispatcher::lose_worker(int worker, Outcome outcome, std::string_view how) 
 void Dispatcher::end_early(Job& job, const Results& cause) {
   if (is_over(job)) return;
   job.results.push_all(cause);
-  ledger_.for_each_of(job, [&](Entry& entry) { ledger_.withdraw(entry); });
+  task_table_.for_each_of(job, [&](Entry& entry) { task_table_.withdraw(entry); });
   mark_over(job);
 }
 
 void Dispatcher::mark_over(Job& job) {
-  board_.mark_ended(job.id);
-  if (auto log = job.timesheet.close(job.submitted)) last_map_ = std::move(log);
+  segment_.mark_ended(job.id);
+  if (auto log = job.job_log.close(job.submitted)) last_map_ = std::move(log);
   // Release: pairs with the acquire in is_over(), for a thread without the mutex.
   job.is_over.store(true, std::memory_order_release);
   job.bell.ring();
@@ -285,7 +286,7 @@ void Dispatcher::report_if_watched(const Job& job) {
 
 // Tells whoever waits for a change in `job`, and lets go of it if nothing more can happen.
 void Dispatcher::settle(Job& job) {
-  job.is_long.store(job.tasks > 2 * static_cast<std::uint64_t>(board_.workers()),
+  job.is_long.store(job.tasks > 2 * static_cast<std::uint64_t>(segment_.workers()),
                     std::memory_order_relaxed);
   if (has_room(tasks_to_resume_at)) room_has_grown_.notify_all();
   if (job.options.is_bounded && is_well_within_bound(job)) job.bound_has_moved.notify_all();
@@ -296,10 +297,10 @@ void Dispatcher::settle(Job& job) {
   }
   const auto listed = is_over(job) && job.tasks == 0 ? jobs_.find(job.id) : jobs_.end();
   if (listed == jobs_.end()) return;
-  parcels_.release(job.function);
-  parcels_.release(std::exchange(job.holds, {}));
+  arena_.release(job.function);
+  arena_.release(std::exchange(job.holds, {}));
   jobs_.erase(listed);
-  if (is_closed_ && jobs_.empty()) board_.call_supervisor();
+  if (is_closed_ && jobs_.empty()) segment_.call_supervisor();
 }
 
 void Dispatcher::abandon(Job& job, bool lift_bound) {
@@ -320,8 +321,8 @@ void Dispatcher::cancel(Job& job) {
 bool Dispatcher::withdraw(Job& job) {
   const std::scoped_lock lock(mutex_);
   if (is_over(job)) return false;
-  ledger_.for_each_of(job, [&](Entry& entry) {
-    if (entry.attempts == 0) ledger_.withdraw(entry);
+  task_table_.for_each_of(job, [&](Entry& entry) {
+    if (entry.attempts == 0) task_table_.withdraw(entry);
   });
   if (job.tasks > 0) return false;
   end_early(job, cause_of(Outcome::cancelled, ""));
@@ -332,8 +333,8 @@ bool Dispatcher::withdraw(Job& job) {
 bool Dispatcher::has_started(Job& job) {
   const std::scoped_lock lock(mutex_);
   bool started = false;
-  ledger_.for_each_of(job, [&](const Entry& entry) {
-    started = started || entry.attempts > 0 || ledger_.claimant(entry);
+  task_table_.for_each_of(job, [&](const Entry& entry) {
+    started = started || entry.attempts > 0 || task_table_.claimant(entry);
   });
   return started;
 }
@@ -347,7 +348,7 @@ void Dispatcher::close() {
   const std::scoped_lock lock(mutex_);
   is_closed_ = true;
   for (const auto& [id, job] : jobs_) job->bound_has_moved.notify_all();
-  board_.call_supervisor();
+  segment_.call_supervisor();
 }
 
 void Dispatcher::stop(std::string_view why) {
@@ -359,9 +360,9 @@ void Dispatcher::stop(std::string_view why) {
 void Dispatcher::stop_all(Results cause) {
   if (!cause_.empty()) return;
   cause_ = std::move(cause);
-  board_.stop();
+  segment_.stop();
   for (const auto& [id, job] : jobs_) end_early(*job, cause_);
-  board_.call_supervisor();
+  segment_.call_supervisor();
 }
 
 bool Dispatcher::is_drained() {
@@ -376,7 +377,7 @@ bool Dispatcher::has_stopped() {
 
 std::vector<bool> Dispatcher::busy_workers() {
   const std::scoped_lock lock(mutex_);
-  return ledger_.busy_workers();
+  return task_table_.busy_workers();
 }
 
 void Dispatcher::finish() {
@@ -387,7 +388,7 @@ void Dispatcher::finish() {
   }
   jobs_.clear();
   greeting_holds_.clear();
-  ledger_.clear();
+  task_table_.clear();
   is_finished_ = true;
   job_has_finished_.notify_all();
 }

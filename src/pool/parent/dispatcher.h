@@ -18,16 +18,17 @@ namespace shoal::pool {
 class Dispatcher {
  public:
   /// The first store is for inputs, and the rest are the workers'.
-  Dispatcher(const Board& board, std::span<const std::shared_ptr<Store>> stores, int retries);
+  Dispatcher(const Segment& segment, std::span<const std::shared_ptr<BlobStore>> stores,
+             int retries);
 
   /// Sends all of `messages` to workers that start from now on.
-  void greet(Draft& messages);
+  void greet(MessageWriter& messages);
 
   /// Sends the message in `function`, if any. Returns null if the pool is closed. If it has
   /// stopped, the job is over and holds the cause. `name` is for pictures and traces.
-  std::shared_ptr<Job> open(const JobOptions& options, std::string name, Draft& function);
+  std::shared_ptr<Job> open(const JobOptions& options, std::string name, MessageWriter& function);
   /// Sends all of `items`: each as a task, or under a fixed chunk size all as one.
-  void submit(Job& job, Draft& items, bool are_last);
+  void submit(Job& job, MessageWriter& items, bool are_last);
   /// How many items `job` may read now. Nothing if it is over.
   std::optional<std::uint64_t> room_for(Job& job);
   /// Ignores signals. It ends with the job, or with the pool, at the latest.
@@ -73,7 +74,7 @@ class Dispatcher {
  private:
   // These need the mutex.
   void receive_all();
-  void accept(const Record& record, Store& store);
+  void accept(const Record& record, BlobStore& store);
   void accept_timing(const Record& record, int worker);
   void end_early(Job& job, const Results& cause);
   void mark_over(Job& job);
@@ -84,13 +85,13 @@ class Dispatcher {
   [[nodiscard]] std::uint64_t bound_of(const Job& job) const;
   [[nodiscard]] bool is_well_within_bound(const Job& job) const;
 
-  const Board& board_;
-  std::span<const std::shared_ptr<Store>> stores_;
+  const Segment& segment_;
+  std::span<const std::shared_ptr<BlobStore>> stores_;
   int retries_;
 
   std::mutex mutex_;
-  Parcels parcels_{board_, *stores_[0]};
-  Ledger ledger_{board_, parcels_};
+  Arena arena_{segment_, *stores_[0]};
+  TaskTable task_table_{segment_, arena_};
   std::map<std::uint64_t, std::shared_ptr<Job>> jobs_;  ///< Until their last task is released.
   std::vector<std::shared_ptr<Job>> changed_;
   std::vector<Hold> greeting_holds_;

@@ -24,9 +24,9 @@ void check(const PoolOptions& options) {
   }
 }
 
-std::vector<std::shared_ptr<Store>> make_stores(int workers) {
-  std::vector<std::shared_ptr<Store>> stores(1 + static_cast<std::size_t>(workers));
-  for (auto& store : stores) store = std::make_shared<Store>();
+std::vector<std::shared_ptr<BlobStore>> make_stores(int workers) {
+  std::vector<std::shared_ptr<BlobStore>> stores(1 + static_cast<std::size_t>(workers));
+  for (auto& store : stores) store = std::make_shared<BlobStore>();
   return stores;
 }
 
@@ -52,9 +52,9 @@ std::shared_ptr<Engine> Engine::create(const PoolOptions& options, std::uint64_t
 
 Engine::Engine(const Settings& settings, const PoolOptions& options)
     : task_timeout_(options.task_timeout.value_or(os::forever)),
-      board_(settings),
+      segment_(settings),
       stores_(make_stores(settings.workers)),
-      dispatcher_(board_, stores_, options.retries) {}
+      dispatcher_(segment_, stores_, options.retries) {}
 
 Engine::~Engine() {
   if (!thread_.joinable()) return;
@@ -63,15 +63,15 @@ Engine::~Engine() {
 }
 
 std::vector<int> Engine::inherited() const {
-  std::vector<int> fds{board_.file().get(), lifeline_.read_end.get()};
+  std::vector<int> fds{segment_.file().get(), lifeline_.read_end.get()};
   for (const auto& store : stores_) fds.push_back(store->file().get());
   return fds;
 }
 
-void Engine::supervise(int guardian) {
+void Engine::supervise(int fork_server) {
   lifeline_.read_end = {};
-  Supervisor& supervisor = supervisor_.emplace(board_, stores_, dispatcher_, task_timeout_,
-                                               guardian, std::move(lifeline_.write_end));
+  Supervisor& supervisor = supervisor_.emplace(segment_, stores_, dispatcher_, task_timeout_,
+                                               fork_server, std::move(lifeline_.write_end));
   thread_ = os::start_thread("shoal-pool", [this, &supervisor] {
     supervisor.run();
     is_finished_.store(true, std::memory_order_release);

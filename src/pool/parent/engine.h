@@ -24,14 +24,15 @@ class Engine {
   /// Terminates the pool, and waits for its processes.
   ~Engine();
 
-  /// What guard() needs. The caller starts a child that calls it, and then calls supervise().
+  /// What run_fork_server() needs. The caller starts a child that calls it, and then calls
+  /// supervise().
   [[nodiscard]] std::vector<int> inherited() const;
   /// For that child, if it was forked.
   void close_parents_end() { lifeline_.write_end = {}; }
-  void supervise(int guardian);
+  void supervise(int fork_server);
 
-  [[nodiscard]] int workers() const { return board_.workers(); }
-  [[nodiscard]] Draft draft() const { return Draft(stores_[0]); }
+  [[nodiscard]] int workers() const { return segment_.workers(); }
+  [[nodiscard]] MessageWriter writer() const { return MessageWriter(stores_[0]); }
   [[nodiscard]] bool is_inherited() const { return generation_ != os::fork_generation(); }
   /// Throws Error in a forked child.
   Dispatcher& dispatcher();
@@ -45,9 +46,9 @@ class Engine {
 
   std::uint32_t generation_ = os::fork_generation();
   os::Seconds task_timeout_;
-  Board board_;
-  os::DropNotifier drop_notifier_{[this] { announce_drop(board_.header()); }};
-  std::vector<std::shared_ptr<Store>> stores_;
+  Segment segment_;
+  os::DropNotifier drop_notifier_{[this] { announce_drop(segment_.header()); }};
+  std::vector<std::shared_ptr<BlobStore>> stores_;
   os::Pipe lifeline_ = os::make_pipe();
   Dispatcher dispatcher_;
   std::optional<Supervisor> supervisor_;

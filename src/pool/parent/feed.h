@@ -18,8 +18,8 @@ enum class Read : std::uint8_t {
 };
 
 /// Submits one batch of the items that `read` writes to `items`, if the job has room for any.
-template <std::invocable<Draft&> ReadItem>
-Feeding feed(Dispatcher& dispatcher, Job& job, Draft& items, ReadItem read) {
+template <std::invocable<MessageWriter&> ReadItem>
+Feeding feed(Dispatcher& dispatcher, Job& job, MessageWriter& items, ReadItem read) {
   const auto room = dispatcher.room_for(job);
   if (!room) return Feeding::done;
   if (*room == 0) return Feeding::blocked;

@@ -23,7 +23,7 @@ struct JobOptions {
 struct Job {
   std::uint64_t id = 0;
   JobOptions options;
-  Parcel function{};
+  ArenaRef function{};
   std::vector<Hold> holds;
 
   std::uint64_t submitted = 0;  ///< Items.
@@ -37,7 +37,7 @@ struct Job {
   sched::ReadAhead read_ahead;
   std::condition_variable bound_has_moved;
 
-  Timesheet timesheet;
+  JobLog job_log;
   Results results;
   std::atomic<bool> is_over{false};  ///< No more results will come.
   std::atomic<bool> has_news{false};

@@ -7,19 +7,19 @@
 
 namespace shoal::pool {
 
-void Timesheet::open(std::string name, bool is_map, int workers, std::uint64_t chunk) {
+void JobLog::open(std::string name, bool is_map, int workers, std::uint64_t chunk) {
   name_ = std::move(name);
   if (!is_map) return;
   log_ = std::make_shared<sched::RunLog>(
       name_, workers, chunk != 0 ? std::optional(chunk) : std::nullopt, os::now());
 }
 
-void Timesheet::add(int worker, const Timing& timing) {
+void JobLog::add(int worker, const Timing& timing) {
   if (log_) log_->add(static_cast<std::size_t>(worker), timing.lap);
   if (trace::is_on()) add_to_trace(worker, timing);
 }
 
-void Timesheet::add_to_trace(int worker, const Timing& timing) {
+void JobLog::add_to_trace(int worker, const Timing& timing) {
   const sched::Lap& lap = timing.lap;
   const auto [place, is_new] = open_chunks_.try_emplace(worker);
   trace::Event& chunk = place->second;
@@ -37,7 +37,7 @@ void Timesheet::add_to_trace(int worker, const Timing& timing) {
   if (lap.closes_chunk) trace::record(open_chunks_.extract(place).mapped());
 }
 
-std::shared_ptr<const sched::RunLog> Timesheet::close(std::uint64_t items) {
+std::shared_ptr<const sched::RunLog> JobLog::close(std::uint64_t items) {
   for (const auto& [worker, chunk] : std::exchange(open_chunks_, {})) trace::record(chunk);
   if (log_) log_->finish(items, os::now());
   return std::exchange(log_, nullptr);

@@ -11,7 +11,7 @@
 namespace shoal::pool {
 
 /// Takes one job's laps to its log, if it is a map, and its chunks to the trace, if there is one.
-class Timesheet {
+class JobLog {
  public:
   /// `chunk` is zero for adaptive.
   void open(std::string name, bool is_map, int workers, std::uint64_t chunk);

@@ -2,15 +2,15 @@
 
 namespace shoal::pool {
 
-void Results::attach(std::span<const Buffer> buffers) {
+void Results::attach(std::span<const MappedBlob> buffers) {
   buffers_.insert(buffers_.end(), buffers.begin(), buffers.end());
 }
 
 void Results::push_text(std::uint64_t index, Outcome outcome, std::string_view text) {
-  Draft draft(nullptr);
-  draft.body().append(text.substr(0, large_bytes - 1));
-  draft.finish_message();
-  push(index, outcome, draft.wire(0, 1));
+  MessageWriter writer(nullptr);
+  writer.body().append(text.substr(0, large_bytes - 1));
+  writer.finish_message();
+  push(index, outcome, writer.wire(0, 1));
 }
 
 void Results::clear() {

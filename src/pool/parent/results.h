@@ -28,7 +28,7 @@ class Results {
     bytes_.put(index, outcome);
     bytes_.append(wire);
   }
-  void attach(std::span<const Buffer> buffers);
+  void attach(std::span<const MappedBlob> buffers);
   void push_text(std::uint64_t index, Outcome outcome, std::string_view text);
   void push_all(const Results& other);
 
@@ -45,17 +45,17 @@ class Results {
          read_ = bytes_.size() - rest.size()) {
       const auto index = take<std::uint64_t>(rest);
       const auto outcome = take<Outcome>(rest);
-      const Envelope envelope(rest);
-      const auto buffers = std::span(buffers_).subspan(buffers_read_, envelope.attachment_count());
-      use(Result{index, outcome, envelope.message(buffers)});
-      std::ranges::fill(buffers, Buffer{});
+      const MessageReader reader(rest);
+      const auto buffers = std::span(buffers_).subspan(buffers_read_, reader.attachment_count());
+      use(Result{index, outcome, reader.message(buffers)});
+      std::ranges::fill(buffers, MappedBlob{});
       buffers_read_ += buffers.size();
     }
   }
 
  private:
   Bytes bytes_;  ///< For each result, its index, its outcome and its wire form.
-  std::vector<Buffer> buffers_;
+  std::vector<MappedBlob> buffers_;
   std::size_t read_ = 0;
   std::size_t buffers_read_ = 0;
 };

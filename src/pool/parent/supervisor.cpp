@@ -23,17 +23,17 @@ constexpr int most_killed_starts = 16;
 
 }  // namespace
 
-Supervisor::Supervisor(const Board& board, std::span<const std::shared_ptr<Store>> stores,
-                       Dispatcher& dispatcher, os::Seconds task_timeout, int guardian,
+Supervisor::Supervisor(const Segment& segment, std::span<const std::shared_ptr<BlobStore>> stores,
+                       Dispatcher& dispatcher, os::Seconds task_timeout, int fork_server,
                        os::Fd lifeline)
-    : board_(board),
+    : segment_(segment),
       stores_(stores),
       dispatcher_(dispatcher),
       task_timeout_(task_timeout),
-      guardian_pid_(guardian),
-      guardian_(std::make_shared<os::Process>(guardian)),
+      fork_server_pid_(fork_server),
+      fork_server_(std::make_shared<os::Process>(fork_server)),
       lifeline_(std::move(lifeline)),
-      watches_(static_cast<std::size_t>(board.workers())) {}
+      watches_(static_cast<std::size_t>(segment.workers())) {}
 
 void Supervisor::run() {
   try {
@@ -42,17 +42,17 @@ void Supervisor::run() {
   } catch (const std::exception& error) {
     dispatcher_.stop(fmt::format("the pool cannot go on: {}", error.what()));
   }
-  end_guardian();
+  end_fork_server();
   dispatcher_.finish();
   for (const auto& store : stores_) store->close();
-  board_.release_memory();
+  segment_.release_memory();
 }
 
 void Supervisor::supervise() {
   while (!dispatcher_.has_stopped()) {
     if (dispatcher_.is_drained()) {
       // A worker may take its time to exit, since a task may have left it a thread or a finalizer.
-      if (!board_.is_stopping()) board_.stop();
+      if (!segment_.is_stopping()) segment_.stop();
       if (all_have_ended()) return;
     }
     serve_once();
@@ -60,7 +60,7 @@ void Supervisor::supervise() {
 }
 
 void Supervisor::serve_once() {
-  Header& header = board_.header();
+  Header& header = segment_.header();
   header.news.sleep_unless(
       [&] {
         return header.has_results.load(std::memory_order_relaxed) ||
@@ -69,17 +69,17 @@ void Supervisor::serve_once() {
       },
       pause_end_ ? os::Seconds(*pause_end_ - os::Clock::now()) : tick_interval);
   pace();
-  if (board_.take_announcement()) dispatcher_.receive();
+  if (segment_.take_announcement()) dispatcher_.receive();
   if (os::Clock::now() - last_tick_ >= tick_interval) tick();
   if (!header.needs_supervisor.exchange(false, std::memory_order_acquire)) return;
-  for (int worker = 0; worker < board_.workers(); ++worker) {
+  for (int worker = 0; worker < segment_.workers(); ++worker) {
     if (has_ended(worker)) replace(worker);
   }
 }
 
 // A stream's first result is received at once, and those that follow it after a pause.
 void Supervisor::pace() {
-  auto& is_pacing = board_.header().is_pacing;
+  auto& is_pacing = segment_.header().is_pacing;
   if (pause_end_) {
     if (os::Clock::now() < *pause_end_) return;
     pause_end_.reset();
@@ -96,12 +96,12 @@ void Supervisor::pace() {
 void Supervisor::tick() {
   last_tick_ = os::Clock::now();
   dispatcher_.receive();
-  for (int worker = 0; worker < board_.workers(); ++worker) {
+  for (int worker = 0; worker < segment_.workers(); ++worker) {
     stop_if_overdue(worker);
     look_at_pause(worker);
   }
-  if (guardian_has_ended()) {
-    const auto ending = guardian_->ending();
+  if (fork_server_has_ended()) {
+    const auto ending = fork_server_->ending();
     dispatcher_.stop(fmt::format("the process that starts the pool's workers {}.",
                                  ending ? ending->describe() : "has ended"));
   }
@@ -111,8 +111,8 @@ void Supervisor::tick() {
 }
 
 void Supervisor::stop_if_overdue(int worker) {
-  if (board_.settings().is_timed == 0) return;
-  auto& started = board_.slot(worker).started;
+  if (segment_.settings().is_timed == 0) return;
+  auto& started = segment_.slot(worker).started;
   std::int64_t seen = started.load(std::memory_order_relaxed);
   if (seen <= 0 ||
       os::Clock::now().time_since_epoch() - os::Clock::duration(seen) < task_timeout_) {
@@ -127,34 +127,34 @@ void Supervisor::stop_if_overdue(int worker) {
 // counted, so that a batch system may suspend the whole program.
 void Supervisor::look_at_pause(int worker) {
   int& ticks = watches_[static_cast<std::size_t>(worker)].paused_ticks;
-  ticks = board_.slot(worker).is_paused.load(std::memory_order_relaxed) ? ticks + 1 : 0;
+  ticks = segment_.slot(worker).is_paused.load(std::memory_order_relaxed) ? ticks + 1 : 0;
   // It may have taken a wake-up with it.
-  if (ticks > 0 && (depose_lookout(worker) || ticks == 1)) board_.header().work.ring();
+  if (ticks > 0 && (depose_lookout(worker) || ticks == 1)) segment_.header().work.ring();
   if (ticks == ticks_before_warning) {
     os::warn(fmt::format("warning: worker {} of a pool has been stopped by a signal for {:g} s.",
                          worker, ticks * tick_interval.count()));
   }
-  if (ticks * tick_interval > (board_.is_stopping() ? grace : task_timeout_)) time_out(worker);
+  if (ticks * tick_interval > (segment_.is_stopping() ? grace : task_timeout_)) time_out(worker);
 }
 
 void Supervisor::time_out(int worker) {
   watches_[static_cast<std::size_t>(worker)].has_timed_out = true;
-  order(Order::Kind::kill, worker);
+  command(WorkerCommand::Kind::kill, worker);
 }
 
 void Supervisor::replace(int worker) {
-  if (board_.is_stopping()) return;
+  if (segment_.is_stopping()) return;
   account_for(worker);
-  if (board_.is_stopping()) return;
-  Slot& slot = board_.slot(worker);
+  if (segment_.is_stopping()) return;
+  Slot& slot = segment_.slot(worker);
   slot.started.store(0, std::memory_order_relaxed);
   slot.phase.store(Phase::starting, std::memory_order_relaxed);
   slot.has_ended.store(false, std::memory_order_relaxed);
-  order(Order::Kind::start, worker);
+  command(WorkerCommand::Kind::start, worker);
 }
 
 void Supervisor::account_for(int worker) {
-  const Slot& slot = board_.slot(worker);
+  const Slot& slot = segment_.slot(worker);
   Watch& watch = watches_[static_cast<std::size_t>(worker)];
   const Phase phase = slot.phase.load(std::memory_order_relaxed);
   if (slot.start_error[0] != 0) {
@@ -178,60 +178,62 @@ void Supervisor::account_for(int worker) {
   }
   stores_[1 + static_cast<std::size_t>(worker)]->sweep();
   depose_lookout(worker);
-  board_.header().work.ring();  // It may have left a chunk, or taken a wake-up with it.
+  segment_.header().work.ring();  // It may have left a chunk, or taken a wake-up with it.
 }
 
 // While there is a lookout, a single call wakes nobody. Returns whether `worker` was it.
 bool Supervisor::depose_lookout(int worker) {
   std::int32_t lookout = worker + 1;
-  return board_.header().lookout.compare_exchange_strong(lookout, 0, std::memory_order_relaxed);
+  return segment_.header().lookout.compare_exchange_strong(lookout, 0, std::memory_order_relaxed);
 }
 
 // Idle workers exit by themselves, which flushes their output.
 void Supervisor::end_workers() {
   const std::vector<bool> busy = dispatcher_.busy_workers();
-  for (int worker = 0; worker < board_.workers(); ++worker) {
+  for (int worker = 0; worker < segment_.workers(); ++worker) {
     if (busy[static_cast<std::size_t>(worker)] ||
-        board_.slot(worker).phase.load(std::memory_order_relaxed) == Phase::starting) {
-      order(Order::Kind::terminate, worker);
+        segment_.slot(worker).phase.load(std::memory_order_relaxed) == Phase::starting) {
+      command(WorkerCommand::Kind::terminate, worker);
     }
   }
   const os::Checks since;
-  const auto is_over = [&] { return all_have_ended() || guardian_has_ended(); };
-  while (!board_.header().news.sleep_unless(is_over, tick_interval) && since.elapsed() < grace) {
+  const auto is_over = [&] { return all_have_ended() || fork_server_has_ended(); };
+  while (!segment_.header().news.sleep_unless(is_over, tick_interval) && since.elapsed() < grace) {
   }
 }
 
-void Supervisor::end_guardian() {
-  order(Order::Kind::finish);
+void Supervisor::end_fork_server() {
+  command(WorkerCommand::Kind::finish);
   const os::Checks since;
-  while (!guardian_has_ended()) {
-    os::readable(std::array{guardian_->fd()}, os::Seconds(guardian_->fd() < 0 ? 1e-3 : 0.1));
+  while (!fork_server_has_ended()) {
+    os::readable(std::array{fork_server_->fd()}, os::Seconds(fork_server_->fd() < 0 ? 1e-3 : 0.1));
     // Somebody may have stopped it. Its workers die with it.
-    if (since.elapsed() > 10 * grace) os::signal_process(guardian_pid_, SIGKILL);
+    if (since.elapsed() > 10 * grace) os::signal_process(fork_server_pid_, SIGKILL);
   }
-  os::collect_child(guardian_pid_);
+  os::collect_child(fork_server_pid_);
   lifeline_ = {};
-  guardian_.reset();
+  fork_server_.reset();
 }
 
-// This thread blocks SIGPIPE. If the guardian has gone, the next tick finds that out.
-void Supervisor::order(Order::Kind kind, int worker) const {
-  const Order order{.kind = kind, .worker = static_cast<std::uint16_t>(worker)};
-  os::write_all(lifeline_.get(), {reinterpret_cast<const char*>(&order), sizeof(order)});
+// This thread blocks SIGPIPE. If the fork server has gone, the next tick finds that out.
+void Supervisor::command(WorkerCommand::Kind kind, int worker) const {
+  const WorkerCommand command{.kind = kind, .worker = static_cast<std::uint16_t>(worker)};
+  os::write_all(lifeline_.get(), {reinterpret_cast<const char*>(&command), sizeof(command)});
 }
 
 bool Supervisor::has_ended(int worker) const {
-  return board_.slot(worker).has_ended.load(std::memory_order_acquire);
+  return segment_.slot(worker).has_ended.load(std::memory_order_acquire);
 }
 
 bool Supervisor::all_have_ended() const {
-  for (int worker = 0; worker < board_.workers(); ++worker) {
+  for (int worker = 0; worker < segment_.workers(); ++worker) {
     if (!has_ended(worker)) return false;
   }
   return true;
 }
 
-bool Supervisor::guardian_has_ended() const { return !os::Process::ended({&guardian_, 1}).empty(); }
+bool Supervisor::fork_server_has_ended() const {
+  return !os::Process::ended({&fork_server_, 1}).empty();
+}
 
 }  // namespace shoal::pool

@@ -14,8 +14,8 @@ namespace shoal::pool {
 /// winds the pool up. It never needs the program's attention.
 class Supervisor {
  public:
-  Supervisor(const Board& board, std::span<const std::shared_ptr<Store>> stores,
-             Dispatcher& dispatcher, os::Seconds task_timeout, int guardian, os::Fd lifeline);
+  Supervisor(const Segment& segment, std::span<const std::shared_ptr<BlobStore>> stores,
+             Dispatcher& dispatcher, os::Seconds task_timeout, int fork_server, os::Fd lifeline);
 
   /// Returns when the pool has stopped or is drained, and none of its processes is left.
   void run();
@@ -38,18 +38,18 @@ class Supervisor {
   void look_at_pause(int worker);
   void time_out(int worker);
   void end_workers();
-  void end_guardian();
-  void order(Order::Kind kind, int worker = 0) const;
+  void end_fork_server();
+  void command(WorkerCommand::Kind kind, int worker = 0) const;
   [[nodiscard]] bool has_ended(int worker) const;
   [[nodiscard]] bool all_have_ended() const;
-  [[nodiscard]] bool guardian_has_ended() const;
+  [[nodiscard]] bool fork_server_has_ended() const;
 
-  const Board& board_;
-  std::span<const std::shared_ptr<Store>> stores_;
+  const Segment& segment_;
+  std::span<const std::shared_ptr<BlobStore>> stores_;
   Dispatcher& dispatcher_;
   os::Seconds task_timeout_;
-  int guardian_pid_;
-  std::shared_ptr<const os::Process> guardian_;
+  int fork_server_pid_;
+  std::shared_ptr<const os::Process> fork_server_;
   os::Fd lifeline_;
   std::vector<Watch> watches_;
   std::optional<os::Clock::time_point> pause_end_;

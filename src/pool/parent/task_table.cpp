@@ -5,11 +5,11 @@
 
 namespace shoal::pool {
 
-Ledger::Ledger(const Board& board, Parcels& parcels) : board_(board), parcels_(parcels) {
+TaskTable::TaskTable(const Segment& segment, Arena& arena) : segment_(segment), arena_(arena) {
   entries_.reserve(cell_count);
 }
 
-void Ledger::add(Job& job, const Draft& items) {
+void TaskTable::add(Job& job, const MessageWriter& items) {
   const auto step = static_cast<std::uint32_t>(job.options.chunk == 0 ? 1 : items.count());
   const std::uint32_t flags =
       (job.options.is_prompt ? Task::prompt : 0U) | (job.options.chunk == 0 ? Task::adaptive : 0U);
@@ -18,14 +18,14 @@ void Ledger::add(Job& job, const Draft& items) {
     const std::string_view wire = items.wire(at, at + step);
     const bool is_inline = wire.size() <= sizeof(Task::inline_items);
     Entry& entry = free_entry();
-    entry.items = is_inline ? Parcel{} : parcels_.put(wire);
+    entry.items = is_inline ? ArenaRef{} : arena_.put(wire);
     entry.next_index = job.submitted;
     entry.left = step;
     entry.attempts = 0;
     entry.bytes = wire.size();
     if (items.has_holds()) {
       entry.holds = std::make_unique<std::vector<Hold>>(items.holds(at, at + step));
-      for (const Hold& hold : *entry.holds) entry.bytes += hold.block.size;
+      for (const Hold& hold : *entry.holds) entry.bytes += hold.blob.size;
     }
     Task& task = publisher_.next_task();
     task.first_index = job.submitted;
@@ -43,7 +43,7 @@ void Ledger::add(Job& job, const Draft& items) {
 }
 
 // That of the next ticket.
-inline Ledger::Entry& Ledger::free_entry() {
+inline TaskTable::Entry& TaskTable::free_entry() {
   for (;; publisher_.skip()) {
     const std::uint64_t ticket = publisher_.next_ticket();
     if (ticket < cell_count && ticket == entries_.size()) entries_.emplace_back();
@@ -51,15 +51,15 @@ inline Ledger::Entry& Ledger::free_entry() {
   }
 }
 
-inline void Ledger::put(Job& job, Entry& entry) {
+inline void TaskTable::put(Job& job, Entry& entry) {
   entry.job = &job;
   entry.ticket = publisher_.next_ticket();
   job.end_ticket = entry.ticket + 1;
   publisher_.put(job.id);
 }
 
-void Ledger::add_again(Entry& entry) {
-  Task task = board_.cell(entry.ticket).task;
+void TaskTable::add_again(Entry& entry) {
+  Task task = segment_.cell(entry.ticket).task;
   task.done = task.count() - entry.left;
   Entry again = std::exchange(entry, {});
   Job& job = *again.job;
@@ -69,7 +69,7 @@ void Ledger::add_again(Entry& entry) {
   publisher_.publish();
 }
 
-void Ledger::for_each_of(const Job& job, os::FunctionRef<void(Entry&)> visit) {
+void TaskTable::for_each_of(const Job& job, os::FunctionRef<void(Entry&)> visit) {
   if (job.tasks == 0) return;
   const std::uint64_t end = std::min(job.end_ticket, job.first_ticket + cell_count);
   for (std::uint64_t ticket = job.first_ticket; ticket < end; ++ticket) {
@@ -77,14 +77,14 @@ void Ledger::for_each_of(const Job& job, os::FunctionRef<void(Entry&)> visit) {
   }
 }
 
-Ledger::Entry* Ledger::held_by(int worker) {
+TaskTable::Entry* TaskTable::held_by(int worker) {
   const auto held =
       std::ranges::find_if(entries_, [&](const Entry& entry) { return claimant(entry) == worker; });
   return held != entries_.end() ? &*held : nullptr;
 }
 
-std::vector<bool> Ledger::busy_workers() const {
-  std::vector<bool> busy(static_cast<std::size_t>(board_.workers()));
+std::vector<bool> TaskTable::busy_workers() const {
+  std::vector<bool> busy(static_cast<std::size_t>(segment_.workers()));
   for (const Entry& entry : entries_) {
     if (const auto worker = claimant(entry)) busy[static_cast<std::size_t>(*worker)] = true;
   }

@@ -14,7 +14,7 @@ namespace shoal::pool {
 
 /// The parent's accounts of the tasks that are in the queue or in a worker. One thread at a time
 /// may use it.
-class Ledger {
+class TaskTable {
  public:
   /// What is known of the task in a cell.
   struct Entry {
@@ -23,12 +23,12 @@ class Ledger {
     std::uint64_t next_index = 0;
     std::uint32_t left = 0;  ///< Items without a result.
     int attempts = 0;        ///< Failed ones, of the next item.
-    Parcel items{};          ///< Empty if they are in the cell.
+    ArenaRef items{};        ///< Empty if they are in the cell.
     std::uint64_t bytes = 0;
     std::unique_ptr<std::vector<Hold>> holds;
   };
 
-  Ledger(const Board& board, Parcels& parcels);
+  TaskTable(const Segment& segment, Arena& arena);
 
   [[nodiscard]] std::uint64_t tasks() const { return tasks_; }
   /// Of all tasks' items.
@@ -36,14 +36,14 @@ class Ledger {
   Entry& at(std::uint64_t ticket) { return entries_[ticket % cell_count]; }
 
   /// Queues each of `items` as a task, or under a fixed chunk size all as one. There must be cells.
-  void add(Job& job, const Draft& items);
+  void add(Job& job, const MessageWriter& items);
   void publish() { publisher_.publish(); }
   /// Queues and publishes the rest of a task whose worker has died.
   void add_again(Entry& entry);
 
   void release(Entry& entry) {
-    parcels_.release(entry.items);
-    if (entry.holds) parcels_.release(*std::exchange(entry.holds, {}));
+    arena_.release(entry.items);
+    if (entry.holds) arena_.release(*std::exchange(entry.holds, {}));
     --tasks_;
     bytes_ -= entry.bytes;
     --std::exchange(entry.job, nullptr)->tasks;
@@ -68,9 +68,9 @@ class Ledger {
   Entry& free_entry();
   void put(Job& job, Entry& entry);
 
-  const Board& board_;
-  Parcels& parcels_;
-  Publisher publisher_{board_};
+  const Segment& segment_;
+  Arena& arena_;
+  Publisher publisher_{segment_};
   std::vector<Entry> entries_;  ///< By cell.
   std::uint64_t tasks_ = 0;
   std::uint64_t bytes_ = 0;

@@ -12,7 +12,7 @@
 namespace shoal::pool {
 namespace {
 
-// A block has a power of two to itself, of which only the written part costs memory. The smallest
+// A blob has a power of two to itself, of which only the written part costs memory. The smallest
 // is a multiple of every page size. The first holds the shelf.
 constexpr std::uint64_t smallest_room = large_bytes;
 
@@ -38,12 +38,12 @@ std::uint64_t room_class(std::uint64_t bytes) {
   return static_cast<std::uint64_t>(std::countr_zero(room_for(bytes)));
 }
 
-Block block_in(std::uint64_t word) {
+Blob blob_in(std::uint64_t word) {
   return {word & ~(smallest_room - 1), std::uint64_t{1} << (word & class_mask)};
 }
 
-bool may_view(Block block) {
-  if (block.size < smallest_view || views.load(std::memory_order_relaxed) >= most_views)
+bool may_view(Blob blob) {
+  if (blob.size < smallest_view || views.load(std::memory_order_relaxed) >= most_views)
     return false;
   const auto files = os::limit_on(os::Resource::open_files).soft;
   return !files || closed_stores.load(std::memory_order_relaxed) < *files / 8;
@@ -60,46 +60,45 @@ struct View {
   os::Mapping mapping;
 };
 
-Buffer view_of(const os::Fd& file, Block block) {
-  auto mapping = may_view(block) ? os::map_pinned(file, block.offset, block.size) : std::nullopt;
+MappedBlob view_of(const os::Fd& file, Blob blob) {
+  auto mapping = may_view(blob) ? os::map_pinned(file, blob.offset, blob.size) : std::nullopt;
   if (!mapping) return {};
   const auto view = std::make_shared<View>(std::move(*mapping));
-  return {{view, view->mapping.data()}, block.size};
+  return {{view, view->mapping.data()}, blob.size};
 }
 
-Buffer copy_of(const os::Fd& file, Block block) {
+MappedBlob copy_of(const os::Fd& file, Blob blob) {
   static constexpr std::align_val_t alignment{64};
-  const std::shared_ptr<void> memory(operator new(block.size, alignment),
+  const std::shared_ptr<void> memory(operator new(blob.size, alignment),
                                      [](void* data) { operator delete(data, alignment); });
-  os::read_from_memory_file(file, block.offset,
-                            {static_cast<std::byte*>(memory.get()), block.size});
-  return {memory, block.size};
+  os::read_from_memory_file(file, blob.offset, {static_cast<std::byte*>(memory.get()), blob.size});
+  return {memory, blob.size};
 }
 
 }  // namespace
 
-Store::Store() : Store(os::create_sparse_file("shoal-pool-data", sizeof(Shelf))) {
+BlobStore::BlobStore() : BlobStore(os::create_sparse_file("shoal-pool-data", sizeof(Shelf))) {
   shelf().top.store(smallest_room, std::memory_order_relaxed);
 }
 
-Store::Store(os::Fd file)
+BlobStore::BlobStore(os::Fd file)
     : file_(std::move(file)), mapping_(file_, sizeof(Shelf), os::Sharing::shared) {}
 
-Store::~Store() {
+BlobStore::~BlobStore() {
   if (is_closed_) closed_stores.fetch_sub(1, std::memory_order_relaxed);
 }
 
-std::uint64_t Store::find_room(std::uint64_t bytes) {
-  for (auto& place : shelf().blocks) {
+std::uint64_t BlobStore::find_room(std::uint64_t bytes) {
+  for (auto& place : shelf().blobs) {
     std::uint64_t word = place.load(std::memory_order_relaxed);
     // Acquire: pairs with the release in recycle_unless_viewed().
     if ((word & class_mask) == room_class(bytes) &&
         place.compare_exchange_strong(word, 0, std::memory_order_acquire)) {
-      return block_in(word).offset;
+      return blob_in(word).offset;
     }
   }
   if (bytes >= smallest_checked) os::check_room(static_cast<double>(bytes));
-  // A block that is refused must not use up the room of later ones.
+  // A blob that is refused must not use up the room of later ones.
   std::uint64_t offset = shelf().top.load(std::memory_order_relaxed);
   do {
     os::check_file_size(offset + room_for(bytes));
@@ -108,84 +107,83 @@ std::uint64_t Store::find_room(std::uint64_t bytes) {
   return offset;
 }
 
-Block Store::put(std::span<const std::byte> bytes) {
-  const Block block{find_room(bytes.size()), bytes.size()};
+Blob BlobStore::put(std::span<const std::byte> bytes) {
+  const Blob blob{find_room(bytes.size()), bytes.size()};
   try {
-    os::write_to_memory_file(file_, block.offset, bytes);
+    os::write_to_memory_file(file_, blob.offset, bytes);
   } catch (...) {
-    discard(block);
+    discard(blob);
     throw;
   }
-  return block;
+  return blob;
 }
 
-void Store::discard(Block block) const {
-  if (generation_ == os::fork_generation())
-    os::punch_hole(file_, block.offset, room_for(block.size));
+void BlobStore::discard(Blob blob) const {
+  if (generation_ == os::fork_generation()) os::punch_hole(file_, blob.offset, room_for(blob.size));
 }
 
-Buffer Store::open(Block block) const {
-  Buffer view = view_of(file_, block);
-  return view.memory ? view : copy_of(file_, block);
+MappedBlob BlobStore::open(Blob blob) const {
+  MappedBlob view = view_of(file_, blob);
+  return view.memory ? view : copy_of(file_, blob);
 }
 
-Buffer Store::adopt(Block block) {
+MappedBlob BlobStore::adopt(Blob blob) {
   {
     const std::scoped_lock lock(mutex_);
-    held_.emplace(block.offset, block.size);
+    held_.emplace(blob.offset, blob.size);
   }
   // It runs when the view has gone, or at once after a copy.
   const std::shared_ptr<void> loan(
-      nullptr, [store = shared_from_this(), block](void*) { store->give_back(block); });
-  Buffer view = view_of(file_, block);
-  if (!view.memory) return copy_of(file_, block);
+      nullptr, [store = shared_from_this(), blob](void*) { store->give_back(blob); });
+  MappedBlob view = view_of(file_, blob);
+  if (!view.memory) return copy_of(file_, blob);
   void* data = view.memory.get();
   return {{data,
            [loan = loan, memory = std::move(view.memory)](void*) mutable {
              memory.reset();
              loan.reset();
            }},
-          block.size};
+          blob.size};
 }
 
-void Store::give_back(Block block) {
+void BlobStore::give_back(Blob blob) {
   if (generation_ != os::fork_generation()) return;
   const std::scoped_lock lock(mutex_);
-  recycle_unless_viewed(block);
+  recycle_unless_viewed(blob);
 }
 
-void Store::recycle_unless_viewed(Block block) {
-  if (block.size >= smallest_view && os::is_pinned(file_, block.offset)) {
-    viewed_.push_back(block);
+void BlobStore::recycle_unless_viewed(Blob blob) {
+  if (blob.size >= smallest_view && os::is_pinned(file_, blob.offset)) {
+    viewed_.push_back(blob);
     return;
   }
-  held_.erase(block.offset);
-  if (is_closed_) return discard(block);
-  for (auto& place : shelf().blocks) {
+  held_.erase(blob.offset);
+  if (is_closed_) return discard(blob);
+  for (auto& place : shelf().blobs) {
     if (place.load(std::memory_order_relaxed) != 0) continue;
-    place.store(block.offset | room_class(block.size), std::memory_order_release);
+    place.store(blob.offset | room_class(blob.size), std::memory_order_release);
     return;
   }
-  discard(block);
+  discard(blob);
 }
 
-void Store::age() {
+void BlobStore::age() {
   const std::scoped_lock lock(mutex_);
-  for (auto& place : shelf().blocks) {
+  for (auto& place : shelf().blobs) {
     std::uint64_t word = place.load(std::memory_order_relaxed);
     const std::uint64_t aged = (word & is_old) != 0 ? 0 : word | is_old;
     if (word != 0 && place.compare_exchange_strong(word, aged, std::memory_order_relaxed) &&
         aged == 0) {
-      discard(block_in(word));
+      discard(blob_in(word));
     }
   }
-  for (const Block block : std::exchange(viewed_, {})) recycle_unless_viewed(block);
+  for (const Blob blob : std::exchange(viewed_, {})) recycle_unless_viewed(blob);
 }
 
-void Store::sweep() {
+void BlobStore::sweep() {
   const std::scoped_lock lock(mutex_);
-  for (const Block block : std::exchange(viewed_, {})) recycle_unless_viewed(block);
-  for (auto& place : shelf().blocks) place.store(0, std::memory_order_relaxed);
+  for (const Blob blob : std::exchange(viewed_, {})) recycle_unless_viewed(blob);
+  for (auto& place : shelf().blobs) place.store(0, std::memory_order_relaxed);
   std::uint64_t gap = smallest_room;
   const auto free_up_to = [&](std::uint64_t end) {
     if (end > gap) os::punch_hole(file_, gap, end - gap);
@@ -197,7 +195,7 @@ void Store::sweep() {
   free_up_to(shelf().top.load(std::memory_order_relaxed));
 }
 
-void Store::close() {
+void BlobStore::close() {
   {
     const std::scoped_lock lock(mutex_);
     is_closed_ = true;

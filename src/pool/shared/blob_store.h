@@ -14,14 +14,14 @@
 
 namespace shoal::pool {
 
-/// Bytes in a Store.
-struct Block {
+/// Bytes in a BlobStore.
+struct Blob {
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
 };
 
 /// Memory that a process has received.
-struct Buffer {
+struct MappedBlob {
   std::shared_ptr<void> memory;
   std::size_t size = 0;
 };
@@ -29,31 +29,31 @@ struct Buffer {
 /// A memory file for large data. The parent writes to one, and each worker to one of its own, since
 /// the kernel lets a file have one writer at a time.
 ///
-/// Filling new memory is several times slower than refilling, so the parent puts used blocks on a
+/// Filling new memory is several times slower than refilling, so the parent puts used blobs on a
 /// shelf, once no process has a view of them. Any thread may make any call.
-class Store : public std::enable_shared_from_this<Store> {
+class BlobStore : public std::enable_shared_from_this<BlobStore> {
  public:
-  Store();
-  explicit Store(os::Fd file);
-  Store(const Store&) = delete;
-  Store& operator=(const Store&) = delete;
-  ~Store();
+  BlobStore();
+  explicit BlobStore(os::Fd file);
+  BlobStore(const BlobStore&) = delete;
+  BlobStore& operator=(const BlobStore&) = delete;
+  ~BlobStore();
 
   [[nodiscard]] const os::Fd& file() const { return file_; }
 
   /// Copies `bytes` in. Throws MemoryError if there is no room.
-  Block put(std::span<const std::byte> bytes);
-  /// Frees a block that was never sent.
-  void discard(Block block) const;
-  /// A private, writable view of `block`, or a copy if that is cheaper or views have run out.
-  [[nodiscard]] Buffer open(Block block) const;
+  Blob put(std::span<const std::byte> bytes);
+  /// Frees a blob that was never sent.
+  void discard(Blob blob) const;
+  /// A private, writable view of `blob`, or a copy if that is cheaper or views have run out.
+  [[nodiscard]] MappedBlob open(Blob blob) const;
 
   // The rest is for the parent.
 
-  /// Like open(), and gives the block back when the buffer goes.
-  Buffer adopt(Block block);
-  void give_back(Block block);
-  /// Frees the blocks that have lain on the shelf since the call before.
+  /// Like open(), and gives the blob back when the buffer goes.
+  MappedBlob adopt(Blob blob);
+  void give_back(Blob blob);
+  /// Frees the blobs that have lain on the shelf since the call before.
   void age();
   /// Frees all that no adopted buffer or other view needs. No worker may be using the file.
   void sweep();
@@ -63,19 +63,19 @@ class Store : public std::enable_shared_from_this<Store> {
  private:
   struct Shelf {
     std::atomic<std::uint64_t> top;
-    std::array<std::atomic<std::uint64_t>, 255> blocks;
+    std::array<std::atomic<std::uint64_t>, 255> blobs;
   };
 
   [[nodiscard]] Shelf& shelf() const { return *reinterpret_cast<Shelf*>(mapping_.data()); }
   std::uint64_t find_room(std::uint64_t bytes);
-  void recycle_unless_viewed(Block block);
+  void recycle_unless_viewed(Blob blob);
 
   os::Fd file_;
   os::Mapping mapping_;
   std::uint32_t generation_ = os::fork_generation();
   std::mutex mutex_;
-  std::map<std::uint64_t, std::uint64_t> held_;  ///< Sizes by offset, of adopted and viewed blocks.
-  std::vector<Block> viewed_;                    ///< Given back, but some process has a view.
+  std::map<std::uint64_t, std::uint64_t> held_;  ///< Sizes by offset, of adopted and viewed blobs.
+  std::vector<Blob> viewed_;                     ///< Given back, but some process has a view.
   bool is_closed_ = false;
 };
 

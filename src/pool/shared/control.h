@@ -7,11 +7,11 @@
 // What the parent and the other processes of a pool tell each other, beside items and results.
 namespace shoal::pool {
 
-/// The descriptors that a guardian inherits, by position. Each worker's store follows.
-enum Inherited : std::uint8_t { board_file, lifeline_pipe, input_store, first_result_store };
+/// The descriptors that a fork server inherits, by position. Each worker's store follows.
+enum Inherited : std::uint8_t { segment_file, lifeline_pipe, input_store, first_result_store };
 
 /// What the parent writes to the lifeline.
-struct Order {
+struct WorkerCommand {
   enum class Kind : std::uint8_t { start, terminate, kill, finish };
 
   Kind kind;

@@ -15,16 +15,16 @@ inline constexpr std::uint32_t layout_version = 3;
 inline constexpr int most_workers = 4096;
 inline constexpr std::size_t cell_count = std::size_t{1} << 15U;
 inline constexpr std::size_t arena_bytes = std::size_t{16} << 20U;
-inline constexpr std::size_t outbox_bytes = std::size_t{256} << 10U;
+inline constexpr std::size_t result_ring_bytes = std::size_t{256} << 10U;
 
 /// What different processes write lies this far apart, because CPUs fetch 64-byte lines in pairs.
 inline constexpr std::size_t line = 128;
 
-/// From this size on, bytes travel in a Store.
+/// From this size on, bytes travel in a BlobStore.
 inline constexpr std::size_t large_bytes = std::size_t{64} << 10U;
 
-/// Bytes that the parent has left for the workers: in the arena, or else in its Store.
-struct Parcel {
+/// Bytes that the parent has left for the workers: in the arena, or else in its BlobStore.
+struct ArenaRef {
   std::uint64_t offset;
   std::uint64_t size : 63;
   std::uint64_t is_stored : 1;
@@ -41,12 +41,12 @@ struct Task {
   [[nodiscard]] bool is(std::uint32_t flag) const { return (count_and_flags & flag) != 0; }
 
   std::uint64_t first_index;
-  Parcel function;
+  ArenaRef function;
   std::uint32_t count_and_flags;
   std::uint32_t done;  ///< Items that an earlier worker has dealt with.
   union {
-    Parcel items;
-    std::array<char, sizeof(Parcel)> inline_items;
+    ArenaRef items;
+    std::array<char, sizeof(ArenaRef)> inline_items;
   };
 };
 
@@ -71,7 +71,7 @@ struct Settings {
 
 struct Header {
   Settings settings;
-  Parcel greeting;  ///< For workers that were not forked from the parent.
+  ArenaRef greeting;  ///< For workers that were not forked from the parent.
   std::atomic<bool> stop;
   std::atomic<std::uint32_t> regions_dropped;  ///< By the parent.
 
@@ -108,14 +108,14 @@ struct Slot {
   os::Bell room;
 
   alignas(line) std::atomic<Phase> phase;
-  std::atomic<bool> is_paused;  ///< By a signal. The guardian sets it.
-  std::atomic<bool> has_ended;  ///< The guardian sets it, after the two below.
+  std::atomic<bool> is_paused;  ///< By a signal. The fork server sets it.
+  std::atomic<bool> has_ended;  ///< The fork server sets it, after the two below.
   os::Ending ending;
   std::array<char, 240> start_error;  ///< Why there was no process at all.
 
-  alignas(line) std::array<char, outbox_bytes> outbox;
+  alignas(line) std::array<char, result_ring_bytes> result_ring;
 };
-static_assert(sizeof(Slot) == (5 * line) + outbox_bytes);
+static_assert(sizeof(Slot) == (5 * line) + result_ring_bytes);
 
 inline constexpr std::int64_t doomed = -1;
 

@@ -14,7 +14,7 @@ void announce_drop(Header& pool);
 
 /// The regions that a worker used last. Mapping one again can take as long as a pass over it, so
 /// they stay for as long as the parent has them.
-class KeptRegions {
+class MappingCache {
  public:
   void keep(std::shared_ptr<os::SharedMemory> region);
   void drop_orphans(const Header& pool);
@@ -24,7 +24,7 @@ class KeptRegions {
   }
 
  private:
-  std::vector<std::shared_ptr<os::SharedMemory>> regions_;  ///< The latest is last.
+  std::vector<std::shared_ptr<os::SharedMemory>> mappings_;  ///< The latest is last.
   std::uint32_t dropped_ = 0;
 };
 

@@ -6,21 +6,21 @@
 
 namespace shoal::pool {
 
-void Draft::attach(std::span<const std::byte> bytes) {
-  holds_.emplace_back(count(), Hold{.block = store_->put(bytes)});
+void MessageWriter::attach(std::span<const std::byte> bytes) {
+  holds_.emplace_back(count(), Hold{.blob = store_->put(bytes)});
 }
 
-void Draft::attach(std::shared_ptr<os::SharedMemory> region) {
+void MessageWriter::attach(std::shared_ptr<os::SharedMemory> region) {
   std::ignore = region->name();  // It may throw, which must not happen while a message is finished.
   holds_.emplace_back(count(), Hold{.region = std::move(region)});
 }
 
-void Draft::restart_message() {
+void MessageWriter::restart_message() {
   wire_.truncate(body_start());
   discard_holds_from(finished_holds_);
 }
 
-std::uint32_t Draft::finish_attachments() {
+std::uint32_t MessageWriter::finish_attachments() {
   std::uint32_t word = with_attachments;
   if (body_size() >= large_bytes) {
     const std::string_view body = wire_.from(body_start());
@@ -33,14 +33,14 @@ std::uint32_t Draft::finish_attachments() {
   wire_.put(std::uint64_t{holds_.size() - finished_holds_});
   for (; finished_holds_ < holds_.size(); ++finished_holds_) {
     const Hold& hold = holds_[finished_holds_].second;
-    wire_.put(Envelope::Attachment{hold.block,
-                                   hold.region ? hold.region->name() : os::SharedMemory::Name{}});
-    block_bytes_ += hold.block.size;
+    wire_.put(MessageReader::Attachment{
+        hold.blob, hold.region ? hold.region->name() : os::SharedMemory::Name{}});
+    blob_bytes_ += hold.blob.size;
   }
   return word;
 }
 
-std::vector<Hold> Draft::holds(std::size_t begin, std::size_t end) const {
+std::vector<Hold> MessageWriter::holds(std::size_t begin, std::size_t end) const {
   std::vector<Hold> own;
   auto each =
       std::ranges::lower_bound(holds_, begin, {}, [](const auto& held) { return held.first; });
@@ -48,24 +48,25 @@ std::vector<Hold> Draft::holds(std::size_t begin, std::size_t end) const {
   return own;
 }
 
-void Draft::discard_holds_from(std::size_t first) {
+void MessageWriter::discard_holds_from(std::size_t first) {
   for (const auto& [message, hold] : std::span(holds_).subspan(first)) {
-    if (!hold.region) store_->discard(hold.block);
+    if (!hold.region) store_->discard(hold.blob);
   }
   holds_.resize(first);
 }
 
-void Draft::forget_holds() {
+void MessageWriter::forget_holds() {
   holds_.clear();
   finished_holds_ = 0;
-  block_bytes_ = 0;
+  blob_bytes_ = 0;
 }
 
-void Envelope::open(std::vector<Buffer>& buffers, os::FunctionRef<Buffer(Block)> open_block) const {
+void MessageReader::open(std::vector<MappedBlob>& buffers,
+                         os::FunctionRef<MappedBlob(Blob)> open_blob) const {
   for (std::string_view rest(attachments_, count_ * sizeof(Attachment)); !rest.empty();) {
     const auto attachment = take<Attachment>(rest);
     if (attachment.region.size == 0) {
-      buffers.push_back(open_block(attachment.block));
+      buffers.push_back(open_blob(attachment.blob));
     } else {
       const auto region = os::SharedMemory::open(attachment.region);
       buffers.push_back({{region, region->data()}, region->size()});

@@ -22,20 +22,22 @@ namespace shoal::pool {
 inline constexpr std::uint32_t with_attachments = 1U << 31U;
 inline constexpr std::uint32_t with_attached_body = 1U << 30U;
 
-/// What a sender keeps for as long as an attachment may be opened: a block, or else a region.
+/// What a sender keeps for as long as an attachment may be opened: a blob, or else a region.
 struct Hold {
-  Block block{};
+  Blob blob{};
   std::shared_ptr<os::SharedMemory> region{};
 };
 
 /// A series of messages that are being written.
-class Draft {
+class MessageWriter {
  public:
-  explicit Draft(std::shared_ptr<Store> store) : store_(std::move(store)) { begin_message(); }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
+  explicit MessageWriter(std::shared_ptr<BlobStore> store) : store_(std::move(store)) {
+    begin_message();
+  }
+  MessageWriter(const MessageWriter&) = delete;
+  MessageWriter& operator=(const MessageWriter&) = delete;
   /// Frees the attachments of what was not sent.
-  ~Draft() { discard_holds_from(0); }
+  ~MessageWriter() { discard_holds_from(0); }
 
   /// What is appended to this is the body of the current message.
   Bytes& body() { return wire_; }
@@ -52,8 +54,8 @@ class Draft {
 
   /// Of finished messages.
   [[nodiscard]] std::size_t count() const { return starts_.size() - 1; }
-  /// With their blocks.
-  [[nodiscard]] std::uint64_t bytes() const { return starts_.back() + block_bytes_; }
+  /// With their blobs.
+  [[nodiscard]] std::uint64_t bytes() const { return starts_.back() + blob_bytes_; }
   [[nodiscard]] std::string_view wire(std::size_t begin, std::size_t end) const {
     return {wire_.data() + starts_[begin], starts_[end] - starts_[begin]};
   }
@@ -78,29 +80,29 @@ class Draft {
   void discard_holds_from(std::size_t first);
   void forget_holds();
 
-  std::shared_ptr<Store> store_;
+  std::shared_ptr<BlobStore> store_;
   Bytes wire_;
   std::vector<std::size_t> starts_;                  ///< Of each message, the current one too.
   std::vector<std::pair<std::size_t, Hold>> holds_;  ///< With the position of their message.
   std::size_t finished_holds_ = 0;
-  std::uint64_t block_bytes_ = 0;
+  std::uint64_t blob_bytes_ = 0;
 };
 
 /// A message that has arrived. Its parts belong to whoever parsed it.
 struct Message {
   std::string_view body;
-  std::span<const Buffer> attachments;
+  std::span<const MappedBlob> attachments;
 };
 
-inline std::string_view text_of(const Buffer& buffer) {
+inline std::string_view text_of(const MappedBlob& buffer) {
   return {static_cast<const char*>(buffer.memory.get()), buffer.size};
 }
 
 /// A message in wire form, with its attachments not yet opened.
-class Envelope {
+class MessageReader {
  public:
   /// Takes the first message off `wire`.
-  explicit Envelope(std::string_view& wire)
+  explicit MessageReader(std::string_view& wire)
       : word_(take<std::uint32_t>(wire)), body_(take(wire, body_size()).data()) {
     if (!has_attachments()) return;
     count_ = take<std::uint64_t>(wire);
@@ -110,21 +112,21 @@ class Envelope {
   [[nodiscard]] bool has_attachments() const { return (word_ & with_attachments) != 0; }
   [[nodiscard]] std::size_t attachment_count() const { return count_; }
 
-  /// Appends the attachments to `buffers`, and opens each block with `open_block`.
-  void open(std::vector<Buffer>& buffers, os::FunctionRef<Buffer(Block)> open_block) const;
+  /// Appends the attachments to `buffers`, and opens each blob with `open_blob`.
+  void open(std::vector<MappedBlob>& buffers, os::FunctionRef<MappedBlob(Blob)> open_blob) const;
 
   /// `buffers` are what open() gave.
-  [[nodiscard]] Message message(std::span<const Buffer> buffers) const {
+  [[nodiscard]] Message message(std::span<const MappedBlob> buffers) const {
     const bool is_attached = (word_ & with_attached_body) != 0;
     return {is_attached ? text_of(buffers.back()) : std::string_view(body_, body_size()),
             buffers.first(buffers.size() - (is_attached ? 1 : 0))};
   }
 
  private:
-  friend class Draft;
+  friend class MessageWriter;
 
   struct Attachment {
-    Block block;
+    Blob blob;
     os::SharedMemory::Name region;  ///< Unless its size is zero.
   };
 

@@ -14,7 +14,7 @@ constexpr os::Seconds lookout_time{200e-6};
 }  // namespace
 
 void Publisher::publish() {
-  Header& header = board_.header();
+  Header& header = segment_.header();
   // Release: pairs with the acquire in take_chunk(), so that no claim comes too early and fails.
   header.tail.store(tail_, std::memory_order_release);
   if (!header.work.has_sleepers()) return;
@@ -26,17 +26,17 @@ void Publisher::publish() {
 }
 
 bool Publisher::withdraw(std::uint64_t ticket) const {
-  return try_claim(board_.cell(ticket), ticket, withdrawn);
+  return try_claim(segment_.cell(ticket), ticket, withdrawn);
 }
 
 std::optional<int> Publisher::claimant(std::uint64_t ticket) const {
   const std::uint64_t by =
-      board_.cell(ticket).claim.load(std::memory_order_relaxed) - claim_of(ticket, 0);
+      segment_.cell(ticket).claim.load(std::memory_order_relaxed) - claim_of(ticket, 0);
   return by >= first_worker ? std::optional(static_cast<int>(by - first_worker)) : std::nullopt;
 }
 
-Claimer::Claimer(const Board& board, int worker)
-    : board_(board), worker_(worker), slot_(board.slot(worker)) {}
+Claimer::Claimer(const Segment& segment, int worker)
+    : segment_(segment), worker_(worker), slot_(segment.slot(worker)) {}
 
 // Release: pairs with the acquires in fullest(). A thief never sees a new end with an old start.
 void Claimer::hold(std::uint64_t begin, std::uint64_t end) {
@@ -46,9 +46,9 @@ void Claimer::hold(std::uint64_t begin, std::uint64_t end) {
 }
 
 bool Claimer::take_chunk(os::FunctionRef<std::uint64_t(std::uint64_t, std::uint64_t)> size) {
-  Header& header = board_.header();
+  Header& header = segment_.header();
   const auto job_at = [&](std::uint64_t ticket) {
-    return board_.cell(ticket).job.load(std::memory_order_relaxed);
+    return segment_.cell(ticket).job.load(std::memory_order_relaxed);
   };
   std::uint64_t head = header.head.load(std::memory_order_acquire);
   for (;;) {
@@ -67,8 +67,8 @@ bool Claimer::take_chunk(os::FunctionRef<std::uint64_t(std::uint64_t, std::uint6
 
 Claimer::Victim Claimer::fullest() const {
   Victim best;
-  for (int worker = 0; worker < board_.workers(); ++worker) {
-    Slot& slot = board_.slot(worker);
+  for (int worker = 0; worker < segment_.workers(); ++worker) {
+    Slot& slot = segment_.slot(worker);
     const std::uint64_t end = slot.end.load(std::memory_order_acquire);
     const std::uint64_t next = slot.next.load(std::memory_order_acquire);
     if (worker != worker_ && end > next + best.left) best = {&slot, end, end - next};
@@ -82,7 +82,7 @@ bool Claimer::steal_chunk() {
     hold(begin, victim.end);
     if (victim.slot->end.compare_exchange_strong(victim.end, begin, std::memory_order_acq_rel)) {
       // A worker that looked at both slots during the move may have gone to sleep.
-      os::Bell& work = board_.header().work;
+      os::Bell& work = segment_.header().work;
       if (victim.left > 1 && work.has_sleepers()) work.wake(1);
       return true;
     }
@@ -91,13 +91,13 @@ bool Claimer::steal_chunk() {
 }
 
 bool Claimer::has_queued() const {
-  const Header& header = board_.header();
+  const Header& header = segment_.header();
   return header.head.load(std::memory_order_acquire) < header.tail.load(std::memory_order_acquire);
 }
 
 void Claimer::wait(os::Seconds timeout, os::FunctionRef<bool()> has_chores) {
-  Header& header = board_.header();
-  const auto is_called = [&] { return has_queued() || board_.is_stopping(); };
+  Header& header = segment_.header();
+  const auto is_called = [&] { return has_queued() || segment_.is_stopping(); };
   std::int32_t nobody = 0;
   if (std::exchange(has_worked_, false) &&
       header.lookout.compare_exchange_strong(nobody, worker_ + 1, std::memory_order_relaxed)) {

@@ -38,13 +38,13 @@ inline bool try_claim(Cell& cell, std::uint64_t ticket, std::uint64_t by) {
 /// The parent's end. One thread at a time may use it.
 class Publisher {
  public:
-  explicit Publisher(const Board& board) : board_(board) {}
+  explicit Publisher(const Segment& segment) : segment_(segment) {}
 
   [[nodiscard]] std::uint64_t next_ticket() const { return tail_; }
   /// Passes over a ticket whose cell is still in use.
   void skip() { ++tail_; }
   /// Where to write the task that put() then offers.
-  [[nodiscard]] Task& next_task() const { return board_.cell(tail_).task; }
+  [[nodiscard]] Task& next_task() const { return segment_.cell(tail_).task; }
   void put(std::uint64_t job);
   /// Shows the workers what was put, and wakes as many as it can occupy.
   void publish();
@@ -54,14 +54,14 @@ class Publisher {
   [[nodiscard]] std::optional<int> claimant(std::uint64_t ticket) const;
 
  private:
-  const Board& board_;
+  const Segment& segment_;
   std::uint64_t tail_ = 0;
 };
 
 /// A worker's end. It begins with the chunk that the slot's last worker left.
 class Claimer {
  public:
-  Claimer(const Board& board, int worker);
+  Claimer(const Segment& segment, int worker);
 
   /// Claims the next ticket of this worker's chunk that nobody else has.
   std::optional<std::uint64_t> claim();
@@ -90,15 +90,15 @@ class Claimer {
   [[nodiscard]] bool has_queued() const;
   void hold(std::uint64_t begin, std::uint64_t end);
 
-  const Board& board_;
+  const Segment& segment_;
   int worker_;
   Slot& slot_;
   bool has_worked_ = false;  ///< Since its last wait.
 };
 
 inline void Publisher::put(std::uint64_t job) {
-  os::prefetch_to_write(&board_.cell(tail_ + cells_ahead));
-  Cell& cell = board_.cell(tail_);
+  os::prefetch_to_write(&segment_.cell(tail_ + cells_ahead));
+  Cell& cell = segment_.cell(tail_);
   cell.job.store(job, std::memory_order_relaxed);
   cell.claim.store(claim_of(tail_++, unclaimed), std::memory_order_release);
 }
@@ -106,9 +106,9 @@ inline void Publisher::put(std::uint64_t job) {
 inline std::optional<std::uint64_t> Claimer::claim() {
   for (std::uint64_t ticket = slot_.next.load(std::memory_order_relaxed);
        ticket < slot_.end.load(std::memory_order_relaxed); ++ticket) {
-    os::prefetch_to_write(&board_.cell(ticket + cells_ahead));
-    const bool is_ours =
-        try_claim(board_.cell(ticket), ticket, first_worker + static_cast<std::uint64_t>(worker_));
+    os::prefetch_to_write(&segment_.cell(ticket + cells_ahead));
+    const bool is_ours = try_claim(segment_.cell(ticket), ticket,
+                                   first_worker + static_cast<std::uint64_t>(worker_));
     // Release: pairs with the acquire in fullest().
     slot_.next.store(ticket + 1, std::memory_order_release);
     if (is_ours) {

@@ -34,10 +34,10 @@ struct Record {
 };
 
 /// Either end of a slot's ring. A record that is too long for it goes through the worker's store.
-class Outbox {
+class ResultRing {
  public:
-  Outbox(const Board& board, int worker, Store& store)
-      : board_(board), slot_(board.slot(worker)), store_(store) {}
+  ResultRing(const Segment& segment, int worker, BlobStore& store)
+      : segment_(segment), slot_(segment.slot(worker)), store_(store) {}
 
   /// Waits for room, unless the pool stops. Returns the room that the record took. It calls
   /// `may_wait` first, unless it is sure to be quick.
@@ -68,7 +68,8 @@ class Outbox {
       Prefix prefix{};
       std::memcpy(&prefix, place_of(position), sizeof(prefix));
       const std::size_t length = length_of(prefix.size);
-      const bool is_whole = !prefix.is_stored && (position % outbox_bytes) + length <= outbox_bytes;
+      const bool is_whole =
+          !prefix.is_stored && (position % result_ring_bytes) + length <= result_ring_bytes;
       const std::string_view direct(place_of(position) + sizeof(prefix), prefix.size);
       accept(Record{prefix.ticket, prefix.outcome, is_whole ? direct : gather(position, prefix)});
       position += length;
@@ -83,7 +84,7 @@ class Outbox {
     std::uint64_t ticket;
     std::uint32_t size;
     Outcome outcome;
-    bool is_stored;  ///< Whether what follows is only a Block.
+    bool is_stored;  ///< Whether what follows is only a Blob.
   };
   static_assert(sizeof(Prefix) == 16);
 
@@ -95,7 +96,7 @@ class Outbox {
   }
 
   [[nodiscard]] char* place_of(std::uint64_t position) const {
-    return &slot_.outbox[position % outbox_bytes];
+    return &slot_.result_ring[position % result_ring_bytes];
   }
 
   void write_prefix(std::uint64_t position, const Record& record, bool is_stored) const {
@@ -107,9 +108,9 @@ class Outbox {
   bool wait_for_room(std::uint64_t end);
   std::string_view gather(std::uint64_t position, Prefix prefix);
 
-  const Board& board_;
+  const Segment& segment_;
   Slot& slot_;
-  Store& store_;
+  BlobStore& store_;
   std::uint64_t direct_until_ = 0;  ///< Up to here the ring is free, and does not wrap.
   Bytes gathered_;
 };

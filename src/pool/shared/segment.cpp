@@ -20,28 +20,28 @@ Settings settings_in(const os::Fd& file) {
 
 }  // namespace
 
-std::size_t Board::size_for(const Settings& settings) {
+std::size_t Segment::size_for(const Settings& settings) {
   return slots_offset + (static_cast<std::size_t>(settings.workers) * sizeof(Slot));
 }
 
-Board::Board(const Settings& settings)
+Segment::Segment(const Settings& settings)
     : settings_(settings),
       file_(os::create_memory_file("shoal-pool", size_for(settings))),
       mapping_(file_, size_for(settings), os::Sharing::shared) {
   header().settings = settings;
 }
 
-Board::Board(os::Fd file)
+Segment::Segment(os::Fd file)
     : settings_(settings_in(file)),
       file_(std::move(file)),
       mapping_(file_, size_for(settings_), os::Sharing::shared) {}
 
-void Board::stop() const {
+void Segment::stop() const {
   header().stop.store(true, std::memory_order_relaxed);
   header().work.ring();
 }
 
-void Board::announce_results() const {
+void Segment::announce_results() const {
   Header& all = header();
   // Pairs with the fence in take_announcement(): a flag that is still set here is taken after the
   // results were written.
@@ -52,7 +52,7 @@ void Board::announce_results() const {
   if (all.pollers.load(std::memory_order_seq_cst) == 0) all.news.ring();
 }
 
-void Board::announce_results_soon() const {
+void Segment::announce_results_soon() const {
   // Pairs with the fence in Supervisor::pace().
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if (header().is_pacing.load(std::memory_order_relaxed)) return;
@@ -61,21 +61,21 @@ void Board::announce_results_soon() const {
   header().news.ring();
 }
 
-bool Board::take_announcement() const {
+bool Segment::take_announcement() const {
   if (!header().has_results.load(std::memory_order_seq_cst)) return false;
   header().has_results.store(false, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   return true;
 }
 
-void Board::call_supervisor() const {
+void Segment::call_supervisor() const {
   // Release: pairs with the exchange in Supervisor::serve_once(), which then looks for the reason.
   // A plain store would hide the release of an earlier caller.
   header().needs_supervisor.exchange(true, std::memory_order_release);
   header().news.ring();
 }
 
-void Board::release_memory() const {
+void Segment::release_memory() const {
   os::punch_hole(file_, cells_offset, mapping_.size() - cells_offset);
 }
 

@@ -9,11 +9,11 @@
 namespace shoal::pool {
 
 /// The mapping of a pool's shared memory: its header, queue, arena and slots.
-class Board {
+class Segment {
  public:
-  explicit Board(const Settings& settings);
+  explicit Segment(const Settings& settings);
   /// Throws Error if another version of shoal made `file`.
-  explicit Board(os::Fd file);
+  explicit Segment(os::Fd file);
 
   [[nodiscard]] const os::Fd& file() const { return file_; }
   [[nodiscard]] Header& header() const { return *at<Header>(0); }
@@ -35,7 +35,7 @@ class Board {
     return ended(job).load(std::memory_order_relaxed) == job;
   }
 
-  /// Asks the parent to read the outboxes.
+  /// Asks the parent to read the result rings.
   void announce_results() const;
   /// Like that, but at most a few hundred times a second for the whole pool.
   void announce_results_soon() const;

@@ -29,28 +29,29 @@ env::ThreadPlan prepare_environment(const Settings& settings) {
   return plan;
 }
 
-class Guardian {
+class ForkServer {
  public:
-  Guardian(std::span<const int> inherited, os::FunctionRef<int()> fork)
+  ForkServer(std::span<const int> inherited, os::FunctionRef<int()> fork)
       : fork_(fork),
-        board_(std::make_unique<Board>(os::adopt(inherited[board_file]))),
+        segment_(std::make_unique<Segment>(os::adopt(inherited[segment_file]))),
         lifeline_(os::adopt(inherited[lifeline_pipe])),
-        pids_(static_cast<std::size_t>(board_->workers())) {
+        pids_(static_cast<std::size_t>(segment_->workers())) {
     for (const int fd : inherited.subspan(input_store)) stores_.push_back(os::adopt(fd));
-    for (int worker = 0; worker < board_->workers(); ++worker) {
-      orders_.push_back({.kind = Order::Kind::start, .worker = static_cast<std::uint16_t>(worker)});
+    for (int worker = 0; worker < segment_->workers(); ++worker) {
+      commands_.push_back(
+          {.kind = WorkerCommand::Kind::start, .worker = static_cast<std::uint16_t>(worker)});
     }
   }
 
-  // Returns a seat in a new worker, and nothing when the pool is over.
-  std::optional<Seat> run() {
+  // Returns a context in a new worker, and nothing when the pool is over.
+  std::optional<WorkerContext> run() {
     do {
-      for (const Order order : orders_) {
-        if (order.kind == Order::Kind::finish) return std::nullopt;
-        if (order.kind != Order::Kind::start) {
-          signal(order);
-        } else if (start(order.worker)) {
-          return seat(order.worker);
+      for (const WorkerCommand command : commands_) {
+        if (command.kind == WorkerCommand::Kind::finish) return std::nullopt;
+        if (command.kind != WorkerCommand::Kind::start) {
+          signal(command);
+        } else if (start(command.worker)) {
+          return context(command.worker);
         }
       }
     } while (wait_for_orders());
@@ -60,39 +61,40 @@ class Guardian {
  private:
   // Returns true in the child.
   bool start(int worker) {
-    const int guardian = os::process_id();
+    const int fork_server = os::process_id();
     try {
       pid_of(worker) = fork_();
     } catch (const std::exception& error) {
-      auto& text = board_->slot(worker).start_error;
+      auto& text = segment_->slot(worker).start_error;
       std::string_view(error.what()).copy(text.data(), text.size() - 1);
       report(worker, {});
       return false;
     }
     if (pid_of(worker) != 0) return false;
-    if (!os::die_with(guardian)) os::exit_child(1);
+    if (!os::die_with(fork_server)) os::exit_child(1);
     return true;
   }
 
-  Seat seat(int worker) {
+  WorkerContext context(int worker) {
     os::Fd& own = stores_[1 + static_cast<std::size_t>(worker)];
-    return {worker, std::move(board_), std::make_shared<Store>(std::move(stores_[0])),
-            std::make_shared<Store>(std::move(own)), plan_};
+    return {worker, std::move(segment_), std::make_shared<BlobStore>(std::move(stores_[0])),
+            std::make_shared<BlobStore>(std::move(own)), plan_};
   }
 
-  void signal(Order order) {
-    const int pid = pid_of(order.worker);
-    if (pid != 0) os::signal_process(pid, order.kind == Order::Kind::kill ? SIGKILL : SIGTERM);
+  void signal(WorkerCommand command) {
+    const int pid = pid_of(command.worker);
+    if (pid != 0)
+      os::signal_process(pid, command.kind == WorkerCommand::Kind::kill ? SIGKILL : SIGTERM);
   }
 
   void report(int worker, os::Ending ending) {
     pid_of(worker) = 0;
-    Slot& slot = board_->slot(worker);
+    Slot& slot = segment_->slot(worker);
     slot.ending = ending;
     slot.is_paused.store(false, std::memory_order_relaxed);
     // Release: pairs with the acquire in Supervisor::has_ended().
     slot.has_ended.store(true, std::memory_order_release);
-    board_->call_supervisor();
+    segment_->call_supervisor();
   }
 
   void collect() {
@@ -104,7 +106,7 @@ class Guardian {
     while (const auto pause = os::next_pause()) {
       const auto worker = worker_with(pause->pid);
       if (worker)
-        board_->slot(*worker).is_paused.store(pause->has_begun, std::memory_order_relaxed);
+        segment_->slot(*worker).is_paused.store(pause->has_begun, std::memory_order_relaxed);
     }
   }
 
@@ -116,7 +118,7 @@ class Guardian {
 
   // The parent's other children may keep the lifeline open, so the process is watched as well.
   bool wait_for_orders() {
-    orders_.clear();
+    commands_.clear();
     const std::array fds{lifeline_.get(), children_.fd(), parent_->fd()};
     const auto ready = os::readable(fds, parent_->fd() < 0 ? os::Seconds(0.2) : os::forever);
     if (!os::Process::ended({&parent_, 1}).empty()) return false;
@@ -125,36 +127,36 @@ class Guardian {
     // A pipe keeps such small writes whole.
     const std::string bytes = os::read_some(lifeline_.get());
     if (bytes.empty()) return false;
-    orders_.resize(bytes.size() / sizeof(Order));
-    std::memcpy(static_cast<void*>(orders_.data()), bytes.data(), bytes.size());
+    commands_.resize(bytes.size() / sizeof(WorkerCommand));
+    std::memcpy(static_cast<void*>(commands_.data()), bytes.data(), bytes.size());
     return true;
   }
 
   int& pid_of(int worker) { return pids_[static_cast<std::size_t>(worker)]; }
 
   os::FunctionRef<int()> fork_;
-  std::unique_ptr<Board> board_;
+  std::unique_ptr<Segment> segment_;
   os::Fd lifeline_;
   std::vector<os::Fd> stores_;
   std::vector<int> pids_;
-  std::vector<Order> orders_;
-  env::ThreadPlan plan_ = prepare_environment(board_->settings());
+  std::vector<WorkerCommand> commands_;
+  env::ThreadPlan plan_ = prepare_environment(segment_->settings());
   os::SignalQueue children_{SIGCHLD};
   std::shared_ptr<const os::Process> parent_ =
-      std::make_shared<os::Process>(board_->settings().parent);
+      std::make_shared<os::Process>(segment_->settings().parent);
 };
 
 }  // namespace
 
-Seat guard(std::span<const int> inherited, os::FunctionRef<int()> fork) {
+WorkerContext run_fork_server(std::span<const int> inherited, os::FunctionRef<int()> fork) {
   // A signal that a batch system sends to all processes is for the parent and the workers.
   const os::AllSignalsBlocked until_this_is_a_worker;
   const std::string name = os::process_name();
-  os::become_guardian();
+  os::become_fork_server();
   try {
-    if (auto seat = Guardian(inherited, fork).run()) {
+    if (auto context = ForkServer(inherited, fork).run()) {
       os::set_process_name(name);
-      return std::move(*seat);
+      return std::move(*context);
     }
   } catch (const std::exception& error) {
     os::warn(error.what());

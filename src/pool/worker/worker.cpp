@@ -22,18 +22,18 @@ constexpr os::Seconds loading_allowance{60};
 
 }  // namespace
 
-Worker::Worker(Seat seat) : seat_(std::move(seat)) {}
+Worker::Worker(WorkerContext context) : context_(std::move(context)) {}
 
 void Worker::read_greeting(std::size_t position, os::FunctionRef<void(const Message&)> read) {
-  Buffer holder;
-  std::vector<Buffer> buffers;
-  std::string_view wire = bytes_of(board_.header().greeting, holder);
-  Envelope envelope(wire);
-  for (; position > 0; --position) envelope = Envelope(wire);
-  read(open(envelope, buffers));
+  MappedBlob holder;
+  std::vector<MappedBlob> buffers;
+  std::string_view wire = bytes_of(segment_.header().greeting, holder);
+  MessageReader reader(wire);
+  for (; position > 0; --position) reader = MessageReader(wire);
+  read(open(reader, buffers));
 }
 
-void Worker::fail_to_start(os::FunctionRef<void(Draft&)> write) {
+void Worker::fail_to_start(os::FunctionRef<void(MessageWriter&)> write) {
   write(result_);
   result_.finish_message();
   send(0, Outcome::start_failure);
@@ -46,10 +46,10 @@ void Worker::serve(Runtime& runtime) {
     if (find_chunk()) continue;
     announce();
     forget_ended_jobs();
-    const os::Seconds long_nap = std::max(nap, os::Seconds(board_.workers() / naps_per_second));
+    const os::Seconds long_nap = std::max(nap, os::Seconds(segment_.workers() / naps_per_second));
     runtime.idle([&] {
       claimer_.wait(jobs_.empty() ? long_nap : nap,
-                    [&] { return regions_.has_news(board_.header()); });
+                    [&] { return mappings_.has_news(segment_.header()); });
       os::check_interrupts();
     });
   }
@@ -59,15 +59,15 @@ void Worker::serve(Runtime& runtime) {
 }
 
 bool Worker::is_done() const {
-  const std::uint64_t limit = board_.settings().tasks_per_worker;
-  return board_.is_stopping() || (limit != 0 && tasks_done_ >= limit);
+  const std::uint64_t limit = segment_.settings().tasks_per_worker;
+  return segment_.is_stopping() || (limit != 0 && tasks_done_ >= limit);
 }
 
 bool Worker::find_chunk() {
   const auto size = [&](std::uint64_t job, std::uint64_t waiting) -> std::uint64_t {
     const KnownJob* known = find(job);
     if (known == nullptr || !known->is_adaptive) return 1;
-    return known->chunks.next(waiting, static_cast<std::uint64_t>(board_.workers()));
+    return known->chunks.next(waiting, static_cast<std::uint64_t>(segment_.workers()));
   };
   return claimer_.take_chunk(size) || claimer_.steal_chunk();
 }
@@ -89,8 +89,8 @@ void Worker::run_chunk(Runtime& runtime) {
 
 inline void Worker::run_task(Runtime& runtime, std::uint64_t ticket) {
   // A copy, since the parent may reuse the cell as soon as the last result is sent.
-  const Task task = board_.cell(ticket).task;
-  const std::uint64_t job = board_.cell(ticket).job.load(std::memory_order_relaxed);
+  const Task task = segment_.cell(ticket).task;
+  const std::uint64_t job = segment_.cell(ticket).job.load(std::memory_order_relaxed);
   if (std::exchange(last_job_, job) != job) {
     announce();  // It may have finished the job before, and this item may take long.
     forget_ended_jobs();
@@ -100,8 +100,8 @@ inline void Worker::run_task(Runtime& runtime, std::uint64_t ticket) {
                               ? std::string_view(task.inline_items.data(), task.inline_items.size())
                               : bytes_of(task.items, task_bytes_);
   unannounced_bytes_ += wire.size();
-  for (std::uint32_t position = 0; position < task.count() && !board_.is_stopping(); ++position) {
-    const Envelope item(wire);
+  for (std::uint32_t position = 0; position < task.count() && !segment_.is_stopping(); ++position) {
+    const MessageReader item(wire);
     if (position < task.done) continue;
     const std::uint64_t index = task.first_index + position;
     const auto closes_chunk = [&] { return position + 1 == task.count() && !claimer_.has_more(); };
@@ -113,10 +113,10 @@ inline void Worker::run_task(Runtime& runtime, std::uint64_t ticket) {
     send(ticket, outcome);
     // Waking the parent costs as much as a short item, so it is put off until the parent has memory
     // to free or to fill.
-    if (item.has_attachments() || unannounced_bytes_ > outbox_bytes / 2) {
+    if (item.has_attachments() || unannounced_bytes_ > result_ring_bytes / 2) {
       announce();
     } else if (task.is(Task::prompt)) {
-      board_.announce_results_soon();
+      segment_.announce_results_soon();
     }
     if (is_last) break;
   }
@@ -124,10 +124,10 @@ inline void Worker::run_task(Runtime& runtime, std::uint64_t ticket) {
 
 // The item's buffers are closed before its result is sent, so that the parent can reuse them.
 inline Outcome Worker::run_item(Runtime& runtime, std::uint64_t job, const Task& task,
-                                std::uint64_t index, const Envelope& item) {
+                                std::uint64_t index, const MessageReader& item) {
   Outcome outcome = Outcome::dropped;
   try {
-    if (!board_.has_ended(job)) {
+    if (!segment_.has_ended(job)) {
       if (function_ == nullptr) load(runtime, job, task);
       start_clock(os::Seconds(0));
       if (item.has_attachments()) open(item, buffers_);
@@ -160,12 +160,12 @@ void Worker::load(Runtime& runtime, std::uint64_t job, const Task& task) {
   }
   start_clock(loading_allowance);
   if (jobs_.size() == most_known_jobs) jobs_.erase(jobs_.begin());
-  Buffer holder;
-  std::vector<Buffer> buffers;
+  MappedBlob holder;
+  std::vector<MappedBlob> buffers;
   std::string_view wire = bytes_of(task.function, holder);
   jobs_.push_back(
       {.id = job,
-       .function = runtime.load(wire.empty() ? Message{} : open(Envelope(wire), buffers)),
+       .function = runtime.load(wire.empty() ? Message{} : open(MessageReader(wire), buffers)),
        .is_adaptive = task.is(Task::adaptive)});
   function_ = jobs_.back().function.get();
   stop_clock();
@@ -178,41 +178,41 @@ Worker::KnownJob* Worker::find(std::uint64_t job) {
 
 void Worker::forget_ended_jobs() {
   function_ = nullptr;
-  std::erase_if(jobs_, [&](const KnownJob& job) { return board_.has_ended(job.id); });
-  regions_.drop_orphans(board_.header());
+  std::erase_if(jobs_, [&](const KnownJob& job) { return segment_.has_ended(job.id); });
+  mappings_.drop_orphans(segment_.header());
 }
 
-std::string_view Worker::bytes_of(Parcel parcel, Buffer& holder) const {
-  if (parcel.is_stored == 0) return {board_.arena() + parcel.offset, parcel.size};
-  holder = seat_.inputs->open({parcel.offset, parcel.size});
+std::string_view Worker::bytes_of(ArenaRef ref, MappedBlob& holder) const {
+  if (ref.is_stored == 0) return {segment_.arena() + ref.offset, ref.size};
+  holder = context_.inputs->open({ref.offset, ref.size});
   return text_of(holder);
 }
 
-Message Worker::open(const Envelope& envelope, std::vector<Buffer>& buffers) {
-  envelope.open(buffers, [&](Block block) { return seat_.inputs->open(block); });
-  for (const Buffer& buffer : buffers) {
+Message Worker::open(const MessageReader& reader, std::vector<MappedBlob>& buffers) {
+  reader.open(buffers, [&](Blob blob) { return context_.inputs->open(blob); });
+  for (const MappedBlob& buffer : buffers) {
     if (auto region = os::SharedMemory::containing(buffer.memory.get()))
-      regions_.keep(std::move(region));
+      mappings_.keep(std::move(region));
   }
-  return envelope.message(buffers);
+  return reader.message(buffers);
 }
 
 inline void Worker::start_clock(os::Seconds allowance) {
-  if (board_.settings().is_timed == 0) return;
+  if (segment_.settings().is_timed == 0) return;
   const auto start = os::Clock::now() + std::chrono::duration_cast<os::Clock::duration>(allowance);
   slot_.started.store(start.time_since_epoch().count(), std::memory_order_relaxed);
 }
 
 // A worker that is about to be killed must not take another item with it.
 inline void Worker::stop_clock() {
-  if (board_.settings().is_timed == 0) return;
+  if (segment_.settings().is_timed == 0) return;
   if (slot_.started.exchange(0, std::memory_order_relaxed) == doomed) os::exit_child(1);
 }
 
 inline void Worker::send(std::uint64_t ticket, Outcome outcome) {
   // A skimming watch would blame a wait on the next item.
   unannounced_bytes_ +=
-      outbox_.send({ticket, outcome, result_.wire(0, 1)}, [&] { watch_.stop_skimming(); });
+      result_ring_.send({ticket, outcome, result_.wire(0, 1)}, [&] { watch_.stop_skimming(); });
   if (result_.has_holds()) unannounced_bytes_ += result_.bytes();
   result_.mark_sent();
 }
@@ -221,12 +221,12 @@ void Worker::send_timing(std::uint64_t ticket, std::uint64_t index, bool closes_
   const Timing timing{watch_.take_lap(index, closes_chunk), pid_};
   const std::string_view wire(reinterpret_cast<const char*>(&timing), sizeof(timing));
   unannounced_bytes_ +=
-      outbox_.send({ticket, Outcome::timing, wire}, [&] { watch_.stop_skimming(); });
+      result_ring_.send({ticket, Outcome::timing, wire}, [&] { watch_.stop_skimming(); });
 }
 
 void Worker::announce() {
   watch_.stop_skimming();
-  if (std::exchange(unannounced_bytes_, 0) != 0) board_.announce_results();
+  if (std::exchange(unannounced_bytes_, 0) != 0) segment_.announce_results();
 }
 
 }  // namespace shoal::pool

@@ -20,7 +20,7 @@ class Function {
 
   /// Writes the body and the attachments of a value or an error, and says which. If it throws, the
   /// worker ends. It runs the user's code under `watch`.
-  virtual Outcome call(std::uint64_t index, const Message& item, Draft& result,
+  virtual Outcome call(std::uint64_t index, const Message& item, MessageWriter& result,
                        Stopwatch& watch) = 0;
 };
 
@@ -37,15 +37,15 @@ class Runtime {
 /// A worker's side of the engine.
 class Worker {
  public:
-  explicit Worker(Seat seat);
+  explicit Worker(WorkerContext context);
 
-  [[nodiscard]] int number() const { return seat_.worker; }
-  [[nodiscard]] const env::ThreadPlan& plan() const { return seat_.plan; }
+  [[nodiscard]] int number() const { return context_.worker; }
+  [[nodiscard]] const env::ThreadPlan& plan() const { return context_.plan; }
 
   /// Reads one of the messages of Dispatcher::greet().
   void read_greeting(std::size_t position, os::FunctionRef<void(const Message&)> read);
   /// Breaks the pool with the error that `write` writes.
-  void fail_to_start(os::FunctionRef<void(Draft&)> write);
+  void fail_to_start(os::FunctionRef<void(MessageWriter&)> write);
 
   /// Runs tasks until the pool stops or this worker has done its number.
   void serve(Runtime& runtime);
@@ -62,13 +62,13 @@ class Worker {
   void run_chunk(Runtime& runtime);
   void run_task(Runtime& runtime, std::uint64_t ticket);
   Outcome run_item(Runtime& runtime, std::uint64_t job, const Task& task, std::uint64_t index,
-                   const Envelope& item);
+                   const MessageReader& item);
   Outcome explain(std::string_view why);
   void load(Runtime& runtime, std::uint64_t job, const Task& task);
   KnownJob* find(std::uint64_t job);
   void forget_ended_jobs();
-  std::string_view bytes_of(Parcel parcel, Buffer& holder) const;
-  Message open(const Envelope& envelope, std::vector<Buffer>& buffers);
+  std::string_view bytes_of(ArenaRef ref, MappedBlob& holder) const;
+  Message open(const MessageReader& reader, std::vector<MappedBlob>& buffers);
   void start_clock(os::Seconds allowance);
   void stop_clock();
   void send(std::uint64_t ticket, Outcome outcome);
@@ -76,20 +76,20 @@ class Worker {
   void announce();
   [[nodiscard]] bool is_done() const;
 
-  Seat seat_;
-  const Board& board_ = *seat_.board;
-  Slot& slot_ = board_.slot(seat_.worker);
-  Claimer claimer_{board_, seat_.worker};
-  Outbox outbox_{board_, seat_.worker, *seat_.results};
-  Draft result_{seat_.results};
+  WorkerContext context_;
+  const Segment& segment_ = *context_.segment;
+  Slot& slot_ = segment_.slot(context_.worker);
+  Claimer claimer_{segment_, context_.worker};
+  ResultRing result_ring_{segment_, context_.worker, *context_.results};
+  MessageWriter result_{context_.results};
   Stopwatch watch_;
   int pid_ = os::process_id();
   std::uint32_t generation_ = os::fork_generation();
   std::vector<KnownJob> jobs_;    ///< The one that ran last is last.
   Function* function_ = nullptr;  ///< Of `last_job_`, once it has been looked up.
-  Buffer task_bytes_;
-  std::vector<Buffer> buffers_;
-  KeptRegions regions_;
+  MappedBlob task_bytes_;
+  std::vector<MappedBlob> buffers_;
+  MappingCache mappings_;
   std::uint64_t last_job_ = 0;
   std::uint64_t tasks_done_ = 0;
   std::uint64_t unannounced_bytes_ = 0;

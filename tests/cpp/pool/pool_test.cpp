@@ -93,7 +93,7 @@ TEST(Pool, carries_items_and_results_of_every_size) {
     const Pool<std::string, std::vector<std::string>> pool(
         [](const std::string& text) { return std::vector{text, std::string("end")}; });
     std::list<std::string> texts;
-    for (const std::size_t edge : {std::size_t{16}, pool::large_bytes, pool::outbox_bytes}) {
+    for (const std::size_t edge : {std::size_t{16}, pool::large_bytes, pool::result_ring_bytes}) {
       for (std::size_t size = edge - std::min<std::size_t>(edge, 40); size < edge + 8; ++size) {
         texts.emplace_back(size, static_cast<char>(size));
       }

@@ -1,4 +1,4 @@
-// A pool's queue, outboxes, stores and supervisor, with threads for its workers.
+// A pool's queue, result rings, stores and supervisor, with threads for its workers.
 #include <unistd.h>
 
 #include <thread>
@@ -21,7 +21,7 @@ class Reverse : public pool::Function, public pool::Runtime {
     return std::make_unique<Reverse>();
   }
 
-  Outcome call(std::uint64_t /*index*/, const pool::Message& item, pool::Draft& result,
+  Outcome call(std::uint64_t /*index*/, const pool::Message& item, pool::MessageWriter& result,
                pool::Stopwatch& watch) override {
     watch.time([&] { result.body().append(std::string(item.body.rbegin(), item.body.rend())); });
     return Outcome::value;
@@ -34,35 +34,36 @@ class PoolOfThreads {
       : engine_(pool::Engine::create({.processes = workers, .task_timeout = os::Seconds(600)}, 0)) {
     const std::vector<int> files = engine_->inherited();
     const auto own = [&](int position) { return os::Fd(dup(files[comm::index(position)])); };
-    const int guardian = os::fork_process();
-    if (guardian == 0) wait_to_be_dismissed(files[pool::lifeline_pipe]);
+    const int fork_server = os::fork_process();
+    if (fork_server == 0) wait_to_be_dismissed(files[pool::lifeline_pipe]);
     for (int worker = 0; worker < workers; ++worker) {
       threads_.emplace_back(
-          serve, pool::Seat{worker,
-                            std::make_unique<pool::Board>(own(pool::board_file)),
-                            std::make_shared<pool::Store>(own(pool::input_store)),
-                            std::make_shared<pool::Store>(own(pool::first_result_store + worker)),
-                            {}});
+          serve, pool::WorkerContext{
+                     worker,
+                     std::make_unique<pool::Segment>(own(pool::segment_file)),
+                     std::make_shared<pool::BlobStore>(own(pool::input_store)),
+                     std::make_shared<pool::BlobStore>(own(pool::first_result_store + worker)),
+                     {}});
     }
-    engine_->supervise(guardian);
+    engine_->supervise(fork_server);
   }
 
   // Expects the right result for each of `count` items, or cancels them after `wanted` results.
   void map(const pool::JobOptions& options, std::size_t count, std::size_t wanted) const {
     pool::Dispatcher& dispatcher = engine_->dispatcher();
-    pool::Draft draft = engine_->draft();
-    draft.body().append("reverse");
-    draft.finish_message();
-    const auto job = dispatcher.open(options, "map", draft);
+    pool::MessageWriter writer = engine_->writer();
+    writer.body().append("reverse");
+    writer.finish_message();
+    const auto job = dispatcher.open(options, "map", writer);
     std::size_t sent = 0;
     std::size_t received = 0;
-    const auto read = [&](pool::Draft& items) {
+    const auto read = [&](pool::MessageWriter& items) {
       items.body().append(item(sent));
       items.finish_message();
       return ++sent < count ? pool::Read::item : pool::Read::last_item;
     };
     for (pool::Results results; received < wanted;) {
-      if (sent == count || pool::feed(dispatcher, *job, draft, read) == pool::Feeding::blocked) {
+      if (sent == count || pool::feed(dispatcher, *job, writer, read) == pool::Feeding::blocked) {
         dispatcher.wait(*job, os::Seconds(0.001));
       }
       dispatcher.take(*job, results);
@@ -85,19 +86,20 @@ class PoolOfThreads {
 
   [[noreturn]] void wait_to_be_dismissed(int lifeline) const {
     engine_->close_parents_end();
-    pool::Order order{};
-    while (read(lifeline, &order, sizeof(order)) > 0 && order.kind != pool::Order::Kind::finish) {
+    pool::WorkerCommand command{};
+    while (read(lifeline, &command, sizeof(command)) > 0 &&
+           command.kind != pool::WorkerCommand::Kind::finish) {
     }
     _exit(0);
   }
 
-  static void serve(pool::Seat seat) {
-    const pool::Board& board = *seat.board;
-    pool::Worker worker(std::move(seat));
+  static void serve(pool::WorkerContext context) {
+    const pool::Segment& segment = *context.segment;
+    pool::Worker worker(std::move(context));
     Reverse runtime;
     worker.serve(runtime);
-    board.slot(worker.number()).has_ended.store(true, std::memory_order_release);
-    board.call_supervisor();
+    segment.slot(worker.number()).has_ended.store(true, std::memory_order_release);
+    segment.call_supervisor();
   }
 
   std::vector<std::jthread> threads_;
