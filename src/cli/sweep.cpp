@@ -38,10 +38,10 @@ class Progress {
   int shown_ = -1;
 };
 
-Json to_json(const tile::Sweep& sweep, const tile::Row& row) {
-  return {{"varied", row.varied == tile::Varied::tile ? "tile" : "array"},
-          {"scaling", row.scaling == tile::Scaling::weak ? "weak" : "strong"},
-          {"output", row.load.kernel == tile::Kernel::reused ? "reused" : "fresh"},
+Json to_json(const sweep::Sweep& sweep, const sweep::Row& row) {
+  return {{"varied", row.varied == sweep::Varied::tile ? "tile" : "array"},
+          {"scaling", row.scaling == sweep::Scaling::weak ? "weak" : "strong"},
+          {"output", row.load.kernel == sweep::Kernel::reused ? "reused" : "fresh"},
           {"bytes", row.size},
           {"processes", row.load.processes},
           {"seconds", row.seconds()},
@@ -53,19 +53,19 @@ Json to_json(const tile::Sweep& sweep, const tile::Row& row) {
           {"cache_misses_per_byte", or_null(row.sample.misses)}};
 }
 
-Json to_json(const tile::Sweep& sweep, const os::Topology& topology) {
-  const tile::Advice advice = tile::advise(sweep, topology);
+Json to_json(const sweep::Sweep& sweep, const os::Topology& topology) {
+  const sweep::Advice advice = sweep::advise(sweep, topology);
   Json report{{"recommended", {{"tile_bytes", advice.tile_bytes}, {"processes", advice.processes}}},
               {"array_bytes", sweep.array_bytes},
               {"memory_limit_bytes_per_second", sweep.memory_limit},
               {"rounds", sweep.rounds},
               {"caches", caches_of(topology)}};
-  for (const tile::Row& row : sweep.rows) report["rows"].push_back(to_json(sweep, row));
+  for (const sweep::Row& row : sweep.rows) report["rows"].push_back(to_json(sweep, row));
   return report;
 }
 
 // A limit on the address space holds for each process, and not for all together.
-tile::Sweep plan_here(const tile::SweepOptions& options, const os::Topology& topology) {
+sweep::Sweep plan_here(const sweep::SweepOptions& options, const os::Topology& topology) {
   const int cpus = os::usable_cpus();
   const std::uint64_t memory = os::available_memory();
   const std::uint64_t each =
@@ -73,8 +73,8 @@ tile::Sweep plan_here(const tile::SweepOptions& options, const os::Topology& top
   const int most = options.processes.empty()
                        ? cpus
                        : std::clamp(std::ranges::max(options.processes), 1, 1 << 16);
-  return tile::plan_sweep(options, topology, cpus,
-                          std::min(memory, each * static_cast<std::uint64_t>(most)));
+  return sweep::plan_sweep(options, topology, cpus,
+                           std::min(memory, each * static_cast<std::uint64_t>(most)));
 }
 
 // Returns where.
@@ -88,7 +88,7 @@ std::string save_picture(std::string_view svg, const std::optional<std::string>&
 }  // namespace
 
 int sweep(const Invocation& invocation) {
-  tile::SweepOptions options;
+  sweep::SweepOptions options;
   std::optional<std::string> svg_file;
   bool as_json = false;
   CLI::App app(
@@ -113,7 +113,7 @@ int sweep(const Invocation& invocation) {
   if (std::isinf(options.duration.count())) return complain(app, "--seconds must be finite");
 
   const os::Topology topology = os::this_topology();
-  tile::Sweep sweep;
+  sweep::Sweep sweep;
   try {
     sweep = plan_here(options, topology);
   } catch (const std::invalid_argument& error) {
@@ -122,14 +122,15 @@ int sweep(const Invocation& invocation) {
   os::check_writable(svg_file.value_or(os::unused_name(default_picture)), plot::svg_kind);
   {
     Progress progress;
-    tile::run_sweep(sweep, topology, options.duration, [&](double share) { progress.show(share); });
+    sweep::run_sweep(sweep, topology, options.duration,
+                     [&](double share) { progress.show(share); });
   }
   if (as_json) {
     print_json(to_json(sweep, topology));
   } else {
-    fmt::print("{}", sweep_tables(sweep, topology));
+    fmt::print("{}", sweep::sweep_tables(sweep, topology));
   }
-  const std::string saved = save_picture(sweep_svg(sweep, topology), svg_file);
+  const std::string saved = save_picture(sweep::sweep_svg(sweep, topology), svg_file);
   fmt::print(as_json ? stderr : stdout, "The picture is in {}.\n", saved);
   return 0;
 }

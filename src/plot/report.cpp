@@ -55,7 +55,8 @@ std::string report(std::span<const sched::Schedule> schedules) {
       count_of(model.costs().count(), "item"), count_of(model.workers(), "worker"), model.spread(),
       model.variation(), describe_slowest(schedules.front()), describe_overhead(model.workload()),
       table(rows), count(size),
-      number(sched::simulate(model.costs(), model.workers(), size, model.toll()).makespan));
+      number(
+          sched::simulate(model.costs(), model.workers(), size, model.chunk_overhead()).makespan));
 }
 
 }  // namespace shoal::plot

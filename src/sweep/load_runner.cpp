@@ -12,7 +12,7 @@
 #include "os/usage.h"
 #include "os/wait.h"
 
-namespace shoal::tile {
+namespace shoal::sweep {
 namespace {
 
 using Complex = std::complex<double>;
@@ -62,7 +62,7 @@ void compute(std::size_t steps) {
 
 }  // namespace
 
-struct Rig::Meeting {
+struct LoadRunner::Meeting {
   std::atomic<std::uint64_t> arrivals;
   os::Bell bell;
 };
@@ -76,26 +76,26 @@ std::vector<int> spread_order(const os::Topology& topology) {
       cpus[{thread, place, core.cache}] = core.cpus[thread];
     }
   }
-  std::vector<int> order;
-  for (const auto& [key, cpu] : cpus) order.push_back(cpu);
-  return order;
+  std::vector<int> request;
+  for (const auto& [key, cpu] : cpus) request.push_back(cpu);
+  return request;
 }
 
 /// Each worker has its own copy. No worker can take two of a run's orders, since each waits for
 /// all.
-class Rig::Runner {
+class LoadRunner::Runner {
  public:
   Runner(Meeting& meeting, std::vector<int> cpus, std::uint64_t array_bytes)
       : meeting_(meeting), cpus_(std::move(cpus)), array_bytes_(array_bytes) {}
 
-  Reading operator()(const Order& order) {
-    const std::uint64_t place = meet(order.arrivals);
+  Reading operator()(const Request& request) {
+    const std::uint64_t place = meet(request.arrivals);
     if (!input_) settle_in(place);
-    if (std::cmp_greater_equal(seat_, order.load.processes)) return {};
-    work(order.load, order.seconds / 4);  // Warms the caches.
+    if (std::cmp_greater_equal(seat_, request.load.processes)) return {};
+    work(request.load, request.seconds / 4);  // Warms the caches.
     const auto misses = counter_->read();
     const os::Usage before = os::thread_usage();
-    Reading reading = work(order.load, order.seconds);
+    Reading reading = work(request.load, request.seconds);
     const os::Usage after = os::thread_usage();
     reading.switches = static_cast<double>(after.context_switches - before.context_switches);
     reading.faults = static_cast<double>(after.page_faults - before.page_faults);
@@ -168,7 +168,7 @@ class Rig::Runner {
   std::size_t position_ = 0;
 };
 
-Rig::Rig(const os::Topology& topology, int processes, std::uint64_t array_bytes)
+LoadRunner::LoadRunner(const os::Topology& topology, int processes, std::uint64_t array_bytes)
     : shared_(os::create_memory_file("shoal-sweep", sizeof(Meeting)), sizeof(Meeting),
               os::Sharing::shared),
       pool_(
@@ -177,11 +177,11 @@ Rig::Rig(const os::Topology& topology, int processes, std::uint64_t array_bytes)
   run({.processes = 0}, {});
 }
 
-Sample Rig::run(const Load& load, os::Seconds duration) {
+Sample LoadRunner::run(const Load& load, os::Seconds duration) {
   const auto size = static_cast<std::size_t>(pool_.size());
-  const Order order{load, duration.count(), arrivals_ += size};
+  const Request request{load, duration.count(), arrivals_ += size};
   Sample sample{.speed = std::numeric_limits<double>::infinity(), .misses = 0};
-  for (const Reading& each : pool_.map(std::vector(size, order), 1)) {
+  for (const Reading& each : pool_.map(std::vector(size, request), 1)) {
     if (each.seconds == 0) continue;
     sample.speed = std::min(sample.speed, each.bytes / each.seconds);
     sample.switches += each.switches / each.seconds / load.processes;
@@ -192,4 +192,4 @@ Sample Rig::run(const Load& load, os::Seconds duration) {
   return sample;
 }
 
-}  // namespace shoal::tile
+}  // namespace shoal::sweep

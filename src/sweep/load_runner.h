@@ -10,7 +10,7 @@
 #include "os/memory.h"
 #include "os/topology.h"
 
-namespace shoal::tile {
+namespace shoal::sweep {
 
 enum class Kernel : std::uint8_t {
   reused,   ///< Conjugates each tile into the same output.
@@ -29,8 +29,8 @@ struct Load {
   auto operator<=>(const Load&) const = default;
 };
 
-/// What each process of a Rig is told, and what it answers.
-struct Order {
+/// What each process of a LoadRunner is told, and what it answers.
+struct Request {
   Load load;
   double seconds;
   std::uint64_t arrivals;  ///< When that many are counted, all processes have this order.
@@ -55,10 +55,10 @@ struct Sample {
 std::vector<int> spread_order(const os::Topology& topology);
 
 /// Processes that are bound to CPUs and own arrays, and run loads in step.
-class Rig {
+class LoadRunner {
  public:
   /// Each process holds an input and an output of `array_bytes`, and at times a second output.
-  Rig(const os::Topology& topology, int processes, std::uint64_t array_bytes);
+  LoadRunner(const os::Topology& topology, int processes, std::uint64_t array_bytes);
 
   /// All of the load's processes work for `duration`, so that none is ever alone.
   Sample run(const Load& load, os::Seconds duration);
@@ -68,8 +68,8 @@ class Rig {
   class Runner;
 
   os::Mapping shared_;
-  Pool<Order, Reading> pool_;
+  Pool<Request, Reading> pool_;
   std::uint64_t arrivals_ = 0;
 };
 
-}  // namespace shoal::tile
+}  // namespace shoal::sweep

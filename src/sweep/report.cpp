@@ -11,13 +11,8 @@
 #include "plot/chart.h"
 #include "plot/words.h"
 
-namespace shoal::cli {
+namespace shoal::sweep {
 namespace {
-
-using tile::Kernel;
-using tile::Row;
-using tile::Scaling;
-using tile::Varied;
 
 constexpr std::array<std::pair<Varied, Scaling>, 4> experiments{{{Varied::tile, Scaling::weak},
                                                                  {Varied::tile, Scaling::strong},
@@ -32,14 +27,14 @@ std::string processes(int count) {
 
 const char* name_of(Kernel kernel) { return kernel == Kernel::reused ? "reused" : "fresh"; }
 
-std::string title_of(const tile::Sweep& sweep, Varied varied, Scaling scaling) {
+std::string title_of(const Sweep& sweep, Varied varied, Scaling scaling) {
   const std::string what =
       varied == Varied::tile ? bytes(sweep.array_bytes) + " in tiles" : "A whole array";
   return what + (scaling == Scaling::weak ? ", for each (weak)" : ", divided (strong)");
 }
 
-plot::Cells cells_of(const tile::Sweep& sweep, const Row& row) {
-  const tile::Sample& sample = row.sample;
+plot::Cells cells_of(const Sweep& sweep, const Row& row) {
+  const Sample& sample = row.sample;
   return {bytes(row.size),
           name_of(row.load.kernel),
           std::to_string(row.load.processes),
@@ -52,7 +47,7 @@ plot::Cells cells_of(const tile::Sweep& sweep, const Row& row) {
           sample.misses ? fmt::format("{:.1f}", *sample.misses * 1024) : "unavailable"};
 }
 
-plot::Chart chart_of(const tile::Sweep& sweep, Varied varied, Scaling scaling, Kernel kernel) {
+plot::Chart chart_of(const Sweep& sweep, Varied varied, Scaling scaling, Kernel kernel) {
   const auto label = [](double size) { return os::format_bytes(std::round(size)); };
   plot::Chart chart{
       .title = fmt::format("{}, {} output", title_of(sweep, varied, scaling), name_of(kernel)),
@@ -76,7 +71,7 @@ plot::Chart chart_of(const tile::Sweep& sweep, Varied varied, Scaling scaling, K
 
 }  // namespace
 
-std::string sweep_tables(const tile::Sweep& sweep, const os::Topology& topology) {
+std::string sweep_tables(const Sweep& sweep, const os::Topology& topology) {
   std::string text;
   for (const auto& [varied, scaling] : experiments) {
     std::vector<plot::Cells> table{{varied == Varied::tile ? "Tile" : "Array", "Output",
@@ -92,7 +87,7 @@ std::string sweep_tables(const tile::Sweep& sweep, const os::Topology& topology)
     caches.push_back(fmt::format("{} L{} of {}", cache.count, cache.level, bytes(cache.bytes)));
   }
   if (caches.empty()) caches.emplace_back("unknown");
-  const tile::Advice advice = tile::advise(sweep, topology);
+  const Advice advice = advise(sweep, topology);
   return fmt::format(
       "{}Time is for one pass, as the median of {}. GB/s counts the input of all processes.\n"
       "The limit is {:.1f} GB/s, read from memory by {}.\n"
@@ -103,7 +98,7 @@ std::string sweep_tables(const tile::Sweep& sweep, const os::Topology& topology)
       bytes(advice.tile_bytes), advice.tile_bytes, processes(advice.processes));
 }
 
-std::string sweep_svg(const tile::Sweep& sweep, const os::Topology& topology) {
+std::string sweep_svg(const Sweep& sweep, const os::Topology& topology) {
   std::vector<plot::Chart> charts;
   for (const auto& [varied, scaling] : experiments) {
     for (const Kernel kernel : {Kernel::reused, Kernel::fresh}) {
@@ -120,4 +115,4 @@ std::string sweep_svg(const tile::Sweep& sweep, const os::Topology& topology) {
   return plot::draw_charts(title, charts).svg;
 }
 
-}  // namespace shoal::cli
+}  // namespace shoal::sweep

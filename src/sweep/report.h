@@ -4,9 +4,9 @@
 
 #include "sweep/sweep.h"
 
-namespace shoal::cli {
+namespace shoal::sweep {
 
-std::string sweep_tables(const tile::Sweep& sweep, const os::Topology& topology);
-std::string sweep_svg(const tile::Sweep& sweep, const os::Topology& topology);
+std::string sweep_tables(const Sweep& sweep, const os::Topology& topology);
+std::string sweep_svg(const Sweep& sweep, const os::Topology& topology);
 
-}  // namespace shoal::cli
+}  // namespace shoal::sweep

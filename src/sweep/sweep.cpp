@@ -12,7 +12,7 @@
 #include "pool/shared/layout.h"
 #include "tile/planner.h"
 
-namespace shoal::tile {
+namespace shoal::sweep {
 namespace {
 
 constexpr std::uint64_t mebibyte = std::uint64_t{1} << 20U;
@@ -122,13 +122,13 @@ void run_sweep(Sweep& sweep, const os::Topology& topology, os::Seconds duration,
   const os::Seconds each =
       std::clamp(duration / (8 * loads), os::Seconds(1e-3), os::Seconds(0.025));
 
-  Rig rig(topology, sweep.processes.back(), sweep.held_bytes);
+  LoadRunner runner(topology, sweep.processes.back(), sweep.held_bytes);
   for (double runs = 0;;) {
     for (auto& [load, taken] : samples) {
       const double share = (os::now() - start) / duration.count();
       if (share >= 1 && sweep.rounds > 0) return summarise(sweep, samples);
       progress(std::min(share, runs++ / loads));
-      taken.push_back(rig.run(load, each));
+      taken.push_back(runner.run(load, each));
     }
     ++sweep.rounds;
   }
@@ -157,4 +157,4 @@ Advice advise(const Sweep& sweep, const os::Topology& topology) {
   return {tile, processes};
 }
 
-}  // namespace shoal::tile
+}  // namespace shoal::sweep

@@ -9,7 +9,7 @@
 #include "sweep/load_runner.h"
 
 // The experiment of `shoal sweep`: complex conjugation, by size and by the number of processes.
-namespace shoal::tile {
+namespace shoal::sweep {
 
 /// Either a large array is cut into tiles of each size, or whole arrays have those sizes.
 enum class Varied : std::uint8_t { tile, array };
@@ -69,4 +69,4 @@ struct Advice {
 /// their largest tile that does about as well and leaves room in the cache for temporaries.
 Advice advise(const Sweep& sweep, const os::Topology& topology);
 
-}  // namespace shoal::tile
+}  // namespace shoal::sweep

@@ -9,21 +9,22 @@
 
 namespace shoal::sched {
 
-/// Turns a simulation's stints into lanes. Only items that are long enough to see get a step each.
-class Sketch {
+/// Turns a simulation's runs into lanes. Only items that are long enough to see get a step each.
+class LaneBuilder {
  public:
   /// `extent` is about the makespan. `costs` must outlive it.
-  Sketch(const Costs& costs, std::uint64_t workers, Toll toll, double extent);
+  LaneBuilder(const Costs& costs, std::uint64_t workers, ChunkOverhead chunk_overhead,
+              double extent);
 
-  void add(const Stint& stint);
+  void add(const ChunkRun& run);
   [[nodiscard]] std::vector<Lane> lanes() && { return std::move(lanes_); }
 
  private:
-  void add_chunk(const Stint& stint, double start);
+  void add_chunk(const ChunkRun& run, double start);
   [[nodiscard]] Span piece(std::uint64_t first, std::uint64_t items, double start) const;
 
   const Costs& costs_;
-  Toll toll_;
+  ChunkOverhead chunk_overhead_;
   std::vector<Lane> lanes_;
   double resolution_;
 };

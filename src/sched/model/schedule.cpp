@@ -65,12 +65,12 @@ Model::Model(Workload workload, std::optional<double> variation)
   check_amount("the overhead per item", workload_.overhead.per_item);
   check_amount("the overhead per byte", workload_.overhead.per_byte);
   check_amount("an item's number of bytes", workload_.item_bytes);
-  check_amount("the sum of all costs",
-               costs().total() + (toll().of_chunk(1) * static_cast<double>(costs().count())));
+  check_amount("the sum of all costs", costs().total() + (chunk_overhead().of_chunk(1) *
+                                                          static_cast<double>(costs().count())));
   finest_ade_ = efficiency(simulate(costs(), workers(), 1).makespan);
 }
 
-Toll Model::toll() const {
+ChunkOverhead Model::chunk_overhead() const {
   const Overhead& overhead = workload_.overhead;
   return {overhead.per_chunk, overhead.per_item + (overhead.per_byte * workload_.item_bytes)};
 }
@@ -102,7 +102,7 @@ std::uint64_t Model::recommended_size() const {
   std::map<std::uint64_t, double> makespans;
   double best = std::numeric_limits<double>::infinity();
   for (const std::uint64_t size : sizes_to_try(costs().count(), workers())) {
-    makespans[size] = simulate(costs(), workers(), size, toll()).makespan;
+    makespans[size] = simulate(costs(), workers(), size, chunk_overhead()).makespan;
     best = std::min(best, makespans[size]);
   }
   auto largest = static_cast<double>(stdlib_chunk(costs().count(), workers()));
@@ -124,22 +124,23 @@ double Schedule::busy_share(std::size_t worker) const {
 
 Schedule plan(const std::shared_ptr<const Model>& model, Chunking chunking) {
   const auto size = model->size_for(chunking);
-  const Toll toll = model->toll();
-  const double without_toll = simulate(model->costs(), model->workers(), size).makespan;
-  // The sketch needs to know roughly what is too short to see.
-  const double tolls = toll.of_chunk(size.value_or(1)) / static_cast<double>(size.value_or(1)) *
-                       static_cast<double>(model->costs().count()) /
-                       static_cast<double>(model->workers());
-  Sketch sketch(model->costs(), model->workers(), toll, without_toll + tolls);
-  const Totals totals = simulate(model->costs(), model->workers(), size, toll,
-                                 [&](const Stint& stint) { sketch.add(stint); });
+  const ChunkOverhead chunk_overhead = model->chunk_overhead();
+  const double without_chunk_overhead = simulate(model->costs(), model->workers(), size).makespan;
+  // The builder needs to know roughly what is too short to see.
+  const double tolls =
+      chunk_overhead.of_chunk(size.value_or(1)) / static_cast<double>(size.value_or(1)) *
+      static_cast<double>(model->costs().count()) / static_cast<double>(model->workers());
+  LaneBuilder builder(model->costs(), model->workers(), chunk_overhead,
+                      without_chunk_overhead + tolls);
+  const Totals totals = simulate(model->costs(), model->workers(), size, chunk_overhead,
+                                 [&](const ChunkRun& run) { builder.add(run); });
   return {.model = model,
           .policy = chunking.policy,
           .chunksize = size,
           .totals = totals,
-          .ade = model->efficiency(without_toll),
+          .ade = model->efficiency(without_chunk_overhead),
           .pe = model->efficiency(totals.makespan),
-          .lanes = std::move(sketch).lanes()};
+          .lanes = std::move(builder).lanes()};
 }
 
 std::vector<Schedule> compare(const Schedule& schedule) {

@@ -49,7 +49,7 @@ class Model {
   [[nodiscard]] std::uint64_t workers() const {
     return static_cast<std::uint64_t>(workload_.workers);
   }
-  [[nodiscard]] Toll toll() const;
+  [[nodiscard]] ChunkOverhead chunk_overhead() const;
   [[nodiscard]] double variation() const { return variation_; }
   /// "dense" if the items cost about the same, and else "wide".
   [[nodiscard]] std::string_view spread() const { return is_dense() ? "dense" : "wide"; }

@@ -13,8 +13,12 @@ namespace {
 class Simulation {
  public:
   Simulation(const Costs& costs, std::uint64_t workers, std::optional<std::uint64_t> size,
-             Toll toll, const std::function<void(const Stint&)>& visit)
-      : costs_(costs), size_(size), toll_(toll), visit_(visit), workers_(workers) {
+             ChunkOverhead chunk_overhead, const std::function<void(const ChunkRun&)>& visit)
+      : costs_(costs),
+        size_(size),
+        chunk_overhead_(chunk_overhead),
+        visit_(visit),
+        workers_(workers) {
     for (std::uint64_t number = 0; number < workers; ++number) {
       workers_[number].chunk.worker = number;
       expect(workers_[number]);
@@ -40,7 +44,7 @@ class Simulation {
 
  private:
   struct Worker {
-    Stint chunk;
+    ChunkRun chunk;
     double duration = 0;
     AdaptiveChunks sizes;
     std::uint64_t turn = 0;
@@ -68,7 +72,7 @@ class Simulation {
   }
 
   [[nodiscard]] double time_for(std::uint64_t first, std::uint64_t items) const {
-    return toll_.of_chunk(items) + costs_.sum(first, first + items);
+    return chunk_overhead_.of_chunk(items) + costs_.sum(first, first + items);
   }
 
   void expect(Worker& worker) {
@@ -83,13 +87,13 @@ class Simulation {
     expect(worker);
   }
 
-  void report(const Stint& stint) {
-    totals_.chunk_count += stint.repeats;
-    if (visit_) visit_(stint);
+  void report(const ChunkRun& run) {
+    totals_.chunk_count += run.repeats;
+    if (visit_) visit_(run);
   }
 
   void finish(Worker& worker, double now) {
-    Stint& chunk = worker.chunk;
+    ChunkRun& chunk = worker.chunk;
     if (chunk.items == 0) return;
     report(chunk);
     totals_.makespan = now;
@@ -141,7 +145,7 @@ class Simulation {
     }
   }
 
-  [[nodiscard]] std::uint64_t unstarted(const Stint& chunk, double now) const {
+  [[nodiscard]] std::uint64_t unstarted(const ChunkRun& chunk, double now) const {
     std::uint64_t started = std::min<std::uint64_t>(chunk.items, 1);
     for (std::uint64_t most = chunk.items; started < most;) {
       const std::uint64_t middle = started + ((most - started) / 2);
@@ -166,7 +170,7 @@ class Simulation {
     while (!offers_.empty()) {
       const auto [left, victim] = offers_.top();
       offers_.pop();
-      const Stint chunk = victim->chunk;
+      const ChunkRun chunk = victim->chunk;
       const bool is_fullest = unstarted(chunk, now) == left;
       if (is_fullest) {
         const std::uint64_t kept = chunk.items - stolen_share(left);
@@ -181,8 +185,8 @@ class Simulation {
 
   const Costs& costs_;
   std::optional<std::uint64_t> size_;
-  Toll toll_;
-  const std::function<void(const Stint&)>& visit_;
+  ChunkOverhead chunk_overhead_;
+  const std::function<void(const ChunkRun&)>& visit_;
 
   std::vector<Worker> workers_;
   std::vector<End> ends_;  ///< A heap.
@@ -197,8 +201,8 @@ class Simulation {
 }  // namespace
 
 Totals simulate(const Costs& costs, std::uint64_t workers, std::optional<std::uint64_t> size,
-                Toll toll, const std::function<void(const Stint&)>& visit) {
-  return Simulation(costs, workers, size, toll, visit).run();
+                ChunkOverhead chunk_overhead, const std::function<void(const ChunkRun&)>& visit) {
+  return Simulation(costs, workers, size, chunk_overhead, visit).run();
 }
 
 Totals even_totals(std::uint64_t items, std::uint64_t workers, std::uint64_t size) {

@@ -11,7 +11,7 @@
 namespace shoal::sched {
 
 /// The seconds that a worker spends beside the items' costs.
-struct Toll {
+struct ChunkOverhead {
   double per_chunk = 0;
   double per_item = 0;
 
@@ -21,7 +21,7 @@ struct Toll {
 };
 
 /// A chunk, or several in a row of one worker that are alike in size and in their items' costs.
-struct Stint {
+struct ChunkRun {
   std::uint64_t worker = 0;
   std::uint64_t first = 0;  ///< Of the first chunk's items.
   std::uint64_t items = 0;  ///< Of each chunk.
@@ -30,11 +30,12 @@ struct Stint {
 };
 
 /// Without a `size`, the workers choose and steal chunks as the pool's do. `visit`, if given, gets
-/// each worker's stints in their order. Stretches of equal costs are passed over in a few steps.
+/// each worker's runs in their order. Stretches of equal costs are passed over in a few steps.
 Totals simulate(const Costs& costs, std::uint64_t workers, std::optional<std::uint64_t> size,
-                Toll toll = {}, const std::function<void(const Stint&)>& visit = {});
+                ChunkOverhead chunk_overhead = {},
+                const std::function<void(const ChunkRun&)>& visit = {});
 
-/// What simulate() gives for items that cost 1 each and no toll, in constant time.
+/// What simulate() gives for items that cost 1 each and no overhead, in constant time.
 Totals even_totals(std::uint64_t items, std::uint64_t workers, std::uint64_t size);
 
 }  // namespace shoal::sched

@@ -21,8 +21,9 @@ Costs costs_of(const Values& values) {
 // The model, with a step for each item. Times are sums of powers of two, and so exact.
 class ItemByItem {
  public:
-  ItemByItem(const Values& costs, std::size_t workers, std::optional<std::uint64_t> size, Toll toll)
-      : costs_(costs), size_(size), toll_(toll), workers_(workers) {}
+  ItemByItem(const Values& costs, std::size_t workers, std::optional<std::uint64_t> size,
+             ChunkOverhead chunk_overhead)
+      : costs_(costs), size_(size), chunk_overhead_(chunk_overhead), workers_(workers) {}
 
   Totals run() {
     // Workers that go on with their chunks come before those that look for one.
@@ -33,7 +34,7 @@ class ItemByItem {
       Worker& worker = *std::ranges::min_element(workers_, {}, order);
       if (std::isinf(worker.time)) return totals_;
       if (worker.next == worker.end) change_chunk(worker);
-      if (worker.next < worker.end) worker.time += toll_.per_item + costs_[worker.next++];
+      if (worker.next < worker.end) worker.time += chunk_overhead_.per_item + costs_[worker.next++];
     }
   }
 
@@ -64,7 +65,7 @@ class ItemByItem {
       return;
     }
     worker.next = worker.first;
-    worker.start = std::exchange(worker.time, worker.time + toll_.per_chunk);
+    worker.start = std::exchange(worker.time, worker.time + chunk_overhead_.per_chunk);
     worker.turn = ++turns_;
   }
 
@@ -80,7 +81,7 @@ class ItemByItem {
 
   const Values& costs_;
   std::optional<std::uint64_t> size_;
-  Toll toll_;
+  ChunkOverhead chunk_overhead_;
   std::vector<Worker> workers_;
   std::uint64_t head_ = 0;
   std::uint64_t turns_ = 0;
@@ -109,10 +110,11 @@ TEST(Simulation, agrees_with_one_that_takes_no_short_cuts) {
     std::mt19937_64 random(seed);
     const Values values = random_costs(random);
     const std::size_t workers = 1 + (random() % 9);
-    const Toll toll = seed % 3 == 0 ? Toll{0x1p-16, 0x1p-22} : Toll{};
+    const ChunkOverhead chunk_overhead =
+        seed % 3 == 0 ? ChunkOverhead{0x1p-16, 0x1p-22} : ChunkOverhead{};
     const auto size = seed % 2 == 0 ? std::optional(1 + (random() % 40)) : std::nullopt;
-    expect_same(simulate(costs_of(values), workers, size, toll),
-                ItemByItem(values, workers, size, toll).run());
+    expect_same(simulate(costs_of(values), workers, size, chunk_overhead),
+                ItemByItem(values, workers, size, chunk_overhead).run());
   }
 }
 
