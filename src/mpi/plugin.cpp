@@ -36,9 +36,9 @@ void check(int code) {
   if (code != MPI_SUCCESS) throw std::runtime_error(text_of(code));
 }
 
-class MpiConnection final : public Transport {
+class MpiTransport final : public Transport {
  public:
-  MpiConnection(MPI_Comm original, std::optional<std::thread::id> only_thread)
+  MpiTransport(MPI_Comm original, std::optional<std::thread::id> only_thread)
       : only_thread_(only_thread) {
     // Never freed: a late packet could reach whichever communicator got its context next.
     check(MPI_Comm_dup(original, &comm_));
@@ -225,7 +225,7 @@ class MpiPlugin final : public Plugin {
 
   PeerTable list_peers(int handle, PeerInfo own) override {
     MPI_Comm comm = MPI_Comm_f2c(handle);  // NOLINT(modernize-use-auto): a cast in MPICH only.
-    PeerTable survey;
+    PeerTable table;
     int size = 0;
     check(MPI_Comm_rank(comm, &table.rank));
     check(MPI_Comm_size(comm, &size));
@@ -237,12 +237,12 @@ class MpiPlugin final : public Plugin {
     table.peers.resize(static_cast<std::size_t>(size));
     check(MPI_Allgather(&own, sizeof(own), MPI_BYTE, table.peers.data(), sizeof(own), MPI_BYTE,
                         comm));
-    return survey;
+    return table;
   }
 
   std::shared_ptr<Transport> connect(int handle,
                                      std::optional<std::thread::id> only_thread) override {
-    return std::make_shared<MpiConnection>(MPI_Comm_f2c(handle), only_thread);
+    return std::make_shared<MpiTransport>(MPI_Comm_f2c(handle), only_thread);
   }
 
   void finalise() override { MPI_Finalize(); }

@@ -108,7 +108,7 @@ class Session {
     Bootstrap met{
         table.rank, static_cast<int>(labels.size()), comm::name_from(table.peers[0].nonce), {}};
     if (!always_connect && std::ranges::count(labels, labels[0]) == met.size) return met;
-    // Connections last to the end, so all of these processes have one to reuse, or none has.
+    // Transports last to the end, so all of these processes have one to reuse, or none has.
     for (const Link& link : links()) {
       if (link.transport->serves(handle)) met.router = link.router;
     }

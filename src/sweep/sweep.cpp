@@ -97,7 +97,7 @@ Sweep plan_sweep(const SweepOptions& options, const os::Topology& topology, int 
         most, os::format_bytes(static_cast<double>(bytes)),
         os::format_bytes(static_cast<double>(memory))));
   }
-  const std::uint64_t beyond_caches = 8 * last_level_bytes(topology) / most;
+  const std::uint64_t beyond_caches = 8 * tile::last_level_bytes(topology) / most;
   Sweep sweep{processes, bytes, std::clamp(beyond_caches, bytes, room), {}};
   std::vector<std::uint64_t> sizes;
   for (std::uint64_t size = smallest_size; size < bytes; size *= 4) sizes.push_back(size);
@@ -148,7 +148,7 @@ Advice advise(const Sweep& sweep, const os::Topology& topology) {
   };
   const int processes = std::ranges::min(within(0.95), {}, &Row::load).load.processes;
   std::erase_if(rows, [&](const Row& row) { return row.load.processes != processes; });
-  const std::uint64_t limit = propose(topology, processes).limit;
+  const std::uint64_t limit = tile::propose(topology, processes).limit;
   std::uint64_t tile = 0;
   // NumPy pays more for each tile than this loop does, so a larger one gets more slack.
   for (const Row& row : within(0.85)) {

@@ -103,10 +103,10 @@ class ForkServer {
     while (const auto ended = os::collect_child()) {
       if (const auto worker = worker_with(ended->pid)) report(*worker, ended->ending);
     }
-    while (const auto pause = os::next_pause()) {
-      const auto worker = worker_with(pause->pid);
+    while (const auto stop = os::next_pause()) {
+      const auto worker = worker_with(stop->pid);
       if (worker)
-        segment_->slot(*worker).is_paused.store(pause->has_begun, std::memory_order_relaxed);
+        segment_->slot(*worker).is_paused.store(stop->has_begun, std::memory_order_relaxed);
     }
   }
 
@@ -152,7 +152,7 @@ WorkerContext run_fork_server(std::span<const int> inherited, os::FunctionRef<in
   // A signal that a batch system sends to all processes is for the parent and the workers.
   const os::AllSignalsBlocked until_this_is_a_worker;
   const std::string name = os::process_name();
-  os::become_fork_server();
+  os::become_guardian();
   try {
     if (auto context = ForkServer(inherited, fork).run()) {
       os::set_process_name(name);
