@@ -107,7 +107,7 @@ std::optional<Array> array_of_plain_tensor(nb::handle value) {
 // `cached` is guarded by the GIL, which the import may release.
 nb::handle python_helper(PyObject*& cached, const char* name) {
   if (cached == nullptr) {
-    cached = nb::object(nb::module_::import_("shoal._arrays").attr(name)).release().ptr();
+    cached = nb::object(nb::module_::import_("shoal._base.arrays").attr(name)).release().ptr();
   }
   return cached;
 }

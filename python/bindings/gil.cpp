@@ -54,7 +54,7 @@ std::vector<int> idle_threads() {
   std::vector<int> threads;
   with_gil([&] {
     const nanobind::object ask =
-        nanobind::module_::import_("shoal._background").attr("idle_threads");
+        nanobind::module_::import_("shoal._base.background").attr("idle_threads");
     threads = nanobind::cast<std::vector<int>>(ask());
   });
   return threads;

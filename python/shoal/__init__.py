@@ -3,7 +3,9 @@
 from importlib import import_module as _import_module
 
 # The duties of `_exit` come after those that the user adds.
-from shoal import _core, _exit, _joblib  # noqa: F401
+from shoal import _core
+from shoal._base import exit as _exit  # noqa: F401
+from shoal._pool import joblib_hook as _joblib_hook  # noqa: F401
 
 __version__: str = _core.version
 
@@ -17,20 +19,20 @@ _NAMES_BY_MODULE = {
         "TimeoutError",
         "WorkerError",
     ],
-    "_grad_sync": ["GradStats", "GradSync"],
-    "_group": ["Group"],
-    "_mpi": ["from_mpi"],
-    "_named_groups": ["create_group", "get_group"],
-    "_overhead": ["Overhead"],
-    "_picture": ["Picture"],
+    "_job.grad_sync": ["GradStats", "GradSync"],
+    "_comm.group": ["Group"],
+    "_job.mpi": ["from_mpi"],
+    "_job.named_groups": ["create_group", "get_group"],
+    "_plan.overhead": ["Overhead"],
+    "_schedule.picture": ["Picture"],
     "_pool.arrays": ["shared_array"],
     "_pool.executor": ["ProcessPoolExecutor"],
     "_pool.pool": ["Pool"],
-    "_schedule": ["Schedule", "plan"],
-    "_setup": ["Environment", "cpu_count", "setup", "world"],
+    "_schedule.schedule": ["Schedule", "plan"],
+    "_job.setup": ["Environment", "cpu_count", "setup", "world"],
     "_tiles.tiled": ["tiled"],
     "_trace": ["trace"],
-    "_work": ["Work"],
+    "_comm.work": ["Work"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 
 from shoal import _core
-from shoal._arguments import encode_path
+from shoal._base.arguments import encode_path
 
 _MOST_EVENTS = 10_000_000
 

@@ -8,8 +8,9 @@ import operator as _operator
 from collections.abc import Sequence as _Sequence
 from typing import Any as _Any
 
-from shoal import _arrays, _core
-from shoal._named_groups import get_group as _get_group
+from shoal import _core
+from shoal._base import arrays as _arrays
+from shoal._job.named_groups import get_group as _get_group
 
 __all__ = ["AllGather", "AllReduce", "Broadcast", "ReduceOp", "ReduceScatter"]
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shoal import _core
-from shoal._arrays import parse_shape
+from shoal._base.arrays import parse_shape
 
 
 def shared_array(shape: int | tuple[int, ...], dtype: Any = float) -> np.ndarray[Any, Any]:

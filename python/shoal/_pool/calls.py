@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
 from shoal import _core
-from shoal._background import start_thread
+from shoal._base.background import start_thread
 from shoal._core import Feeding, Read
-from shoal._pool.crew import Crew
+from shoal._pool.runtime import Crew
 
 _PROGRESS_INTERVAL = 0.1
 # Reading from these never waits.

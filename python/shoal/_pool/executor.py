@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 
 from shoal._errors import TimeoutError
 from shoal._pool.calls import SINGLE, Call, Manner, PoolClosedError, Spread
-from shoal._pool.crew import Crew, Options
 from shoal._pool.failures import ExecutorTranslator
 from shoal._pool.results import IMapIterator
-from shoal._schedule import Schedule
+from shoal._pool.runtime import Crew, Options
+from shoal._schedule.schedule import Schedule
 
 T = TypeVar("T")
 _AFTER_SHUTDOWN = "cannot schedule new futures after shutdown"

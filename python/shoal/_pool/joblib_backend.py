@@ -12,10 +12,10 @@ from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
 
 from shoal import _core
 from shoal._pool.arrays import address_of
-from shoal._pool.crew import Options
 from shoal._pool.executor import ProcessPoolExecutor
 from shoal._pool.failures import ExecutorTranslator
 from shoal._pool.pickling import Pickler
+from shoal._pool.runtime import Options
 
 _POOL_OPTIONS = ("initializer", "initargs", "task_timeout", "retries")
 

@@ -8,9 +8,9 @@ from multiprocessing import util
 from typing import Any, NoReturn, TypeVar
 
 from shoal._pool.calls import SINGLE, Call, Manner, PoolClosedError, Spread
-from shoal._pool.crew import Crew, Options
 from shoal._pool.results import AsyncResult, Callback, IMapIterator
-from shoal._schedule import Schedule
+from shoal._pool.runtime import Crew, Options
+from shoal._schedule.schedule import Schedule
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from shoal._errors import TimeoutError, WorkerError
 from shoal._pool.calls import Call
-from shoal._pool.crew import Crew
+from shoal._pool.runtime import Crew
 
 T = TypeVar("T")
 Callback = Callable[[Any], object] | None

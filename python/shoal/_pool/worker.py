@@ -17,7 +17,8 @@ from collections.abc import Callable, Sequence
 from multiprocessing import resource_tracker, spawn, util
 from typing import Any, NoReturn
 
-from shoal import _core, _threads
+from shoal import _core
+from shoal._base import thread_limits as _thread_limits
 from shoal._pool import failures
 from shoal._pool.definitions import main_namespace
 from shoal._pool.pickling import ResultPickler, initialized_names
@@ -86,7 +87,7 @@ def guard(inherited: list[int], process: WorkerProcess | None) -> NoReturn:
         worker = _core.guard_pool(inherited, fork)
         try:
             changes, exact = worker.thread_plan()
-            _threads.follow_core(changes, exactly=exact)
+            _thread_limits.follow_core(changes, exactly=exact)
             process = process or _receive_process(worker)
         except BaseException as error:
             _fail_to_start(worker, error)

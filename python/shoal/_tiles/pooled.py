@@ -13,7 +13,7 @@ from shoal import _core
 from shoal._pool.arrays import is_shared, shared_array
 from shoal._pool.pool import Pool
 from shoal._tiles.results import Array, Outputs
-from shoal._tiles.work import Sizing, StoppedError, Work
+from shoal._tiles.task import Sizing, StoppedError, Work
 
 # Rows of ordinary arrays travel with their stretch, so that stretch must be short.
 _MOST_SENT_BYTES = 4 << 20

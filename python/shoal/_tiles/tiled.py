@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from shoal import _core
-from shoal._arguments import parse_size
-from shoal._tiles.overlap import is_overwritten_early
+from shoal._base.arguments import parse_size
+from shoal._tiles.aliasing import is_overwritten_early
 from shoal._tiles.results import Array, Outputs
-from shoal._tiles.work import Sizing, Work
+from shoal._tiles.task import Sizing, Work
 
 if TYPE_CHECKING:
     from shoal._pool.pool import Pool

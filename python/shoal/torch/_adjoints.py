@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from shoal import ops
-from shoal._named_groups import get_group
+from shoal._job.named_groups import get_group
 
 
 def differentiate(operator: Any, tensors: Sequence[Any]) -> tuple[Any, ...]:

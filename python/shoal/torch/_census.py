@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from shoal import _core
+from shoal._comm.group import Group
 from shoal._errors import MismatchError
-from shoal._group import Group
 
 _traits_of = operator.attrgetter("dtype", "shape")
 _requires_grad = operator.attrgetter("requires_grad")

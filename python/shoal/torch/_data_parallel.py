@@ -11,11 +11,11 @@ from typing import Any, Literal, NoReturn
 import torch
 import torch.distributed as dist
 
+from shoal._c10d.backend import ProcessGroupShoal
+from shoal._comm.group import Group
 from shoal._errors import MismatchError
-from shoal._grad_sync import GradStats
-from shoal._group import Group
-from shoal._setup import world
-from shoal.torch._backend import ProcessGroupShoal
+from shoal._job.grad_sync import GradStats
+from shoal._job.setup import world
 from shoal.torch._census import Census
 from shoal.torch._gradients import Gradients
 from shoal.torch._optimizers import defer_steps

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from shoal._comm.group import Group
 from shoal._errors import Error, MismatchError
-from shoal._grad_sync import GradStats, GradSync
-from shoal._group import Group
+from shoal._job.grad_sync import GradStats, GradSync
 from shoal.torch import _unaveraged
 from shoal.torch._census import Census
 from shoal.torch._signals import uninterrupted

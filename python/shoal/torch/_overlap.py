@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from shoal import _exit
+from shoal._base import exit as _exit
 from shoal._errors import Error
 from shoal.torch import _watching
 from shoal.torch._gradients import Gradients

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from shoal import _arrays, _core
+from shoal import _core
+from shoal._base import arrays as _arrays
 from shoal.torch._holders import AS_GRAD, holders
 
 # Gradient 0 of the GradSync has an element per parameter: 1 on ranks that have a gradient for it.

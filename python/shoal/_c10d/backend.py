@@ -10,10 +10,12 @@ import torch
 import torch.distributed as dist
 
 import shoal
-from shoal import _core, _exit
-from shoal._work import hold
-from shoal.torch import _rendezvous, _sparse
-from shoal.torch._work import Completer, Work
+from shoal import _core
+from shoal._base import exit as _exit
+from shoal._c10d import rendezvous as _rendezvous
+from shoal._c10d import sparse as _sparse
+from shoal._c10d.work import Completer, Work
+from shoal._comm.work import hold
 
 _KIND = dist.ReduceOp.RedOpType
 _PREMUL_SUM = hash(_KIND.PREMUL_SUM)

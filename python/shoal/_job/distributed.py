@@ -14,8 +14,8 @@ import torch.distributed as dist
 import shoal.torch  # noqa: F401  (It registers the backend, should autoloading be off.)
 
 if TYPE_CHECKING:
-    from shoal._group import Group
-    from shoal._setup import Environment
+    from shoal._comm.group import Group
+    from shoal._job.setup import Environment
 
 
 def initialise(dist_cfg: Mapping[str, Any], environment: Environment, world: Group) -> None:

@@ -9,8 +9,11 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from shoal import _core, _env_cfg, _spawned, _threads
-from shoal._group import Group
+from shoal import _core
+from shoal._base import thread_limits as _thread_limits
+from shoal._comm.group import Group
+from shoal._job import env_cfg as _env_cfg
+from shoal._job import spawned as _spawned
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -93,7 +96,7 @@ def setup(
     if state is None:
         everyone = Group(group) if group.size > 1 else _spawned.lone_world(group)
         state = _state = _State(Environment(**fields), everyone, os.getpid())
-        _threads.follow_core(changes, exactly=exact)
+        _thread_limits.follow_core(changes, exactly=exact)
     if launcher != "auto":
         _spawned.stay_alone()
     elif state.environment.world_size == 1:
@@ -126,7 +129,7 @@ def _connect_over_gloo(rank: int, size: int, timeout: float) -> _core.Bridge | N
 
     if importlib.util.find_spec("torch") is None:
         return None
-    from shoal.torch._rendezvous import connect_world
+    from shoal._c10d.rendezvous import connect_world
 
     return connect_world(rank, size, timeout)
 

@@ -15,8 +15,9 @@ import torch
 import torch.distributed as dist
 
 import shoal
-from shoal import _core, _exit
-from shoal._background import start_thread
+from shoal import _core
+from shoal._base import exit as _exit
+from shoal._base.background import start_thread
 
 
 class Completer:

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import shoal
-from shoal import _core, _exit
+from shoal import _core
+from shoal._base import exit as _exit
 
 Result = TypeVar("Result")
 

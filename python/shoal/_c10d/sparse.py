@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from shoal import _core
+from shoal._comm.group import Group
 from shoal._errors import MismatchError
-from shoal._group import Group
 
 
 def all_reduce(core: _core.Group, tensor: Any, op: str) -> None:

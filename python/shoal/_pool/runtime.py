@@ -15,12 +15,12 @@ from multiprocessing import util
 from typing import Any
 
 from shoal import _core
-from shoal._background import start_thread
+from shoal._base.background import start_thread
 from shoal._errors import Error
 from shoal._pool import start, worker
 from shoal._pool.failures import Translator
 from shoal._pool.pickling import Pickler
-from shoal._schedule import Schedule
+from shoal._schedule.schedule import Schedule
 
 # That of multiprocessing's own pool, so that its queues and managers are still there.
 _EXIT_PRIORITY = 15

@@ -3,7 +3,7 @@
 from typing import Any
 
 from shoal import _core
-from shoal._group import Group
+from shoal._comm.group import Group
 
 
 def from_mpi(comm: Any, *, timeout: float = _core.default_timeout) -> Group:

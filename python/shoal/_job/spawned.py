@@ -11,7 +11,7 @@ from typing import Any
 
 import _shoal_torch
 from shoal import _core
-from shoal._group import Group
+from shoal._comm.group import Group
 
 _ALONE = 'To run each process alone, call shoal.setup(launcher="none") first.'
 
@@ -30,7 +30,7 @@ def meet(timeout: float) -> tuple[_core.Bridge | None, tuple[int, int, str]] | N
     dist = _own_distributed()
     if dist is None or dist.get_world_size() == 1:
         return None
-    from shoal.torch import _rendezvous
+    from shoal._c10d import rendezvous as _rendezvous
 
     place = dist.get_rank(), dist.get_world_size()
     store = dist.PrefixStore("setup", dist.distributed_c10d._get_default_store())

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NoReturn
 
 from shoal import _core
-from shoal._arguments import encode_path
-from shoal._overhead import Overhead
-from shoal._picture import Picture
+from shoal._base.arguments import encode_path
+from shoal._plan.overhead import Overhead
+from shoal._schedule.picture import Picture
 
 _MOST_SLOWEST = 1_000_000
 

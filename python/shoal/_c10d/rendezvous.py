@@ -12,8 +12,8 @@ from typing import Any
 import torch.distributed as dist
 
 from shoal import _core
+from shoal._c10d.gloo import Carrier
 from shoal._errors import Error, TimeoutError
-from shoal.torch._gloo import Carrier
 
 
 def meet(

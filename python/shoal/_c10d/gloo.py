@@ -23,8 +23,9 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from shoal import _core, _exit
-from shoal._background import adopt_threads, never, start_thread
+from shoal import _core
+from shoal._base import exit as _exit
+from shoal._base.background import adopt_threads, never, start_thread
 
 # The core has the deadlines. One of Gloo's own would close every connection when it passes.
 _NEVER = datetime.timedelta(days=36500)

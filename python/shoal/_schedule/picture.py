@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from shoal import _core
-from shoal._arguments import encode_path
+from shoal._base.arguments import encode_path
 
 
 class Picture:

@@ -6,8 +6,8 @@ import operator
 import os
 from collections.abc import Iterable
 
-from shoal._group import Group
-from shoal._setup import world
+from shoal._comm.group import Group
+from shoal._job.setup import world
 
 _groups: dict[str, Group] = {}
 os.register_at_fork(after_in_child=_groups.clear)

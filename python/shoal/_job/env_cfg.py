@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from shoal._group import Group
-    from shoal._setup import Environment
+    from shoal._comm.group import Group
+    from shoal._job.setup import Environment
 
 _KEYS = ("cudnn_benchmark", "mp_cfg", "dist_cfg", "resource_limit")
 _MP_KEYS = ("mp_start_method", "opencv_num_threads")
@@ -93,7 +93,7 @@ def apply(config: Config, environment: Environment, world: Group) -> None:
     if config.has_mp_cfg:
         _limit_opencv(config.opencv_threads)
     if config.dist_cfg is not None and environment.launcher != "none":
-        from shoal._distributed import initialise
+        from shoal._job.distributed import initialise
 
         initialise(config.dist_cfg, environment, world)
 

@@ -1,12 +1,14 @@
-"""Groups of processes and their operations. _group.pyi gives callers the exact types."""
+"""Groups of processes and their operations. group.pyi gives callers the exact types."""
 
 from __future__ import annotations
 
 import pickle
 from typing import Any, NoReturn
 
-from shoal import _arrays, _core, _exit, _pickling
-from shoal._work import Work, hold
+from shoal import _core, _pickling
+from shoal._base import arrays as _arrays
+from shoal._base import exit as _exit
+from shoal._comm.work import Work, hold
 
 
 def _outcome(work: _core.Work | None, result: object) -> Any:

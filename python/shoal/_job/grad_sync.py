@@ -6,10 +6,11 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any, Literal, NoReturn
 
-from shoal import _arrays, _core
-from shoal._arguments import parse_size
-from shoal._group import Group
-from shoal._setup import world
+from shoal import _core
+from shoal._base import arrays as _arrays
+from shoal._base.arguments import parse_size
+from shoal._comm.group import Group
+from shoal._job.setup import world
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

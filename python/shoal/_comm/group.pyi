@@ -1,9 +1,9 @@
-# The types of _group.py, whose results depend on `async_op`.
+# The types of group.py, whose results depend on `async_op`.
 from collections.abc import Sequence
 from typing import Any, Literal, TypeVar, overload
 
+from shoal._comm.work import Work
 from shoal._core import Group as _CoreGroup
-from shoal._work import Work
 
 _Array = TypeVar("_Array")
 

@@ -1,0 +1,1 @@
+"""Predictions of a map, which may time a real pool."""

@@ -1,0 +1,1 @@
+"""Schedules and their pictures, from a pool or from a plan."""
