@@ -11,6 +11,8 @@ __version__: str = _core.version
 
 # Each name is imported on first use. The command needs none, and most ranks never see an error.
 _NAMES_BY_MODULE = {
+    "_comm.group": ["Group"],
+    "_comm.work": ["Work"],
     "_errors": [
         "Error",
         "MemoryError",
@@ -19,20 +21,20 @@ _NAMES_BY_MODULE = {
         "TimeoutError",
         "WorkerError",
     ],
+    "_job.environment": ["Environment"],
     "_job.grad_sync": ["GradStats", "GradSync"],
-    "_comm.group": ["Group"],
     "_job.mpi": ["from_mpi"],
     "_job.named_groups": ["create_group", "get_group"],
+    "_job.setup": ["cpu_count", "setup", "world"],
     "_plan.overhead": ["Overhead"],
-    "_schedule.picture": ["Picture"],
+    "_plan.plan": ["plan"],
     "_pool.arrays": ["shared_array"],
     "_pool.executor": ["ProcessPoolExecutor"],
     "_pool.pool": ["Pool"],
-    "_schedule.schedule": ["Schedule", "plan"],
-    "_job.setup": ["Environment", "cpu_count", "setup", "world"],
+    "_schedule.picture": ["Picture"],
+    "_schedule.schedule": ["Schedule"],
     "_tiles.tiled": ["tiled"],
     "_trace": ["trace"],
-    "_comm.work": ["Work"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

@@ -4,16 +4,18 @@ from shoal._comm.work import Work
 from shoal._errors import Error, MismatchError, PeerError, WorkerError
 from shoal._errors import MemoryError as MemoryError
 from shoal._errors import TimeoutError as TimeoutError
+from shoal._job.environment import Environment
 from shoal._job.grad_sync import GradStats, GradSync
 from shoal._job.mpi import from_mpi
 from shoal._job.named_groups import create_group, get_group
-from shoal._job.setup import Environment, cpu_count, setup, world
+from shoal._job.setup import cpu_count, setup, world
 from shoal._plan.overhead import Overhead
+from shoal._plan.plan import plan
 from shoal._pool.arrays import shared_array
 from shoal._pool.executor import ProcessPoolExecutor
 from shoal._pool.pool import Pool
 from shoal._schedule.picture import Picture
-from shoal._schedule.schedule import Schedule, plan
+from shoal._schedule.schedule import Schedule
 from shoal._tiles.tiled import tiled
 from shoal._trace import trace
 

@@ -57,9 +57,35 @@ class _Operator:
     def _forward(self, *arrays: _Any) -> tuple[_Any, ...]:
         raise NotImplementedError
 
+    def _backward(self, context: _Any, *gradients: _Any) -> tuple[_Any, ...]:
+        """For a loss that is the sum of all ranks' losses.
+
+        It is written in the operators themselves, so that it has derivatives too.
+        """
+        raise NotImplementedError
+
 
 def _copy(x: _Any) -> _Any:
     return x.clone() if _arrays.is_tensor(x) else x.copy()
+
+
+def _times_slope(total: _Any, op: str, group: str, context: _Any) -> _Any:
+    """`total` times the derivative of the reduction by this rank's input."""
+    import torch
+
+    if op == "sum":
+        return total
+    if op == "avg":
+        return total / _get_group(group).size
+    (x,) = context.saved_tensors
+    if op == "prod":
+        # The product of the others. Dividing the whole product would fail at zeros.
+        every = AllGather(group)(x.unsqueeze(0))
+        rank = _get_group(group).rank
+        return total * torch.cat([every[:rank], every[rank + 1 :]]).prod(0).conj()
+    # As in torch.amax, ranks that tie share the gradient.
+    wins = x == AllReduce(op, group)(x.detach())
+    return total * (wins.to(x.dtype) / AllReduce("sum", group)(wins.int()))
 
 
 def _checked_op(called: str, op: object) -> str:
@@ -94,6 +120,14 @@ class Broadcast(_Operator):
     def _forward(self, *arrays: _Any) -> tuple[_Any, ...]:
         return _get_group(self.group).broadcast(tuple(map(_copy, arrays)), self.root_rank)
 
+    def _backward(self, context: _Any, *gradients: _Any) -> tuple[_Any, ...]:
+        import torch
+
+        is_root = torch.tensor(_get_group(self.group).rank == self.root_rank)
+        pairs = zip(gradients, context.needs_input_grad[1:], strict=True)
+        sums = [AllReduce("sum", self.group)(each) if needed else None for each, needed in pairs]
+        return tuple(each if each is None else each.where(is_root, 0) for each in sums)
+
 
 class AllReduce(_Operator):
     """Returns the element-wise reduction over all ranks."""
@@ -110,6 +144,10 @@ class AllReduce(_Operator):
 
     def _forward(self, *arrays: _Any) -> tuple[_Any, ...]:
         return (_get_group(self.group).all_reduce(_copy(arrays[0]), self.op),)
+
+    def _backward(self, context: _Any, *gradients: _Any) -> tuple[_Any, ...]:
+        total = AllReduce("sum", self.group)(gradients[0])
+        return (_times_slope(total, self.op, self.group, context),)
 
 
 class AllGather(_Operator):
@@ -128,6 +166,9 @@ class AllGather(_Operator):
     def _forward(self, *arrays: _Any) -> tuple[_Any, ...]:
         return (_get_group(self.group).all_gather(arrays[0]),)
 
+    def _backward(self, context: _Any, *gradients: _Any) -> tuple[_Any, ...]:
+        return (ReduceScatter("sum", self.group)(gradients[0]).reshape(context.shape),)
+
 
 class ReduceScatter(_Operator):
     """Reduces over all ranks, and returns this rank's part of axis 0."""
@@ -145,3 +186,6 @@ class ReduceScatter(_Operator):
 
     def _forward(self, *arrays: _Any) -> tuple[_Any, ...]:
         return (_get_group(self.group).reduce_scatter(arrays[0], self.op),)
+
+    def _backward(self, context: _Any, *gradients: _Any) -> tuple[_Any, ...]:
+        return (_times_slope(AllGather(self.group)(gradients[0]), self.op, self.group, context),)

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-import shoal
 from shoal import _core
 from shoal._base import exit as _exit
 from shoal._c10d import rendezvous as _rendezvous
 from shoal._c10d import sparse as _sparse
 from shoal._c10d.work import Completer, Work
 from shoal._comm.work import hold
+from shoal._errors import Error
 
 _KIND = dist.ReduceOp.RedOpType
 _PREMUL_SUM = hash(_KIND.PREMUL_SUM)
@@ -135,7 +135,7 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
 
     def _parts(self) -> tuple[_core.Group, Completer]:
         if self._open is None:
-            raise shoal.Error("this process group has been destroyed.")
+            raise Error("this process group has been destroyed.")
         return self._open
 
     def _run(self, opts: Any, result: Any, calls: Iterable[_Call]) -> Work:

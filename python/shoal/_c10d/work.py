@@ -14,10 +14,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-import shoal
 from shoal import _core
 from shoal._base import exit as _exit
 from shoal._base.background import start_thread
+from shoal._comm.work import Work as _CoreWork
+from shoal._errors import Error, TimeoutError
 
 
 class Completer:
@@ -108,7 +109,7 @@ class Work(dist.Work):  # type: ignore[misc]
 
     def __init__(
         self,
-        calls: Sequence[shoal.Work[Any]],
+        calls: Sequence[_CoreWork[Any]],
         result: Any,
         completer: Completer,
         is_message: bool = False,
@@ -144,14 +145,14 @@ class Work(dist.Work):  # type: ignore[misc]
             waited = time.monotonic() - start
             if waited >= seconds:
                 self._mark_as_awaited()
-                raise shoal.TimeoutError(f"wait: the call has not finished after {seconds:g} s.")
+                raise TimeoutError(f"wait: the call has not finished after {seconds:g} s.")
             time.sleep(min(waited / 8, 0.01))
 
-    def exception(self) -> shoal.Error | None:
+    def exception(self) -> Error | None:
         try:
             if self.is_completed():
                 self.wait()
-        except shoal.Error as error:
+        except Error as error:
             return error
         return None
 

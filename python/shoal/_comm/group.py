@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 from typing import Any, NoReturn
 
-from shoal import _core, _pickling
+from shoal import _core
 from shoal._base import arrays as _arrays
 from shoal._base import exit as _exit
 from shoal._comm.work import Work, hold
@@ -13,6 +13,17 @@ from shoal._comm.work import Work, hold
 
 def _outcome(work: _core.Work | None, result: object) -> Any:
     return result if work is None else Work(work, lambda _: result)
+
+
+def _dumps(value: object) -> bytes:
+    """Pickles functions and classes by reference if it can, since ranks run the same program."""
+    try:
+        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        import cloudpickle
+
+        data: bytes = cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        return data
 
 
 class Group:
@@ -148,12 +159,12 @@ class Group:
         root = self._core.root("broadcast_object", root)
         if root != self.rank:
             return pickle.loads(self._core.broadcast_bytes(b"", root))
-        self._core.broadcast_bytes(_pickling.dumps(obj), root)
+        self._core.broadcast_bytes(_dumps(obj), root)
         return obj
 
     def all_gather_object(self, obj: Any) -> list[Any]:
         """Returns every rank's `obj`, which is pickled, in rank order."""
-        return [pickle.loads(each) for each in self._core.all_gather_bytes(_pickling.dumps(obj))]
+        return [pickle.loads(each) for each in self._core.all_gather_bytes(_dumps(obj))]
 
     def split(self, color: int | None, key: int = 0) -> Any:
         """Collective. Returns a group of the ranks that passed this `color`, or None for None.

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-import shoal
 from shoal import _core
 from shoal._base import exit as _exit
 
@@ -45,12 +44,14 @@ class Work(Generic[Result]):
         return done
 
     def _keep_error(self) -> None:
+        from shoal._errors import Error, PeerError  # Most ranks never see an error.
+
         try:
             self._call.wait()
         except RuntimeError as error:
             # A receive may be left over, and a plain Error means that this rank gave the call up.
-            is_left_over = self._is_receive and isinstance(error, shoal.PeerError)
-            if not (self._awaited or is_left_over or type(error) is shoal.Error):
+            is_left_over = self._is_receive and isinstance(error, PeerError)
+            if not (self._awaited or is_left_over or type(error) is Error):
                 _in_flight.errors.append((str(error), self._awaited))
 
     def _mark_as_awaited(self) -> None:

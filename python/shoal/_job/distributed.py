@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 
-import shoal.torch  # noqa: F401  (It registers the backend, should autoloading be off.)
+import _shoal_torch
 
 if TYPE_CHECKING:
     from shoal._comm.group import Group
-    from shoal._job.setup import Environment
+    from shoal._job.environment import Environment
 
 
 def initialise(dist_cfg: Mapping[str, Any], environment: Environment, world: Group) -> None:
     if dist.is_initialized():
         return
+    _shoal_torch.register()  # In case autoloading is off.
     options = {key: value for key, value in dist_cfg.items() if value is not None}
     port = options.pop("port", None)
     if "timeout" in options and not isinstance(options["timeout"], datetime.timedelta):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from shoal._comm.group import Group
-    from shoal._job.setup import Environment
+    from shoal._job.environment import Environment
 
 _KEYS = ("cudnn_benchmark", "mp_cfg", "dist_cfg", "resource_limit")
 _MP_KEYS = ("mp_start_method", "opencv_num_threads")

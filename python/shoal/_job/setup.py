@@ -7,33 +7,14 @@ import numbers
 import os
 import warnings
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from shoal import _core
 from shoal._base import thread_limits as _thread_limits
 from shoal._comm.group import Group
 from shoal._job import env_cfg as _env_cfg
 from shoal._job import spawned as _spawned
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Environment:
-    """This process's place in its job."""
-
-    __module__ = "shoal"
-
-    rank: int
-    world_size: int
-    local_rank: int
-    """Among the ranks on this node."""
-    local_size: int
-    node: int
-    node_count: int
-    launcher: Literal["none", "shoal", "pytorch", "mpi", "slurm"]
-    threads: int
-    """How many this process may use."""
-    timestamp: str
-    """When rank 0 set up, such as "20261225_041500". The same on all ranks."""
+from shoal._job.environment import Environment
 
 
 @dataclasses.dataclass

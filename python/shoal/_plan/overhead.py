@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import shoal
 from shoal import _core
 
 
@@ -49,7 +48,9 @@ class Overhead:
             item_bytes: If known. A byte costs more in some sizes of item than in others.
             pool_class: `shoal.Pool` by default. `multiprocessing.Pool` and executors work too.
         """
-        make_pool = shoal.Pool._without_main if pool_class in (None, shoal.Pool) else pool_class
+        from shoal._pool.pool import Pool  # A plan alone does not need it.
+
+        make_pool = Pool._without_main if pool_class in (None, Pool) else pool_class
         with contextlib.ExitStack() as stack:
             make_items = functools.lru_cache(maxsize=1)(_items)
 
