@@ -52,7 +52,7 @@ void take_leave(const GlooBridge& bridge, double timeout) {
 void bind_bridge(nb::module_& module) {
   module.attr("largest_packet") = comm::largest_packet;
   module.def("machine_id", os::machine_id);
-  nb::class_<GlooBridge>(module, "Bridge")
+  nb::class_<GlooBridge>(module, "GlooBridge")
       .def(nb::init<int, std::vector<std::uint64_t>, std::string>())
       .def("take_outgoing", take_outgoing)
       .def("deliver", deliver)

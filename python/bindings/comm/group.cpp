@@ -126,8 +126,8 @@ nb::object from_root(const Group& group, nb::handle x, nb::handle root_value, Tr
                     info = is_root ? info_of(called, source) : comm::ArrayInfo{}](
                        comm::Collectives& all) { *made = body(all, view, info, root); };
   if (background) {
-    return nb::cast(Work(inside(group).submit(signature, job), source.owner,
-                         [made] { return describe(*made); }));
+    return nb::cast(PendingCall(inside(group).submit(signature, job), source.owner,
+                                [made] { return describe(*made); }));
   }
   without_gil([&] { inside(group).run(signature, job); });
   return describe(*made);
@@ -149,7 +149,8 @@ nb::object transfer(const Group& group, nb::handle x, nb::handle peer, nb::handl
   if (background) {
     auto pending = inside(group).submit(std::move(message));
     auto sender = pending->sender();
-    return nb::cast(Work(std::move(pending), array.owner, [sender] { return nb::int_(*sender); }));
+    return nb::cast(
+        PendingCall(std::move(pending), array.owner, [sender] { return nb::int_(*sender); }));
   }
   return nb::int_(value_without_gil([&] { return inside(group).run(std::move(message)); }));
 }

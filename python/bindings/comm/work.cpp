@@ -4,16 +4,16 @@
 
 namespace shoal::python {
 
-Work::Work(std::unique_ptr<comm::Pending> pending, nb::object arrays,
-           std::function<nb::object()> result)
+PendingCall::PendingCall(std::unique_ptr<comm::Pending> pending, nb::object arrays,
+                         std::function<nb::object()> result)
     : pending_(std::move(pending)), arrays_(std::move(arrays)), result_(std::move(result)) {}
 
 // Giving up may wait for another Python thread, which is in a call on the same group.
-Work::~Work() {
+PendingCall::~PendingCall() {
   if (pending_ && pending_->running()) without_gil([&] { pending_->give_up(); });
 }
 
-nb::object Work::wait() const {
+nb::object PendingCall::wait() const {
   if (pending_->running()) {
     without_gil([&] { pending_->wait(); });
   } else {
@@ -23,10 +23,10 @@ nb::object Work::wait() const {
 }
 
 void bind_work(nb::module_& module) {
-  nb::class_<Work>(module, "Work")
-      .def("done", &Work::done)
-      .def("failed", &Work::failed)
-      .def("wait", &Work::wait);
+  nb::class_<PendingCall>(module, "PendingCall")
+      .def("done", &PendingCall::done)
+      .def("failed", &PendingCall::failed)
+      .def("wait", &PendingCall::wait);
 }
 
 }  // namespace shoal::python

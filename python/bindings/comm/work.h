@@ -9,14 +9,14 @@
 namespace shoal::python {
 
 /// A background call, with the Python objects whose memory it uses.
-class Work {
+class PendingCall {
  public:
   /// `result` makes the value of wait(), once the call is done. Without one, that is None.
-  Work(std::unique_ptr<comm::Pending> pending, nb::object arrays,
-       std::function<nb::object()> result = {});
-  Work(Work&&) = default;
-  Work& operator=(Work&&) = delete;
-  ~Work();
+  PendingCall(std::unique_ptr<comm::Pending> pending, nb::object arrays,
+              std::function<nb::object()> result = {});
+  PendingCall(PendingCall&&) = default;
+  PendingCall& operator=(PendingCall&&) = delete;
+  ~PendingCall();
 
   [[nodiscard]] bool done() const { return pending_->done(); }
   /// Of one that is done.

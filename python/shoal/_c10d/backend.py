@@ -13,7 +13,7 @@ from shoal import _core
 from shoal._base import exit as _exit
 from shoal._c10d import rendezvous as _rendezvous
 from shoal._c10d import sparse as _sparse
-from shoal._c10d.work import Completer, Work
+from shoal._c10d.work import C10dWork, Completer
 from shoal._comm.work import hold
 from shoal._errors import Error
 
@@ -138,11 +138,11 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
             raise Error("this process group has been destroyed.")
         return self._open
 
-    def _run(self, opts: Any, result: Any, calls: Iterable[_Call]) -> Work:
+    def _run(self, opts: Any, result: Any, calls: Iterable[_Call]) -> C10dWork:
         core, completer = self._parts()
         background = getattr(opts, "asyncOp", True)
         works = [core.call(*call, background) for call in calls]
-        return Work([hold(work) for work in works if work is not None], result, completer)
+        return C10dWork([hold(work) for work in works if work is not None], result, completer)
 
     def _per_rank(self, called: str, tensors: Tensors) -> list[int]:
         """The counts of a list with a tensor per rank, or none if they are all equal."""
@@ -159,7 +159,7 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
             raise ValueError(f"{called}: the tensors of the list must have the same size.")
         return parts
 
-    def barrier(self, opts: Any = None) -> Work:
+    def barrier(self, opts: Any = None) -> C10dWork:
         timeout = getattr(opts, "timeout", opts)
         if timeout is None or timeout <= datetime.timedelta(0):
             return self._run(opts, [], [_Call("barrier", (), ())])
@@ -168,11 +168,11 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
             work.wait(timeout)
         return work
 
-    def broadcast(self, tensors: Any, opts: Any = None) -> Work:
+    def broadcast(self, tensors: Any, opts: Any = None) -> C10dWork:
         tensors = [_only("broadcast", tensors)]
         return self._run(opts, tensors, [_Call("broadcast", (), tensors, _root(opts))])
 
-    def allreduce(self, tensors: Any, opts: Any = None) -> Work:
+    def allreduce(self, tensors: Any, opts: Any = None) -> C10dWork:
         tensor = _only("all_reduce", tensors)
         op, factor = _reduction(opts)
         if factor is not None or tensor.is_sparse:
@@ -180,9 +180,9 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
         # The most common call skips the lists of the general path, which would double its cost.
         core, completer = self._parts()
         call = core.all_reduce_as_gloo(tensor, op, getattr(opts, "asyncOp", True))
-        return Work(() if call is None else [hold(call)], [tensor], completer)
+        return C10dWork(() if call is None else [hold(call)], [tensor], completer)
 
-    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> C10dWork:
         op, factor = _reduction(opts)
         by_dtype: dict[object, list[Any]] = {}
         for tensor in _scaled(tensors, factor, in_place=True):
@@ -195,7 +195,7 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
             opts, tensors, [_Call("all_reduce", (), each, 0, op) for each in by_dtype.values()]
         )
 
-    def reduce(self, tensors: Any, opts: Any = None, op: Any = None) -> Work:
+    def reduce(self, tensors: Any, opts: Any = None, op: Any = None) -> C10dWork:
         tensors, root = [_only("reduce", tensors)], _root(opts)
         name, factor = _reduction(op if isinstance(opts, int) else opts)
         data = _scaled(tensors, factor, in_place=root == self.rank())
@@ -206,26 +206,26 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
             "all_gather", [tensor], outputs, out_counts=self._per_rank("all_gather", outputs)
         )
 
-    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
+    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> C10dWork:
         parts = outputs if isinstance(inputs, torch.Tensor) else _only("all_gather", outputs)
         return self._run(opts, parts, [self._all_gather_call(parts, _only("all_gather", inputs))])
 
-    def allgather_coalesced(self, outputs: Any, inputs: Tensors, opts: Any = None) -> Work:
+    def allgather_coalesced(self, outputs: Any, inputs: Tensors, opts: Any = None) -> C10dWork:
         """`outputs[rank][i]` receives that rank's `inputs[i]`."""
         pairs = zip(zip(*outputs, strict=True), inputs, strict=True)
         result = [tensor for of_rank in outputs for tensor in of_rank]
         return self._run(opts, result, [self._all_gather_call(*pair) for pair in pairs])
 
-    def all_gather_single(self, output: Any, tensor: Any, opts: Any = None) -> Work:
+    def all_gather_single(self, output: Any, tensor: Any, opts: Any = None) -> C10dWork:
         return self.all_gather_single_coalesced([output], [tensor], opts)
 
     def all_gather_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
-    ) -> Work:
+    ) -> C10dWork:
         pairs = zip(inputs, outputs, strict=True)
         return self._run(opts, outputs, [_Call("all_gather", [x], [out]) for x, out in pairs])
 
-    def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
+    def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> C10dWork:
         parts = inputs if isinstance(outputs, torch.Tensor) else _only("reduce_scatter", inputs)
         outputs = [_only("reduce_scatter", outputs)]
         op, factor = _reduction(opts)
@@ -233,32 +233,32 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
         parts = _scaled(parts, factor, in_place=False)
         return self._run(opts, outputs, [_Call("reduce_scatter", parts, outputs, 0, op, counts)])
 
-    def reduce_scatter_single(self, output: Any, tensor: Any, opts: Any = None) -> Work:
+    def reduce_scatter_single(self, output: Any, tensor: Any, opts: Any = None) -> C10dWork:
         return self.reduce_scatter_single_coalesced([output], [tensor], opts)
 
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
-    ) -> Work:
+    ) -> C10dWork:
         op, factor = _reduction(opts)
         pairs = zip(_scaled(inputs, factor, in_place=False), outputs, strict=True)
         return self._run(
             opts, outputs, [_Call("reduce_scatter", [x], [out], 0, op) for x, out in pairs]
         )
 
-    def gather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
+    def gather(self, outputs: Any, inputs: Any, opts: Any = None) -> C10dWork:
         root = _root(opts)
         lists = [outputs] if isinstance(inputs, torch.Tensor) else outputs
         parts = self._equal_parts("gather", lists, root == self.rank())
         return self._run(opts, parts, [_Call("gather", [_only("gather", inputs)], parts, root)])
 
-    def scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
+    def scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> C10dWork:
         root = _root(opts)
         lists = [inputs] if isinstance(outputs, torch.Tensor) else inputs
         parts = self._equal_parts("scatter", lists, root == self.rank())
         outputs = [_only("scatter", outputs)]
         return self._run(opts, outputs, [_Call("scatter", parts, outputs, root)])
 
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> C10dWork:
         call = _Call(
             "all_to_all", inputs, outputs, in_counts=_counts(inputs), out_counts=_counts(outputs)
         )
@@ -266,7 +266,7 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
 
     def all_to_all_single(
         self, output: Any, tensor: Any, output_splits: Any, input_splits: Any, opts: Any = None
-    ) -> Work:
+    ) -> C10dWork:
         # Always the uneven form, since one rank may spell out the splits that another leaves out.
         in_counts = _split_counts(tensor, input_splits, self.size())
         out_counts = _split_counts(output, output_splits, self.size())
@@ -276,17 +276,17 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
             [_Call("all_to_all", [tensor], [output], 0, "sum", in_counts, out_counts)],
         )
 
-    def send(self, tensors: Tensors, dst: int, tag: int) -> Work:
+    def send(self, tensors: Tensors, dst: int, tag: int) -> C10dWork:
         core, completer = self._parts()
         call = hold(core.send_as_gloo(_only("send", tensors), dst, tag, True))
-        return Work([call], tensors, completer, is_message=True)
+        return C10dWork([call], tensors, completer, is_message=True)
 
-    def recv(self, tensors: Tensors, src: int | None, tag: int) -> Work:
+    def recv(self, tensors: Tensors, src: int | None, tag: int) -> C10dWork:
         core, completer = self._parts()
         call = hold(core.recv_as_gloo(_only("recv", tensors), src, tag, True), is_receive=True)
-        return Work([call], tensors, completer, is_message=True)
+        return C10dWork([call], tensors, completer, is_message=True)
 
-    def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
+    def recv_anysource(self, tensors: Tensors, tag: int) -> C10dWork:
         return self.recv(tensors, None, tag)
 
     # The names that earlier releases of PyTorch call.

@@ -31,7 +31,7 @@ from shoal._base.background import adopt_threads, never, start_thread
 _NEVER = datetime.timedelta(days=36500)
 # Gloo sends only into a receive that is posted, so this many keep the link busy.
 _POSTED_RECEIVES = 16
-_PATIENCE_AFTER_FAILURE = 5.0
+_TIMEOUT_AFTER_FAILURE = 5.0
 _COMMON, _TRACK, _UNUSED_TAG = range(3)
 # A track costs its receiver a thread and an inbox.
 _LARGE, _MOST_TRACKS = 64 << 10, 16
@@ -109,14 +109,14 @@ class _Inbox:
         return work, room[0]
 
 
-class Carrier:
+class GlooTransport:
     """Runs until the bridge has no groups left, or until exit.
 
     Gloo's sends and receives can be waited for but not polled, so each kind of wait has a thread.
     """
 
     def __init__(
-        self, bridge: _core.Bridge, store: Any, rank: int, size: int, timeout: float
+        self, bridge: _core.GlooBridge, store: Any, rank: int, size: int, timeout: float
     ) -> None:
         self._bridge = bridge
         self._timeout = timeout
@@ -188,7 +188,7 @@ class Carrier:
                 rank = work._source_rank()
                 # Its last packets come first. Gloo never ends a receive whose sender died halfway.
                 if rank in open_tracks:
-                    open_tracks.pop(rank).join(_PATIENCE_AFTER_FAILURE)
+                    open_tracks.pop(rank).join(_TIMEOUT_AFTER_FAILURE)
                 if _is_switch(room):
                     open_tracks[rank] = start_thread(
                         "shoal-gloo", functools.partial(self._receive_track, rank), never
@@ -214,7 +214,7 @@ class Carrier:
             pass
         # Closing a connection discards what is still on its way.
         has_failed = self._is_dying or self._bridge.has_seen_failure()
-        self._bridge.take_leave(_PATIENCE_AFTER_FAILURE if has_failed else self._timeout)
+        self._bridge.take_leave(_TIMEOUT_AFTER_FAILURE if has_failed else self._timeout)
         self._bridge.close()
         self._finisher.join(1)
         self._is_closed = True
@@ -234,7 +234,7 @@ class Carrier:
         _running.discard(self)
 
 
-# As methods, these two would put a Carrier in a cycle, and keep Gloo open until a collection.
+# As methods, these two would put a GlooTransport in a cycle, and keep Gloo open until a collection.
 def _from_any(gloo: Any, room: list[Any]) -> Any:
     return gloo.recv_anysource(room, _COMMON)
 
@@ -244,14 +244,14 @@ def _from_track(gloo: Any, rank: int, room: list[Any]) -> Any:
 
 
 def _close_all() -> None:
-    carriers = _running.copy()
-    for carrier in carriers:
-        carrier._is_dying = _exit.is_dying()
-        carrier._is_ending.set()
-    for carrier in carriers:
-        carrier._closer.join()
+    transports = _running.copy()
+    for transport in transports:
+        transport._is_dying = _exit.is_dying()
+        transport._is_ending.set()
+    for transport in transports:
+        transport._closer.join()
 
 
-_running: set[Carrier] = set()
+_running: set[GlooTransport] = set()
 _exit.on_exit(_exit.Stage.NETWORKS, _close_all)
 os.register_at_fork(after_in_child=_running.clear)

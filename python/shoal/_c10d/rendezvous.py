@@ -12,13 +12,13 @@ from typing import Any
 import torch.distributed as dist
 
 from shoal import _core
-from shoal._c10d.gloo import Carrier
+from shoal._c10d.gloo import GlooTransport
 from shoal._errors import Error, TimeoutError
 
 
 def meet(
     store: Any, rank: int, size: int, name: str, timeout: float
-) -> tuple[str, _core.Bridge | None]:
+) -> tuple[str, _core.GlooBridge | None]:
     """Returns a key that only these ranks have, and a bridge if they are on several nodes."""
     # Keys survive destroy_process_group and a restart of the workers, so each join needs its own.
     attempt = f"shoal/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
@@ -35,9 +35,9 @@ def meet(
     key, labels = json.loads(store.get("plan"))
     if max(labels) == 0:
         return key, None
-    bridge = _core.Bridge(rank, labels, key)
+    bridge = _core.GlooBridge(rank, labels, key)
     try:
-        Carrier(bridge, store, rank, size, timeout)
+        GlooTransport(bridge, store, rank, size, timeout)
     except RuntimeError as error:
         raise Error(
             f'joining group "{name}": Gloo cannot connect the nodes: {error}\n'
@@ -62,7 +62,7 @@ def _wait_for(
         time.sleep(min(max(waited / 8, 1e-3), 0.25))
 
 
-def connect_world(rank: int, size: int, timeout: float) -> _core.Bridge | None:
+def connect_world(rank: int, size: int, timeout: float) -> _core.GlooBridge | None:
     """For `shoal.setup`, through the store at MASTER_ADDR that `init_process_group` also uses."""
     try:
         store, _, _ = next(

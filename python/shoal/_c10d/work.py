@@ -17,7 +17,7 @@ import torch.distributed as dist
 from shoal import _core
 from shoal._base import exit as _exit
 from shoal._base.background import start_thread
-from shoal._comm.work import Work as _CoreWork
+from shoal._comm.work import Work
 from shoal._errors import Error, TimeoutError
 
 
@@ -30,13 +30,13 @@ class Completer:
 
     def __init__(self, group: _core.Group) -> None:
         self._group = group
-        self._collectives: queue.SimpleQueue[tuple[Work, Any] | None] = queue.SimpleQueue()
+        self._collectives: queue.SimpleQueue[tuple[C10dWork, Any] | None] = queue.SimpleQueue()
         self._in_order: threading.Thread | None = None
         self._for_messages: list[threading.Thread] = []
         self._queued = self._completed = 0
         self._lock = threading.Lock()
 
-    def complete(self, work: Work, future: Any) -> None:
+    def complete(self, work: C10dWork, future: Any) -> None:
         if _ends_soon(work) or threading.current_thread() is self._in_order:
             return _complete(work, future)  # A callback's own call cannot queue behind it.
         with self._lock:
@@ -76,7 +76,7 @@ class Completer:
         _active.discard(self)
 
 
-def _ends_soon(work: Work) -> bool:
+def _ends_soon(work: C10dWork) -> bool:
     """Waits about as long as handing the future to a thread and back would take."""
     end = time.perf_counter() + (0 if work._is_message else 300e-6)
     while not work.is_completed():
@@ -86,7 +86,7 @@ def _ends_soon(work: Work) -> bool:
     return True
 
 
-def _complete(work: Work, future: Any) -> None:
+def _complete(work: C10dWork, future: Any) -> None:
     # Setting an exception crashes DDP. The future that callers hold is derived, and raises it.
     with contextlib.suppress(Exception):
         work.wait()
@@ -104,12 +104,12 @@ _exit.on_exit(_exit.Stage.FUTURES, _close_all)
 os.register_at_fork(after_in_child=_active.clear)
 
 
-class Work(dist.Work):  # type: ignore[misc]
+class C10dWork(dist.Work):  # type: ignore[misc]
     """Stands for `calls`, or for a finished call if there are none."""
 
     def __init__(
         self,
-        calls: Sequence[_CoreWork[Any]],
+        calls: Sequence[Work[Any]],
         result: Any,
         completer: Completer,
         is_message: bool = False,

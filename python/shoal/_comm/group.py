@@ -11,7 +11,7 @@ from shoal._base import exit as _exit
 from shoal._comm.work import Work, hold
 
 
-def _outcome(work: _core.Work | None, result: object) -> Any:
+def _outcome(work: _core.PendingCall | None, result: object) -> Any:
     return result if work is None else Work(work, lambda _: result)
 
 

@@ -25,7 +25,7 @@ class Work(Generic[Result]):
     __slots__ = ("_awaited", "_call", "_finish", "_is_receive", "_result")
 
     def __init__(
-        self, call: _core.Work, finish: Callable[[Any], Result], is_receive: bool = False
+        self, call: _core.PendingCall, finish: Callable[[Any], Result], is_receive: bool = False
     ) -> None:
         """Not for users: a Group makes these."""
         self._call = call
@@ -71,7 +71,7 @@ class Work(Generic[Result]):
         return self._result[0]
 
 
-def hold(call: _core.Work, *, is_receive: bool = False) -> Work[Any]:
+def hold(call: _core.PendingCall, *, is_receive: bool = False) -> Work[Any]:
     """A Work whose result is the core's own."""
     return Work(call, lambda outcome: outcome, is_receive)
 

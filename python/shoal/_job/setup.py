@@ -91,7 +91,7 @@ def setup(
 
 def _find_ranks(
     launcher: str, timeout: float
-) -> tuple[_core.Bridge | None, tuple[int, int, str] | None]:
+) -> tuple[_core.GlooBridge | None, tuple[int, int, str] | None]:
     """What the core needs from PyTorch: a way to other nodes, and a place that only it knows."""
     rank, size, wants_gloo = _core.detect_place(launcher)
     if not timeout > 0:  # The core refuses it.
@@ -104,7 +104,7 @@ def _find_ranks(
     return None, None
 
 
-def _connect_over_gloo(rank: int, size: int, timeout: float) -> _core.Bridge | None:
+def _connect_over_gloo(rank: int, size: int, timeout: float) -> _core.GlooBridge | None:
     """Without PyTorch, the core says what to install."""
     import importlib.util
 

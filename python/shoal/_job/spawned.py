@@ -25,7 +25,7 @@ def _own_distributed() -> Any:
     return None if dist.get_backend() == "fake" else dist
 
 
-def meet(timeout: float) -> tuple[_core.Bridge | None, tuple[int, int, str]] | None:
+def meet(timeout: float) -> tuple[_core.GlooBridge | None, tuple[int, int, str]] | None:
     """If `torch.distributed` has several ranks: a bridge, and the rank, the size and a key."""
     dist = _own_distributed()
     if dist is None or dist.get_world_size() == 1:

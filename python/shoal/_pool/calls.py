@@ -16,14 +16,14 @@ from typing import Any
 from shoal import _core
 from shoal._base.background import start_thread
 from shoal._core import Feeding, Read
-from shoal._pool.runtime import Crew
+from shoal._pool.runtime import PoolRuntime
 
 _PROGRESS_INTERVAL = 0.1
 # Reading from these never waits.
 _QUICK = (list, tuple, range, str, bytes, dict, set, frozenset)
 
 
-class Spread(enum.IntEnum):
+class ArgumentStyle(enum.IntEnum):
     """How a worker passes an item to the function."""
 
     ONE = 0
@@ -45,8 +45,8 @@ class Failure:
 
 
 @dataclasses.dataclass(slots=True, kw_only=True)
-class Manner:
-    spread: Spread = Spread.ONE
+class CallOptions:
+    style: ArgumentStyle = ArgumentStyle.ONE
     chunksize: int | None = None
     is_single: bool = False
     is_stream: bool = False
@@ -58,7 +58,7 @@ class Manner:
     """A bound, or zero for one that the core chooses."""
 
 
-SINGLE = Manner(spread=Spread.CALL, is_single=True)
+SINGLE = CallOptions(style=ArgumentStyle.CALL, is_single=True)
 
 
 def _name_of(function: Any) -> str:
@@ -71,24 +71,26 @@ def _name_of(function: Any) -> str:
 
 
 class Call:
-    def __init__(self, crew: Crew, function: Any, items: Iterable[Any], manner: Manner) -> None:
-        self.values: Any = {} if manner.is_stream else []
+    def __init__(
+        self, runtime: PoolRuntime, function: Any, items: Iterable[Any], call_options: CallOptions
+    ) -> None:
+        self.values: Any = {} if call_options.is_stream else []
         """By index or, if unordered, by arrival."""
         self.failures: dict[int, Failure] = {}
         self.fatal: BaseException | None = None
         """What ended the call before its items did."""
         self.is_over = False
-        self._crew, self._manner = crew, manner
+        self._runtime, self._call_options = runtime, call_options
         self._lock = threading.RLock()
         self._unsent: dict[int, BaseException] = {}
-        self._pickler = crew.options.pickler(crew.definitions)
+        self._pickler = runtime.options.pickler(runtime.definitions)
         self._items: Iterator[Any] = iter(items)
         self._read = Read.ITEM if type(items) in _QUICK else Read.SLOW_ITEM
         self._bar: Any = None
-        if manner.is_single:
+        if call_options.is_single:
             self._read = Read.LAST_ITEM
             self._name = _name_of(next(iter(items))[0]) if _core.is_tracing() else "call"
-            self.job = self._open(None, Spread.CALL, 1)
+            self.job = self._open(None, ArgumentStyle.CALL, 1)
         else:
             self._name = _name_of(function)
             self.job = self._open_map(function, items)
@@ -96,48 +98,56 @@ class Call:
     def _open_map(self, function: Any, items: Iterable[Any]) -> _core.PoolJob:
         count = len(items) if isinstance(items, Sized) else None
         chunk = self._chunk(count)
-        if self._crew.options.progress:
+        if self._runtime.options.progress:
             from tqdm.auto import tqdm
 
             self._bar = tqdm(total=count)
         try:
-            job = self._open(function, self._manner.spread, chunk)
+            job = self._open(function, self._call_options.style, chunk)
         except PoolClosedError:
             raise
         except Exception as error:
             # As in the standard library, this is reported with the results.
-            job, self.fatal, self._items = self._open(None, Spread.CALL, chunk), error, iter(())
+            job, self.fatal, self._items = (
+                self._open(None, ArgumentStyle.CALL, chunk),
+                error,
+                iter(()),
+            )
         else:
             if self._pickler.sent_handle:
                 job.cancel()
-                job = self._open(None, Spread.CALL, chunk)
-                arguments = self._items if self._manner.spread is Spread.STAR else zip(self._items)
+                job = self._open(None, ArgumentStyle.CALL, chunk)
+                arguments = (
+                    self._items
+                    if self._call_options.style is ArgumentStyle.STAR
+                    else zip(self._items)
+                )
                 self._items = zip(itertools.repeat(function), arguments, itertools.repeat({}))
         return job
 
     def _chunk(self, count: int | None) -> int:
-        if self._manner.chunksize is not None:
-            if (chunk := operator.index(self._manner.chunksize)) < 1:
+        if self._call_options.chunksize is not None:
+            if (chunk := operator.index(self._call_options.chunksize)) < 1:
                 raise ValueError(f"Chunksize must be 1+, not {chunk}")
             return min(chunk, 1 << 62)
-        if self._crew.options.tasks_per_worker is None:
+        if self._runtime.options.tasks_per_worker is None:
             return 0
-        if self._manner.is_stream or count is None:
+        if self._call_options.is_stream or count is None:
             return 1
-        return _core.stdlib_chunk(count, self._crew.workers)
+        return _core.stdlib_chunk(count, self._runtime.workers)
 
-    def _open(self, function: Any, spread: Spread, chunk: int) -> _core.PoolJob:
-        manner, engine = self._manner, self._crew.engine
-        seeder = self._crew.seeder(is_single=manner.is_single)
-        is_default = spread is Spread.CALL and seeder is None
+    def _open(self, function: Any, style: ArgumentStyle, chunk: int) -> _core.PoolJob:
+        call_options, engine = self._call_options, self._runtime.engine
+        seeder = self._runtime.seeder(is_single=call_options.is_single)
+        is_default = style is ArgumentStyle.CALL and seeder is None
         job = engine and engine.open(
-            None if is_default else (function, int(spread), seeder, manner.reports_all),
+            None if is_default else (function, int(style), seeder, call_options.reports_all),
             self._pickler.dumps,
             self._name,
-            not manner.is_single,
+            not call_options.is_single,
             chunk,
-            manner.is_stream,
-            manner.read_ahead,
+            call_options.is_stream,
+            call_options.read_ahead,
         )
         if job is None:
             raise PoolClosedError
@@ -146,11 +156,11 @@ class Call:
     def start(self) -> None:
         """Never waits for the workers."""
         try:
-            if self._manner.read_ahead is not None:
+            if self._call_options.read_ahead is not None:
                 # Its items may be slow to come, or never end.
                 start_thread("shoal-pool", self._feed_all)
-            elif self._crew.is_feeding() or self._feed() is not Feeding.DONE:
-                self._crew.feed_later(self._feed_all)
+            elif self._runtime.is_feeding() or self._feed() is not Feeding.DONE:
+                self._runtime.feed_later(self._feed_all)
         except BaseException:
             self.job.cancel()
             raise
@@ -172,7 +182,7 @@ class Call:
         """Takes the results that have come. Returns whether those are all."""
         with self._lock:
             if not self.is_over:
-                is_over = self.job.collect(self.values, self._manner.is_ordered, self._fail)
+                is_over = self.job.collect(self.values, self._call_options.is_ordered, self._fail)
                 if self._bar is not None:
                     self._bar.update(self.job.collected - self._bar.n)
                     if is_over:
@@ -182,17 +192,17 @@ class Call:
 
     def wait(self, timeout: float | None, is_enough: Callable[[], bool] = lambda: False) -> bool:
         """Collects until `is_enough` or the end. Returns False if the time ran out first."""
-        patience = math.inf if timeout is None else max(timeout, 0)
-        deadline = time.monotonic() + patience
+        seconds = math.inf if timeout is None else max(timeout, 0)
+        deadline = time.monotonic() + seconds
         while True:
-            self.job.wait(patience if self._bar is None else min(patience, _PROGRESS_INTERVAL))
+            self.job.wait(seconds if self._bar is None else min(seconds, _PROGRESS_INTERVAL))
             if self.collect() or is_enough():
                 return True
-            if (patience := deadline - time.monotonic()) <= 0:
+            if (seconds := deadline - time.monotonic()) <= 0:
                 return False
 
     def _fail(self, index: int | None, place: int, outcome: str, content: Any) -> None:
-        translator = self._crew.options.translator
+        translator = self._runtime.options.translator
         if index is None:
             self.fatal = self.fatal or translator.of_job(outcome, content)
         elif index in self._unsent:

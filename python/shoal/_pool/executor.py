@@ -14,10 +14,10 @@ from multiprocessing import util
 from typing import Any, TypeVar
 
 from shoal._errors import TimeoutError
-from shoal._pool.calls import SINGLE, Call, Manner, PoolClosedError, Spread
+from shoal._pool.calls import SINGLE, ArgumentStyle, Call, CallOptions, PoolClosedError
 from shoal._pool.failures import ExecutorTranslator
 from shoal._pool.results import IMapIterator
-from shoal._pool.runtime import Crew, Options
+from shoal._pool.runtime import Options, PoolRuntime
 from shoal._schedule.schedule import Schedule
 
 T = TypeVar("T")
@@ -27,10 +27,10 @@ _AFTER_SHUTDOWN = "cannot schedule new futures after shutdown"
 class Future(concurrent.futures.Future[T]):
     """A worker takes its call without asking the parent, so the core knows whether it runs."""
 
-    def __init__(self, crew: Crew, call: Call) -> None:
+    def __init__(self, runtime: PoolRuntime, call: Call) -> None:
         super().__init__()
         self._call: Call | None = call
-        crew.when_over(call.job, self._deliver)
+        runtime.when_over(call.job, self._deliver)
 
     def cancel(self) -> bool:
         with self._condition:
@@ -100,15 +100,15 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
         )
 
     def _start(self, options: Options) -> None:
-        self._crew = Crew(options, at_exit=_finish_at_exit)
-        self._max_workers = self._crew.workers  # Libraries read this of the standard executor.
+        self._runtime = PoolRuntime(options, at_exit=_finish_at_exit)
+        self._max_workers = self._runtime.workers  # Libraries read this of the standard executor.
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         self._maps: weakref.WeakSet[Call] = weakref.WeakSet()
-        util.Finalize(self, self._crew.close)
-        _crews.add(self._crew)
+        util.Finalize(self, self._runtime.close)
+        _runtimes.add(self._runtime)
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future: Future[T] = Future(self._crew, self._call(None, ((fn, args, kwargs),), SINGLE))
+        future: Future[T] = Future(self._runtime, self._call(None, ((fn, args, kwargs),), SINGLE))
         self._futures.add(future)
         return future
 
@@ -127,34 +127,34 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
             raise ValueError("buffersize must be None or > 0")
         deadline = None if timeout is None else time.monotonic() + timeout
         items: Iterable[Any] = zip(*iterables, strict=False)
-        manner = Manner(spread=Spread.STAR, chunksize=chunksize, is_stream=True)
+        call_options = CallOptions(style=ArgumentStyle.STAR, chunksize=chunksize, is_stream=True)
         if buffersize is None:
             items = list(items)
         else:
-            items = _until_shutdown(self._crew, items)
-            manner.read_ahead = buffersize * (chunksize or 1)
-        call = self._call(fn, items, manner)
+            items = _until_shutdown(self._runtime, items)
+            call_options.read_ahead = buffersize * (chunksize or 1)
+        call = self._call(fn, items, call_options)
         self._maps.add(call)
         return _results_of(self, call, deadline)
 
     def schedule(self) -> Schedule:
         """What the map that ended last really did. Raises Error if none has."""
-        return self._crew.schedule()
+        return self._runtime.schedule()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        self._crew.close()
+        self._runtime.close()
         if cancel_futures:
             for call in list(self._maps):
                 call.job.cancel()
             for future in list(self._futures):
                 future.cancel()
         if wait:
-            _finish(self._crew)
+            _finish(self._runtime)
 
     def terminate_workers(self) -> None:
         """Ends the workers now. Calls that have not started are cancelled, and the rest fail."""
         self.shutdown(wait=False, cancel_futures=True)
-        self._crew.terminate()
+        self._runtime.terminate()
 
     kill_workers = terminate_workers
 
@@ -163,18 +163,18 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
             self.terminate_workers()
         self.shutdown()
 
-    def _call(self, function: Any, items: Iterable[Any], manner: Manner) -> Call:
+    def _call(self, function: Any, items: Iterable[Any], call_options: CallOptions) -> Call:
         try:
-            call = Call(self._crew, function, items, manner)
+            call = Call(self._runtime, function, items, call_options)
         except PoolClosedError:
             raise RuntimeError(_AFTER_SHUTDOWN) from None
         call.start()
         return call
 
 
-def _until_shutdown(crew: Crew, items: Iterable[Any]) -> Iterator[Any]:
+def _until_shutdown(runtime: PoolRuntime, items: Iterable[Any]) -> Iterator[Any]:
     for each in items:
-        if crew.is_closed:
+        if runtime.is_closed:
             raise RuntimeError(_AFTER_SHUTDOWN)
         yield each
 
@@ -193,28 +193,28 @@ def _results_of(owner: object, call: Call, deadline: float | None) -> Iterator[A
         call.job.cancel()
 
 
-def _finish(crew: Crew) -> None:
+def _finish(runtime: PoolRuntime) -> None:
     """Workers do not get Ctrl-C, so they would go on with the calls that wait."""
-    crew.close()
+    runtime.close()
     try:
-        crew.join()
+        runtime.join()
     except KeyboardInterrupt:
-        crew.terminate()
+        runtime.terminate()
         raise
 
 
-def _finish_at_exit(crew: Crew) -> None:
+def _finish_at_exit(runtime: PoolRuntime) -> None:
     was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    crew.terminate() if was_interrupted else _finish(crew)
+    runtime.terminate() if was_interrupted else _finish(runtime)
 
 
 def _finish_all() -> None:
-    for crew in list(_crews):
-        _finish_at_exit(crew)
+    for runtime in list(_runtimes):
+        _finish_at_exit(runtime)
 
 
-_crews: weakref.WeakSet[Crew] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_crews.clear)
+_runtimes: weakref.WeakSet[PoolRuntime] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_runtimes.clear)
 # Like the standard executor's, this comes before `atexit` removes what the calls may still need.
 with contextlib.suppress(RuntimeError):  # Python is exiting already.
     threading._register_atexit(_finish_all)  # type: ignore[attr-defined]

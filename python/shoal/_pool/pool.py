@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sized
 from multiprocessing import util
 from typing import Any, NoReturn, TypeVar
 
-from shoal._pool.calls import SINGLE, Call, Manner, PoolClosedError, Spread
+from shoal._pool.calls import SINGLE, ArgumentStyle, Call, CallOptions, PoolClosedError
 from shoal._pool.results import AsyncResult, Callback, IMapIterator
-from shoal._pool.runtime import Crew, Options
+from shoal._pool.runtime import Options, PoolRuntime
 from shoal._schedule.schedule import Schedule
 
 T = TypeVar("T")
@@ -73,11 +73,11 @@ class Pool:
         return pool
 
     def _launch(self, options: Options) -> None:
-        self._crew = Crew(options, at_exit=Crew.terminate)
-        self._processes = self._crew.workers  # Libraries read this of the standard pool.
+        self._runtime = PoolRuntime(options, at_exit=PoolRuntime.terminate)
+        self._processes = self._runtime.workers  # Libraries read this of the standard pool.
         self._state = "RUN"
         self._streams: weakref.WeakSet[Call] = weakref.WeakSet()
-        util.Finalize(self, _wind_up, (self._crew, self._streams))
+        util.Finalize(self, _wind_up, (self._runtime, self._streams))
 
     def apply(
         self, func: Callable[..., T], args: Iterable[Any] = (), kwds: Mapping[str, Any] = {}
@@ -103,7 +103,7 @@ class Pool:
         *,
         return_exceptions: bool = False,
     ) -> list[T]:
-        return _get(self._map(func, iterable, Spread.ONE, chunksize, return_exceptions))
+        return _get(self._map(func, iterable, ArgumentStyle.ONE, chunksize, return_exceptions))
 
     def map_async(
         self,
@@ -116,7 +116,9 @@ class Pool:
         return_exceptions: bool = False,
     ) -> AsyncResult[list[T]]:
         callbacks = (callback, error_callback)
-        return self._map(func, iterable, Spread.ONE, chunksize, return_exceptions, *callbacks)
+        return self._map(
+            func, iterable, ArgumentStyle.ONE, chunksize, return_exceptions, *callbacks
+        )
 
     def starmap(
         self,
@@ -126,7 +128,7 @@ class Pool:
         *,
         return_exceptions: bool = False,
     ) -> list[T]:
-        return _get(self._map(func, iterable, Spread.STAR, chunksize, return_exceptions))
+        return _get(self._map(func, iterable, ArgumentStyle.STAR, chunksize, return_exceptions))
 
     def starmap_async(
         self,
@@ -139,7 +141,9 @@ class Pool:
         return_exceptions: bool = False,
     ) -> AsyncResult[list[T]]:
         callbacks = (callback, error_callback)
-        return self._map(func, iterable, Spread.STAR, chunksize, return_exceptions, *callbacks)
+        return self._map(
+            func, iterable, ArgumentStyle.STAR, chunksize, return_exceptions, *callbacks
+        )
 
     def imap(
         self,
@@ -164,23 +168,23 @@ class Pool:
 
     def schedule(self) -> Schedule:
         """What the map that ended last really did. Raises Error if none has."""
-        return self._crew.schedule()
+        return self._runtime.schedule()
 
     def close(self) -> None:
         """Takes no more calls. The workers exit when those that were made are done."""
-        self._crew.close()
+        self._runtime.close()
         if self._state == "RUN":
             self._state = "CLOSE"
 
     def terminate(self) -> None:
         """Ends the workers now. Calls that are not done raise Error."""
         self._state = "TERMINATE"
-        self._crew.terminate()
+        self._runtime.terminate()
 
     def join(self) -> None:
         if self._state == "RUN":
             raise ValueError("Pool is still running")
-        self._crew.join()
+        self._runtime.join()
 
     def __enter__(self) -> Pool:
         self._check_running()
@@ -199,10 +203,10 @@ class Pool:
         if self._state != "RUN":
             raise ValueError("Pool not running")
 
-    def _open(self, func: Any, items: Iterable[Any], manner: Manner) -> Call:
+    def _open(self, func: Any, items: Iterable[Any], call_options: CallOptions) -> Call:
         self._check_running()
         try:
-            return Call(self._crew, func, items, manner)
+            return Call(self._runtime, func, items, call_options)
         except PoolClosedError:
             raise ValueError("Pool not running") from None
 
@@ -211,15 +215,15 @@ class Pool:
     ) -> AsyncResult[T]:
         call.start()
         # No result is ready before the callbacks of those that finished earlier have run.
-        if callback is not None or error_callback is not None or self._crew.has_callbacks():
-            result._call_back(self._crew, callback, error_callback)
+        if callback is not None or error_callback is not None or self._runtime.has_callbacks():
+            result._call_back(self._runtime, callback, error_callback)
         return result
 
     def _map(
         self,
         func: Any,
         items: Iterable[Any],
-        spread: Spread,
+        style: ArgumentStyle,
         chunksize: int | None,
         return_exceptions: bool,
         callback: Callback = None,
@@ -230,8 +234,8 @@ class Pool:
             items = list(items)
         if len(items) == 0:  # The standard library calls nothing back, and ignores the rest.
             func = chunksize = callback = error_callback = None
-        manner = Manner(spread=spread, chunksize=chunksize, reports_all=return_exceptions)
-        call = self._open(func, items, manner)
+        call_options = CallOptions(style=style, chunksize=chunksize, reports_all=return_exceptions)
+        call = self._open(func, items, call_options)
         result: AsyncResult[Any] = AsyncResult(self, call, False, return_exceptions)
         return self._start(call, result, callback, error_callback)
 
@@ -243,8 +247,10 @@ class Pool:
         return_exceptions: bool,
         is_ordered: bool,
     ) -> IMapIterator[Any]:
-        manner = Manner(chunksize=chunksize, is_stream=True, is_ordered=is_ordered, read_ahead=0)
-        call = self._open(func, items, manner)
+        call_options = CallOptions(
+            chunksize=chunksize, is_stream=True, is_ordered=is_ordered, read_ahead=0
+        )
+        call = self._open(func, items, call_options)
         call.start()
         self._streams.add(call)
         results: IMapIterator[Any] = IMapIterator(self, call, return_exceptions)
@@ -268,8 +274,8 @@ def _abandon(reference: Callable[[], Call | None], is_finite: bool) -> None:
         call.job.abandon(is_finite)
 
 
-def _wind_up(crew: Crew, streams: Iterable[Call]) -> None:
+def _wind_up(runtime: PoolRuntime, streams: Iterable[Call]) -> None:
     """For a pool that was dropped, as were all its iterators. Those may never end."""
     for call in streams:
         call.job.cancel()
-    crew.close()
+    runtime.close()

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from shoal._errors import TimeoutError, WorkerError
 from shoal._pool.calls import Call
-from shoal._pool.runtime import Crew
+from shoal._pool.runtime import PoolRuntime
 
 T = TypeVar("T")
 Callback = Callable[[Any], object] | None
@@ -23,9 +23,11 @@ class AsyncResult(Generic[T]):
         self._call: Call | None = call
         self._is_single, self._return_exceptions = is_single, return_exceptions
         self._outcome: tuple[bool, Any] = (False, None)
-        self._called_back: tuple[Crew, threading.Event] | None = None
+        self._called_back: tuple[PoolRuntime, threading.Event] | None = None
 
-    def _call_back(self, crew: Crew, callback: Callback, error_callback: Callback) -> None:
+    def _call_back(
+        self, runtime: PoolRuntime, callback: Callback, error_callback: Callback
+    ) -> None:
         called = threading.Event()
 
         def deliver() -> None:
@@ -38,8 +40,8 @@ class AsyncResult(Generic[T]):
                 called.set()
 
         assert self._call is not None
-        self._called_back = (crew, called)
-        crew.when_over(self._call.job, deliver)
+        self._called_back = (runtime, called)
+        runtime.when_over(self._call.job, deliver)
 
     def _wait_for_outcome(self, timeout: float | None) -> bool:
         if (call := self._call) is not None:
@@ -53,12 +55,12 @@ class AsyncResult(Generic[T]):
     def _wait(self, timeout: float | None) -> bool:
         if self._called_back is None:
             return self._wait_for_outcome(timeout)
-        crew, called = self._called_back
+        runtime, called = self._called_back
         start = time.monotonic()
         if not self._wait_for_outcome(timeout):
             return False
         left = None if timeout is None else timeout - (time.monotonic() - start)
-        return crew.is_in_callback() or called.wait(left)
+        return runtime.is_in_callback() or called.wait(left)
 
     def wait(self, timeout: float | None = None) -> None:
         self._wait(timeout)

@@ -51,10 +51,10 @@ class Options:
             raise TypeError(f"seed must be an integer, not {self.seed!r}.")
 
 
-class Crew:
+class PoolRuntime:
     """The engine, a thread that feeds it the items of long calls, and one that runs callbacks."""
 
-    def __init__(self, options: Options, at_exit: Callable[[Crew], None]) -> None:
+    def __init__(self, options: Options, at_exit: Callable[[PoolRuntime], None]) -> None:
         self.options = options
         engine = _core.PoolEngine(
             options.processes,

@@ -13,7 +13,7 @@ from shoal import _core
 from shoal._pool.arrays import is_shared, shared_array
 from shoal._pool.pool import Pool
 from shoal._tiles.results import Array, Outputs
-from shoal._tiles.task import Sizing, StoppedError, Work
+from shoal._tiles.task import Sizing, StoppedError, TileTask
 
 # Rows of ordinary arrays travel with their stretch, so that stretch must be short.
 _MOST_SENT_BYTES = 4 << 20
@@ -28,7 +28,7 @@ Stretch: TypeAlias = "tuple[int, int, list[Array]]"
 class _Task:
     """Reaches each worker once, so that its probe lasts. Arrays that are not shared are empty."""
 
-    work: Work
+    work: TileTask
     inputs: Sequence[Array]
     outputs: Outputs
     stop: Array = dataclasses.field(default_factory=lambda: shared_array(1, bool))
@@ -78,16 +78,16 @@ def size_of(pool: Any) -> int:
     if not isinstance(pool, Pool):
         kind = type(pool)
         raise TypeError(f"tiled: pool must be a shoal.Pool, not {kind.__module__}.{kind.__name__}.")
-    return pool._crew.workers
+    return pool._runtime.workers
 
 
 def run(
     pool: Pool, f: Callable[..., Any], inputs: list[Array], outputs: Outputs | None, sizing: Sizing
 ) -> Any:
-    work, count, done = Work(f, sizing), len(inputs[0]), 0
+    work, count, done = TileTask(f, sizing), len(inputs[0]), 0
     # A stretch that is tried again must not find its inputs changed.
     inputs = [each.view() for each in inputs]
-    spared = inputs if pool._crew.options.retries else []
+    spared = inputs if pool._runtime.options.retries else []
     for each in spared:
         each.flags.writeable = False
     if outputs is None or count == 0:
@@ -108,7 +108,12 @@ def run(
 
 
 def _run_rest(
-    pool: Pool, work: Work, inputs: list[Array], outputs: Outputs, done: int, spared: list[Array]
+    pool: Pool,
+    work: TileTask,
+    inputs: list[Array],
+    outputs: Outputs,
+    done: int,
+    spared: list[Array],
 ) -> None:
     def is_in_place(out: Array) -> bool:
         return is_shared(out) and not any(np.may_share_memory(out, each) for each in spared)
@@ -156,7 +161,9 @@ def _collect(results: Iterable[Any], received: list[Array], stop: Array) -> None
         failure, result, results = None, None, ()
 
 
-def _cut(begin: int, end: int, work: Work, longest: int, workers: int) -> Iterator[tuple[int, int]]:
+def _cut(
+    begin: int, end: int, work: TileTask, longest: int, workers: int
+) -> Iterator[tuple[int, int]]:
     """Whole tiles, and fewer of them towards the end, so that the workers finish together."""
     tile = work.tiler.next_rows(end)
     while begin < end:

@@ -24,13 +24,13 @@ class StoppedError(Exception):
     """The call has failed elsewhere, or was interrupted."""
 
 
-class Work:
+class TileTask:
     def __init__(self, f: Callable[..., Any], sizing: Sizing) -> None:
         self.f, self.sizing = f, sizing
         self.tiler = _core.Tiler(sizing.row_bytes, sizing.fixed, sizing.proposal, sizing.least_rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Work, (self.f, self.sizing)
+        return TileTask, (self.f, self.sizing)
 
     def first_rows(self, inputs: Sequence[Array]) -> int:
         """Unlike any other axis, so that a sum over axis 0 cannot pass for a tile's rows."""

@@ -12,7 +12,7 @@ from shoal import _core
 from shoal._base.arguments import parse_size
 from shoal._tiles.aliasing import is_overwritten_early
 from shoal._tiles.results import Array, Outputs
-from shoal._tiles.task import Sizing, Work
+from shoal._tiles.task import Sizing, TileTask
 
 if TYPE_CHECKING:
     from shoal._pool.pool import Pool
@@ -57,7 +57,7 @@ def tiled(
 
 
 def _run_here(f: Any, inputs: list[Array], outputs: Outputs | None, sizing: Sizing) -> Any:
-    work, count = Work(f, sizing), len(inputs[0])
+    work, count = TileTask(f, sizing), len(inputs[0])
     done = work.first_rows(inputs)
     form, results = work.call(inputs, 0, done)
     outputs = outputs or Outputs.like(form, results, count, np.empty)
