@@ -34,8 +34,7 @@ os.register_at_fork(after_in_child=_note_fork)
 def _create(options: object, _backend_options: object) -> object:
     from shoal._c10d.backend import create
 
-    # PyTorch does not pass on which other backends the group was to have.
-    return create(options, sys._getframe(1).f_locals.get("backend_config"))
+    return create(options)
 
 
 def register() -> None:

@@ -159,6 +159,10 @@ bool Pending::done() const {
   return completion_->done();
 }
 
+bool Pending::wait_for(os::Seconds timeout) const {
+  return done() || completion_->wait_for(timeout);
+}
+
 void Pending::wait() const {
   if (!done()) {
     communicator_->check_not_nested();

@@ -132,6 +132,9 @@ class Pending {
   /// Waits for the call and throws its error.
   void wait() const;
 
+  /// Returns whether it is done. A wait that ends by itself is never part of a deadlock.
+  [[nodiscard]] bool wait_for(os::Seconds timeout) const;
+
   /// Whether wait() has given the outcome to somebody, or the call is another process's.
   [[nodiscard]] bool is_over_and_told() const {
     return was_told_.load(std::memory_order_relaxed) || communicator_->in_forked_child();

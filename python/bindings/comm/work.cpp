@@ -22,10 +22,15 @@ nb::object PendingCall::wait() const {
   return result_ ? result_() : nb::none();
 }
 
+bool PendingCall::wait_for(double seconds) const {
+  return done() || value_without_gil([&] { return pending_->wait_for(os::Seconds(seconds)); });
+}
+
 void bind_work(nb::module_& module) {
   nb::class_<PendingCall>(module, "PendingCall")
       .def("done", &PendingCall::done)
       .def("failed", &PendingCall::failed)
+      .def("wait_for", &PendingCall::wait_for)
       .def("wait", &PendingCall::wait);
 }
 

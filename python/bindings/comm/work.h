@@ -22,6 +22,8 @@ class PendingCall {
   /// Of one that is done.
   [[nodiscard]] bool failed() const { return pending_->failed(); }
   [[nodiscard]] nb::object wait() const;
+  /// Returns whether it is done.
+  [[nodiscard]] bool wait_for(double seconds) const;
 
  private:
   std::unique_ptr<comm::Pending> pending_;

@@ -289,22 +289,9 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
     def recv_anysource(self, tensors: Tensors, tag: int) -> C10dWork:
         return self.recv(tensors, None, tag)
 
-    # The names that earlier releases of PyTorch call.
-    _allgather_base = all_gather_single
-    _reduce_scatter_base = reduce_scatter_single
-    alltoall_base = all_to_all_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
 
-
-def create(options: Any, config: Any) -> ProcessGroupShoal:
-    """Called on the members of a new group. `config` is its BackendConfig, if that is known."""
-    others = set(config.get_device_backend_map().values()) - {"shoal"} if config else set()
-    if others:
-        raise ValueError(
-            f'the backend "shoal" replaces the whole process group, so it cannot share one with '
-            f'{sorted(others)}. Make a group of its own with new_group(backend="shoal").'
-        )
+def create(options: Any) -> ProcessGroupShoal:
+    """Called on the members of a new group."""
     name, timeout = f"torch:{options.group_id}", options.timeout.total_seconds()
     world = dist.group.WORLD
     if options.global_ranks_in_group and isinstance(world, ProcessGroupShoal):

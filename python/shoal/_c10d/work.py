@@ -140,13 +140,10 @@ class C10dWork(dist.Work):  # type: ignore[misc]
             call._mark_as_awaited()
 
     def _wait_at_most(self, seconds: float) -> None:
-        start = time.monotonic()
-        while not self.is_completed():
-            waited = time.monotonic() - start
-            if waited >= seconds:
-                self._mark_as_awaited()
-                raise TimeoutError(f"wait: the call has not finished after {seconds:g} s.")
-            time.sleep(min(waited / 8, 0.01))
+        end = time.monotonic() + seconds
+        if not all(call._call.wait_for(end - time.monotonic()) for call in self._calls):
+            self._mark_as_awaited()
+            raise TimeoutError(f"wait: the call has not finished after {seconds:g} s.")
 
     def exception(self) -> Error | None:
         try:

@@ -29,6 +29,16 @@ class Completion {
     os::wait_until(bell_, [&] { return done(); }, check);
   }
 
+  /// Returns whether it is done.
+  bool wait_for(os::Seconds timeout) {
+    const os::Checks clock;
+    const auto time_left = [&] { return timeout - clock.elapsed(); };
+    os::poll_until(
+        bell_, [&] { return done() || time_left().count() <= 0; }, [](os::Seconds /*waited*/) {},
+        time_left);
+    return done();
+  }
+
   /// Like wait(), but deaf to Ctrl-C.
   void wait_regardless() {
     while (!bell_.sleep_unless([&] { return done(); }, os::check_interval)) {

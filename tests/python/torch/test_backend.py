@@ -134,10 +134,12 @@ def test_mistakes_are_explained(g):
         ("list of 2 tensors", lambda: dist.all_gather([x], x)),
         ("do not divide", lambda: dist.all_to_all_single(x.clone(), x)),
         ("no reduction", lambda: dist.all_reduce(x, dist.ReduceOp.BOR)),
-        ("cannot share", lambda: dist.new_group(backend="cpu:shoal,cuda:gloo")),
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+    dist.all_reduce(y := x.clone(), group=dist.new_group(backend="cpu:shoal,cuda:gloo"))
+    assert y.tolist() == [2, 2, 2]
 
     brief = dist.new_group(timeout=datetime.timedelta(seconds=3))
     if g.rank == 0:
