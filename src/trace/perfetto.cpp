@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -13,10 +12,14 @@
 namespace shoal::trace {
 namespace {
 
+using Json = nlohmann::ordered_json;
+
 // A label may have been cut in the middle of a character.
-std::string quoted(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+std::string text_of(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
+
+double microseconds(std::int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e3; }
 
 // Nanoseconds to add to the steady clock. Readers keep times as doubles, which hold only a few
 // weeks exactly.
@@ -55,27 +58,27 @@ class Writer {
     switch (event.kind) {
       case Kind::chunk:
         return slice(worker_track(event), "pool", event.name.view(), event.start, event.end,
-                     fmt::format(R"("first_item":{},"items":{},"busy_us":{:.3f})", second, third,
-                                 event.part * 1e6));
+                     {{"first_item", second},
+                      {"items", third},
+                      {"busy_us", microseconds(std::llround(event.part * 1e9))}});
       case Kind::collective:
         return call(event, "collective",
-                    fmt::format(R"("call":{}{})", first,
-                                second > 0 ? fmt::format(R"(,"bytes":{})", second) : ""));
+                    second > 0 ? Json{{"call", first}, {"bytes", second}} : Json{{"call", first}});
       case Kind::message:
-        return call(event, "message",
-                    fmt::format(R"("peer":{},"bytes":{},"tag":{})",
-                                static_cast<std::int64_t>(first), second, third));
+        return call(
+            event, "message",
+            {{"peer", static_cast<std::int64_t>(first)}, {"bytes", second}, {"tag", third}});
       case Kind::wait:
         return slice(thread_track(event), "wait", "wait", event.start, event.end,
-                     fmt::format(R"("group":{})", text_of(event.group.view())));
+                     {{"group", event.group.view()}});
       case Kind::bucket:
         return slice(gradient_track(event), "gradients", fmt::format("bucket {}", second),
-                     event.start, event.end, fmt::format(R"("step":{},"bytes":{})", first, third));
+                     event.start, event.end, {{"step", first}, {"bytes", third}});
       case Kind::compute:
       case Kind::blocked:
         return slice(gradient_track(event), "gradients",
                      event.kind == Kind::compute ? "compute" : "waiting for gradients", event.start,
-                     event.end, fmt::format(R"("step":{})", first));
+                     event.end, {{"step", first}});
     }
   }
 
@@ -121,56 +124,65 @@ class Writer {
   }
 
   // A long call waits many times. Those waits are shown as one, at its start.
-  void call(const Event& event, std::string_view category, const std::string& arguments) {
+  void call(const Event& event, std::string_view category, Json arguments) {
     const Track own = thread_track(event);
-    slice(own, category, event.name.view(), event.start, event.end,
-          fmt::format(R"("group":{},{})", text_of(event.group.view()), arguments));
+    arguments["group"] = event.group.view();
+    slice(own, category, event.name.view(), event.start, event.end, std::move(arguments));
     const double middle = std::min(event.start + event.part, event.end);
-    if (middle > event.start) slice(own, category, "waiting", event.start, middle, "");
-    if (event.end > middle) slice(own, category, "moving", middle, event.end, "");
+    if (middle > event.start) slice(own, category, "waiting", event.start, middle);
+    if (event.end > middle) slice(own, category, "moving", middle, event.end);
   }
 
+  // One object serves all slices, since making it anew would take longer than writing it.
   void slice(Track own, std::string_view category, std::string_view label, double start, double end,
-             std::string_view arguments) {
+             Json arguments = {}) {
     const std::int64_t from = std::max<std::int64_t>(std::llround(start * 1e9) + shift_, 0);
     const std::int64_t length = std::max<std::int64_t>(std::llround(end * 1e9) + shift_ - from, 0);
-    fmt::format_to(
-        std::back_inserter(text_),
-        ",\n"
-        R"({{"ph":"X","cat":"{}","name":{},"pid":{},"tid":{},"ts":{}.{:03},"dur":{}.{:03})",
-        category, text_of(label), own.pid, own.tid, from / 1000, from % 1000, length / 1000,
-        length % 1000);
-    text_ += arguments.empty() ? "}" : fmt::format(R"(,"args":{{{}}}}})", arguments);
+    slice_["cat"] = category;
+    slice_["name"] = label;
+    slice_["pid"] = own.pid;
+    slice_["tid"] = own.tid;
+    slice_["ts"] = microseconds(from);
+    slice_["dur"] = microseconds(length);
+    if (arguments.is_null()) {
+      slice_.erase("args");
+    } else {
+      slice_["args"] = std::move(arguments);
+    }
+    append(slice_);
   }
 
   void name(std::string_view of, Track own, std::string_view label) {
-    text_ += fmt::format(
-        ",\n"
-        R"({{"ph":"M","name":"{}_name","pid":{},"tid":{},"args":{{"name":{}}}}})",
-        of, own.pid, own.tid, quoted(label));
+    append({{"ph", "M"},
+            {"name", fmt::format("{}_name", of)},
+            {"pid", own.pid},
+            {"tid", own.tid},
+            {"args", {{"name", label}}}});
   }
 
-  const std::string& text_of(std::string_view label) {
-    const auto known = texts_.find(label);
-    return (known != texts_.end() ? known : texts_.emplace(label, quoted(label)).first)->second;
-  }
+  void append(const Json& entry) { text_.append(",\n").append(text_of(entry)); }
 
   const Recording& recording_;
   std::int64_t shift_;
   std::string name_;
   std::set<Track> named_;
-  std::map<std::string, std::string, std::less<>> texts_;
+  Json slice_{{"ph", "X"}};
   std::string text_;
 };
 
 }  // namespace
 
-// The first entry is there so that every other can begin with a comma.
+// The first entry is there so that every other can begin with a comma. Ranks add theirs later, so
+// the list is left open.
 std::string opening(std::string_view label) {
-  return fmt::format(R"({{"otherData":{{"run":{}}},"displayTimeUnit":"ns","traceEvents":[)"
-                     "\n"
-                     R"({{"ph":"M","name":"version","pid":0,"tid":0,"args":{{"shoal":"{}"}}}})",
-                     quoted(label), SHOAL_VERSION);
+  const Json version{{"ph", "M"},
+                     {"name", "version"},
+                     {"pid", 0},
+                     {"tid", 0},
+                     {"args", {{"shoal", SHOAL_VERSION}}}};
+  std::string text = text_of(
+      {{"otherData", {{"run", label}}}, {"displayTimeUnit", "ns"}, {"traceEvents", Json::array()}});
+  return text.erase(text.rfind(']')).append("\n").append(text_of(version));
 }
 
 bool is_opening(std::string_view text) { return text.starts_with(R"({"otherData":{"run":")"); }
