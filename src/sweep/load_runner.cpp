@@ -81,7 +81,7 @@ std::vector<int> spread_order(const os::Topology& topology) {
   return request;
 }
 
-/// Each worker has its own copy. No worker can take two of a run's orders, since each waits for
+/// Each worker has its own copy. No worker can take two of a run's requests, since each waits for
 /// all.
 class LoadRunner::Runner {
  public:
@@ -91,7 +91,7 @@ class LoadRunner::Runner {
   Reading operator()(const Request& request) {
     const std::uint64_t place = meet(request.arrivals);
     if (!input_) settle_in(place);
-    if (std::cmp_greater_equal(seat_, request.load.processes)) return {};
+    if (std::cmp_greater_equal(place_, request.load.processes)) return {};
     work(request.load, request.seconds / 4);  // Warms the caches.
     const auto misses = counter_->read();
     const os::Usage before = os::thread_usage();
@@ -119,9 +119,9 @@ class LoadRunner::Runner {
   }
 
   // It binds first, so that its memory is on its own NUMA node.
-  void settle_in(std::uint64_t seat) {
-    seat_ = seat;
-    os::bind_to(os::CpuMask().set(static_cast<std::size_t>(cpus_[seat % cpus_.size()])));
+  void settle_in(std::uint64_t place) {
+    place_ = place;
+    os::bind_to(os::CpuMask().set(static_cast<std::size_t>(cpus_[place % cpus_.size()])));
     counter_ = std::make_unique<os::Counter>(os::Counter::of_cache_misses());
     for (Memory* each : {&output_, &input_}) {
       *each = owned(os::allocate_huge(array_bytes_));
@@ -161,7 +161,7 @@ class LoadRunner::Runner {
   Meeting& meeting_;
   std::vector<int> cpus_;
   std::uint64_t array_bytes_;
-  std::uint64_t seat_ = 0;
+  std::uint64_t place_ = 0;
   std::unique_ptr<os::Counter> counter_;
   Memory input_{nullptr, std::free};
   Memory output_{nullptr, std::free};

@@ -70,8 +70,9 @@ Load reading_load(const Sweep& sweep, int processes) {
 
 Load compute_load(int processes) { return {processes, Kernel::compute, mebibyte, mebibyte}; }
 
-void summarise(Sweep& sweep, const std::map<Load, std::vector<Sample>>& samples) {
-  const auto median = [&](const Load& load) { return median_of(samples.at(load)); };
+}  // namespace
+
+void summarise(Sweep& sweep, os::FunctionRef<Sample(const Load&)> median) {
   for (Row& row : sweep.rows) row.sample = median(row.load);
   for (const int processes : sweep.processes) {
     sweep.compute_slowdown[processes] =
@@ -80,8 +81,6 @@ void summarise(Sweep& sweep, const std::map<Load, std::vector<Sample>>& samples)
   const int all = sweep.processes.back();
   sweep.memory_limit = median(reading_load(sweep, all)).speed * all;
 }
-
-}  // namespace
 
 Sweep plan_sweep(const SweepOptions& options, const os::Topology& topology, int cpus,
                  std::uint64_t memory) {
@@ -126,7 +125,8 @@ void run_sweep(Sweep& sweep, const os::Topology& topology, os::Seconds duration,
   for (double runs = 0;;) {
     for (auto& [load, taken] : samples) {
       const double share = (os::now() - start) / duration.count();
-      if (share >= 1 && sweep.rounds > 0) return summarise(sweep, samples);
+      if (share >= 1 && sweep.rounds > 0)
+        return summarise(sweep, [&](const Load& wanted) { return median_of(samples.at(wanted)); });
       progress(std::min(share, runs++ / loads));
       taken.push_back(runner.run(load, each));
     }

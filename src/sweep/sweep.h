@@ -60,6 +60,9 @@ Sweep plan_sweep(const SweepOptions& options, const os::Topology& topology, int 
 void run_sweep(Sweep& sweep, const os::Topology& topology, os::Seconds duration,
                const std::function<void(double)>& progress);
 
+/// The last step of that: fills in the results from what was measured for each load.
+void summarise(Sweep& sweep, os::FunctionRef<Sample(const Load&)> median);
+
 struct Advice {
   std::uint64_t tile_bytes;
   int processes;

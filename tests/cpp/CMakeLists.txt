@@ -40,6 +40,7 @@ add_executable(shoal_tests
   pool/schedule_test.cpp
   support/campaign.cpp
   support/processes.cpp
+  sweep/sweep_test.cpp
   tile/tile_test.cpp
 )
 target_link_libraries(shoal_tests PRIVATE shoal_launch shoal_serial shoal_test_kernels

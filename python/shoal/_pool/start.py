@@ -1,4 +1,4 @@
-"""Starts a pool's fork_server, in the way of the program's start method."""
+"""Starts a pool's fork server, in the way of the program's start method."""
 
 from __future__ import annotations
 

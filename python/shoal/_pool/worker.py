@@ -1,4 +1,4 @@
-"""A pool's fork_server and workers. This side runs in them."""
+"""A pool's fork server and workers. This side runs in them."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def fork() -> int:
 
 
 def guard(inherited: list[int], process: WorkerProcess | None) -> NoReturn:
-    """Becomes the fork_server, and in each of its children a worker.
+    """Becomes the fork server, and in each of its children a worker.
 
     Without `process`, this is a new interpreter, and each worker is sent one.
     """

@@ -32,7 +32,7 @@ class Collectives {
   /// Among the ranks of this node.
   [[nodiscard]] Channel& channel() const { return channel_; }
 
-  /// The local rank that acts for this node in a call with `root`.
+  /// The local rank of this node's sender in a call with `root`.
   [[nodiscard]] int local_sender(int root) const {
     return rank_map_.is_local(root) ? rank_map_.local_rank_of(root) : 0;
   }
@@ -47,7 +47,7 @@ class Collectives {
   virtual void all_to_all(const View& in, const View& out) = 0;
   virtual void all_to_all(const View& in, const View& out, Sizes in_counts, Sizes out_counts) = 0;
 
-  /// Passes the `bytes` of the root's `source` to `sink` on each node's acting local rank, in
+  /// Passes the `bytes` of the root's `source` to `sink` on each node's sender, in
   /// pieces. The other ranks may return first.
   virtual void spread(const View& source, std::size_t bytes, int root, Sink sink) = 0;
 

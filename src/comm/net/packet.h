@@ -13,7 +13,7 @@ namespace shoal::comm {
 /// nodes.
 inline constexpr std::uint32_t wire_version = 3;
 
-/// Each kind from one sender in one group is a queue of its own.
+/// Each kind of packet from one sender in one group is a queue of its own.
 enum class PacketKind : std::uint8_t {
   opening,  ///< A call's description.
   part,     ///< Data, or a node's share of a reduction.

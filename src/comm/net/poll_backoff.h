@@ -21,7 +21,7 @@ class PollBackoff {
   }
 
   /// Here each wake-up takes the CPU from the program's compute, so the naps grow until most polls
-  /// find something. PollBackoff that held the link back would find something every time, and
+  /// find something. Naps that held the link back would find something every time, and
   /// shrink.
   os::Seconds in_background(os::Clock::time_point now) {
     if (now - last_look_ >= pace_) {

@@ -1,29 +1,17 @@
 #include <gmock/gmock.h>
-#include <linux/perf_event.h>
 #include <shoal/tile.h>
 
 #include <algorithm>
 #include <deque>
 
-#include "os/usage.h"
-#include "sweep/sweep.h"
+#include "support/machines.h"
 #include "tile/probe.h"
 #include "tile/recycler.h"
 
 namespace shoal::tile {
 namespace {
 
-constexpr std::uint64_t kib = 1024;
-constexpr std::uint64_t mib = 1024 * kib;
-
-os::Topology desktop() {
-  return os::made_up_topology(
-      "l3:1(size=20971520) l2:10(size=262144) l1d:1(size=32768) core:1 pu:2");
-}
-
-os::Topology server() {
-  return os::made_up_topology("package:2 l3:8(size=33554432) l2:8(size=1048576) core:1 pu:2");
-}
+using namespace test::machines;
 
 TEST(Planner, keeps_all_workers_tiles_within_a_shared_cache) {
   const os::Topology topology = desktop();
@@ -123,38 +111,6 @@ TEST(Recycler, hands_out_the_closest_fit_and_zeroes_it_on_request) {
   EXPECT_EQ(recycler.allocate(SIZE_MAX - 1), nullptr);
   recycler.release(small);
   recycler.release(large);
-}
-
-TEST(Sweep, fits_a_large_machine_into_half_of_its_memory) {
-  const Sweep sweep = plan_sweep({}, server(), 256, 64 * kib * mib);
-  EXPECT_THAT(sweep.processes, testing::ElementsAre(1, 2, 8, 32, 128, 256));
-  EXPECT_EQ(sweep.array_bytes, 32 * mib);
-  EXPECT_LE(3 * sweep.held_bytes * 256, 32 * kib * mib);
-  EXPECT_THROW(plan_sweep({.array_bytes = 64 * mib}, server(), 256, 64 * kib * mib),
-               std::invalid_argument);
-  const std::vector<int> order = spread_order(server());
-  EXPECT_EQ(std::tie(order[0], order[1], order[16], order[128]), std::tuple(0, 16, 2, 1));
-}
-
-TEST(Sweep, recommends_the_fewest_processes_and_the_largest_tile_that_do_as_well) {
-  Sweep sweep = plan_sweep({}, desktop(), 20, 64 * kib * mib);
-  for (Row& row : sweep.rows) {
-    const int processes = row.load.processes;
-    row.sample.speed = std::min(processes, 4) * (row.size * processes > mib ? 0.5 : 1) / processes;
-  }
-  const auto [tile_bytes, processes] = advise(sweep, desktop());
-  EXPECT_EQ(std::pair(tile_bytes, processes), std::pair(128 * kib, 4));
-}
-
-// Most virtual machines have no counter of cache misses, but the kernel's own are read alike.
-TEST(Counter, counts_where_it_can_and_is_otherwise_unavailable) {
-  EXPECT_FALSE(os::Counter(PERF_TYPE_SOFTWARE, 9999).read());
-  const os::Counter faults(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS);
-  const auto before = faults.read();
-  if (!before) GTEST_SKIP() << "this system refuses perf_event_open";
-  const os::Mapping page(os::page_size());
-  *page.data() = std::byte{1};
-  EXPECT_GT(faults.read(), before);
 }
 
 }  // namespace

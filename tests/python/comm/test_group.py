@@ -5,6 +5,7 @@ import os
 import pickle
 import threading
 import weakref
+from concurrent import futures
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -298,14 +299,20 @@ def test_exit_finishes_background_calls_but_not_receives(script):
 
 @on_ranks(2)
 def test_a_wait_lets_other_threads_run(g):
-    waiting = threading.Thread(target=g.barrier)
+    # Rank 1 makes the sum only after a message that rank 0 sends while its thread waits in it.
+    total, message = np.full(3, g.rank + 1), np.full(2000, 7 * (1 - g.rank))
     if g.rank == 0:
-        waiting.start()
-        g.send(np.ones(2000), 1)
-        waiting.join()
+        with ThreadPoolExecutor(1) as threads:
+            waiting = threads.submit(g.all_reduce, total)
+            with pytest.raises(futures.TimeoutError):
+                waiting.result(0.2)
+            g.send(message, 1)
+            assert waiting.result() is total
     else:
-        g.recv(np.ones(2000))
-        g.barrier()
+        g.recv(message)
+        g.all_reduce(total)
+    assert_array_equal(total, 3)
+    assert_array_equal(message, 7)
 
 
 def test_async_op_counts_by_its_truth():

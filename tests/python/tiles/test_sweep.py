@@ -22,7 +22,9 @@ def test_every_combination_is_measured(tmp_path):
         total = (4 << 20 if varied == "tile" else size) * (processes if scaling == "weak" else 1)
         assert row["seconds"] * row["bytes_per_second"] == pytest.approx(total, rel=0.01)
         assert 1e5 < row["bytes_per_second"] < 1e13
-        assert row["compute_slowdown"] == 1 or processes > 1
+    # A ratio of two real timings is never exactly 1.
+    (slowdown,) = {row["compute_slowdown"] for row in rows.values() if row["processes"] == 3}
+    assert 0 < slowdown != 1
     fresh, reused = (rows["tile", "weak", each, 1, 512 << 10] for each in ("fresh", "reused"))
     assert fresh["page_faults_per_byte"] > 10 * reused["page_faults_per_byte"]
     fastest = max(row["bytes_per_second"] for row in rows.values())

@@ -14,7 +14,7 @@ namespace shoal::comm {
 /// Before confirm() a rank may send, but must not take.
 class NetCall {
  public:
-  /// With a root, that acts for its node. Elsewhere the leader does.
+  /// The root, if there is one, is its node's sender. Elsewhere the leader is.
   NetCall(Channel& channel, const RankMap& rank_map, const GroupLink& group_link,
           std::optional<int> root);
 

@@ -22,7 +22,7 @@ void run_stages(NetCall& net_call, std::size_t rounds, std::initializer_list<Sta
 /// Visits all nodes, this one last, so that nodes do not all turn to the same peer at once.
 void for_each_node(const RankMap& rank_map, os::FunctionRef<void(int)> visit);
 
-/// Packets between the nodes' senders, on one kind. Those for this node itself stay here.
+/// Packets between the nodes' senders, of one kind. Those for this node itself stay here.
 class Post {
  public:
   Post(NetCall& net_call, PacketKind kind) : net_call_(net_call), kind_(kind) {}
@@ -37,7 +37,7 @@ class Post {
     for_each_node(net_call_.rank_map(), [&](int node) { send(node, packet); });
   }
 
-  /// Gives nothing to a rank that does not act.
+  /// Gives nothing to a rank that is not the sender.
   Packet take(int node) {
     if (!net_call_.is_sender()) return {};
     if (node != net_call_.rank_map().node())
