@@ -312,10 +312,12 @@ TEST(Shapes, are_told_apart_and_spelt_out) {
 
 TEST_P(Failures, two_threads_in_collectives_at_once_break_the_group) {
   for (const bool behind_queued_work : {false, true}) {
+    const Shared<bool> has_joined;
     const Shared<bool> refused;
     run_ranks({.ranks = 2}, [&](const Group& group) {
       const auto is_refused = throws<MismatchError>("two threads of rank 0");
       if (group.rank() == 1) {
+        *has_joined = true;
         wait_for([&] { return refused->load(); });
         EXPECT_THAT(
             [&] {
@@ -324,6 +326,7 @@ TEST_P(Failures, two_threads_in_collectives_at_once_break_the_group) {
             is_refused);
         return;
       }
+      wait_for([&] { return has_joined->load(); });
       const Work queued = behind_queued_work ? group.barrier_async() : Work();
       const auto call = [&] { EXPECT_THAT([&] { group.barrier(); }, is_refused); };
       const std::jthread other(call);

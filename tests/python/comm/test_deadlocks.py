@@ -49,7 +49,7 @@ def test_idle_threads_of_libraries_and_of_shoal_do_not_hide_a_deadlock(script):
     assert result.stdout == "deadlock: these ranks wait for each other.\n" * 2, result.stderr
 
 
-@on_ranks(3, ends_the_job=True)
+@on_ranks(2, ends_the_job=True)
 def test_a_rank_that_creates_a_group_alone_is_found(g):
     with pytest.raises(shoal.MismatchError, match='in joining group "pair"'):
         shoal.create_group("pair", [0, 1]) if g.rank == 0 else g.barrier()

@@ -119,13 +119,14 @@ def test_that_holds_for_ranks_that_multiprocessing_has_started(script, method):
 def test_ctrl_c_that_comes_together_with_a_peers_error_is_a_keyboard_interrupt(script):
     # Signals are looked at every 25 ms, and rank 1 fails sooner than that after its signal.
     program = script("""
-        import shoal
-        world = shoal.world()
+        import numpy as np, shoal
+        world, x = shoal.world(), np.ones(1)
         first = world.all_gather_object(os.getpid())[0]
         for _ in range(5):
             g = world.split(0)
             try:
                 try:
+                    world.recv(x) if g.rank else world.send(x, 1)
                     if g.rank == 1:
                         time.sleep(0.005)
                         os.kill(first, signal.SIGINT)

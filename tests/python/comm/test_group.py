@@ -177,6 +177,7 @@ def test_threads_may_take_turns_or_have_a_group_each(g):
 @on_ranks(2)
 def test_two_threads_in_collectives_on_one_group_both_raise(world):
     g = world.split(0)
+    world.barrier()
     if g.rank == 0:
         with ThreadPoolExecutor(2) as threads:
             for call in [threads.submit(g.barrier), threads.submit(g.barrier)]:
