@@ -29,15 +29,15 @@ add_executable(shoal_tests
   comm/nodes_test.cpp
   comm/poll_backoff_test.cpp
   comm/scale_test.cpp
-  env/binding_test.cpp
-  env/cgroup_test.cpp
   env/launcher_test.cpp
-  env/lines_test.cpp
   env/threads_test.cpp
   grad/grad_plan_test.cpp
+  launch/binding_test.cpp
+  launch/lines_test.cpp
+  os/cgroup_test.cpp
   pool/campaign_test.cpp
   pool/pool_test.cpp
-  pool/schedule_test.cpp
+  sched/schedule_test.cpp
   support/campaign.cpp
   support/processes.cpp
   sweep/sweep_test.cpp

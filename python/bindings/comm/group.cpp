@@ -28,13 +28,14 @@ nb::object barrier(const Group& group, Truth background) {
 // not learn of these calls' writes.
 enum class Rules : std::uint8_t { shoal, gloo };
 
-template <Rules rules>
-constexpr Access writing = rules == Rules::gloo ? Access::write_unseen : Access::write;
+constexpr Access writing(Rules rules) {
+  return rules == Rules::gloo ? Access::write_unseen : Access::write;
+}
 
 template <Rules rules>
 nb::object all_reduce(const Group& group, nb::handle x, nb::handle op, Truth background) {
   const Op reduction = to_op("all_reduce", op);
-  Array array = to_array("all_reduce", x, writing<rules>);
+  Array array = to_array("all_reduce", x, writing(rules));
   Call call(Operation::all_reduce, {}, std::move(array.view), 0, reduction);
   if (rules == Rules::shoal) call.shape = array.shape;
   return dispatch(group, call, background, array.owner);
@@ -139,7 +140,7 @@ nb::object transfer(const Group& group, nb::handle x, nb::handle peer, nb::handl
   constexpr bool sends = side == Message::Side::send;
   const std::string_view called = sends ? "send" : "recv";
   const std::string_view role = sends ? "dst" : "src";
-  const Array array = to_array(called, x, sends ? Access::read : writing<rules>);
+  const Array array = to_array(called, x, sends ? Access::read : writing(rules));
   Message message{side, array.view, any_source, to_int(called, "tag", tag)};
   if (rules == Rules::shoal) message.shape = array.shape;
   if (sends || !peer.is_none()) {

@@ -9,6 +9,10 @@ namespace shoal::comm {
 /// How long to sleep between two polls of a network.
 class PollBackoff {
  public:
+  /// For the thread that polls when nobody waits, while a transfer is under way. Otherwise that
+  /// polls once in each os::check_interval.
+  static constexpr os::Seconds unattended{500e-6};
+
   explicit PollBackoff(os::Clock::time_point now) : last_move_(now), last_look_(now) {}
 
   void note_move(os::Clock::time_point now) { last_move_ = now; }

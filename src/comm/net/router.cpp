@@ -222,7 +222,7 @@ void Router::pump() {
     } catch (const std::bad_alloc&) {
       return;  // Waiting threads go on polling, and meet the same error.
     }
-    if (is_busy) os::sleep_for(os::Seconds(500e-6));
+    if (is_busy) os::sleep_for(PollBackoff::unattended);
   }
 }
 

@@ -245,10 +245,8 @@ void Channel::fail_with_mismatch(const Caller& one, const Caller& other) {
   const bool look_alike = describe(low.call) == describe(high.call);
   const bool is_training = low.call.fingerprint.operation == Operation::backward ||
                            high.call.fingerprint.operation == Operation::backward;
-  const std::string_view hint =
-      is_training  ? " Does one have fewer batches, or a backward pass that the other lacks?"
-      : look_alike ? " Their types or shapes differ."
-                   : "";
+  std::string_view hint = look_alike ? " Their types or shapes differ." : "";
+  if (is_training) hint = " Does one have fewer batches, or a backward pass that the other lacks?";
   health_.report(
       {FailureKind::mismatch, high.rank,
        fmt::format("{}: rank {} called {}, but rank {} called {}.{}\n"
