@@ -25,16 +25,18 @@ std::atomic<std::uint32_t> forks{0};
 constinit Fd held;
 thread_local bool is_own_thread = false;
 
-// By id. Never destroyed, since threads outlive static objects.
-using ThreadTable = std::map<int, const std::function<bool()>*>;
-ThreadTable& own_thread_table = *new ThreadTable;
+// By id, under table_mutex. Never destroyed, since threads outlive static objects.
+std::map<int, const std::function<bool()>*>& own_thread_table() {
+  static auto& table = *new std::map<int, const std::function<bool()>*>;
+  return table;
+}
 
 void lock_tables() noexcept { table_mutex.lock(); }
 void unlock_tables() noexcept { table_mutex.unlock(); }
 void enter_child() noexcept {
   forks.fetch_add(1, std::memory_order_relaxed);
   held = {};
-  own_thread_table.clear();
+  own_thread_table().clear();
   unlock_tables();
 }
 
@@ -98,11 +100,11 @@ std::thread start_thread(const char* name, std::function<void()> body,
       pthread_setname_np(pthread_self(), name);
       is_own_thread = true;
       std::unique_lock lock(table_mutex);
-      own_thread_table.emplace(thread_id(), &is_busy);
+      own_thread_table().emplace(thread_id(), &is_busy);
       lock.unlock();
       run();
       lock.lock();
-      own_thread_table.erase(thread_id());
+      own_thread_table().erase(thread_id());
     });
   } catch (const std::system_error& error) {
     throw_errno("start a thread", error.code().value());
@@ -112,8 +114,8 @@ std::thread start_thread(const char* name, std::function<void()> body,
 std::vector<OwnThread> own_threads() {
   const std::scoped_lock lock(table_mutex);
   std::vector<OwnThread> threads;
-  threads.reserve(own_thread_table.size());
-  for (const auto& [id, has_work] : own_thread_table) {
+  threads.reserve(own_thread_table().size());
+  for (const auto& [id, has_work] : own_thread_table()) {
     threads.push_back({id, *has_work && (*has_work)()});
   }
   return threads;
