@@ -73,6 +73,22 @@ TEST_P(Api, input_and_output_may_overlap) {
   });
 }
 
+TEST_P(Api, an_uneven_all_to_all_may_overwrite_blocks_that_it_has_yet_to_send) {
+  run_ranks({.ranks = 2, .tuning = tiny_tuning}, [](const Group& group) {
+    using Counts = std::array<std::size_t, 2>;
+    Ints x(1000);
+    std::iota(x.begin(), x.end(), 1000 * group.rank());
+    const Counts received = group.rank() == 0 ? Counts{200, 200} : Counts{800, 800};
+    x.resize(2 * std::max<std::size_t>(received[0], 500));
+    const std::span out = std::span(x).first(2 * received[0]);
+    group.all_to_all(std::span(x).first(1000), out, Counts{200, 800}, received);
+    for (std::size_t at = 0; at < out.size(); ++at) {
+      ASSERT_EQ(out[at], (1000 * (at / received[0])) + (200 * comm::index(group.rank())) +
+                             (at % received[0]));
+    }
+  });
+}
+
 TEST_P(Api, calls_take_effect_in_order_whether_blocking_or_not) {
   run_ranks({.ranks = 3}, [](const Group& group) {
     std::vector<std::uint64_t> x(3000, 1);
@@ -134,6 +150,12 @@ TEST_P(Api, bad_arguments_throw_and_leave_the_group_usable) {
     EXPECT_THAT([&] { group.reduce_scatter(three, four); }, throws<Invalid>("do not divide"));
     EXPECT_THAT([&] { group.all_gather(three, four, std::array<std::size_t, 1>{4}); },
                 throws<Invalid>("1 counts for 2 ranks"));
+    const std::array<std::size_t, 2> twos{2, 2};
+    const auto wants_two = throws<Invalid>("input must be int32[2]");
+    const auto wants_four = throws<Invalid>("input must be int32[4]");
+    EXPECT_THAT([&] { group.all_gather(three, four, twos); }, wants_two);
+    EXPECT_THAT([&] { group.reduce_scatter(three, four, Op::sum, twos); }, wants_four);
+    EXPECT_THAT([&] { group.all_to_all(three, four, twos, twos); }, wants_four);
     EXPECT_THAT([&] { group.all_reduce(Buffer(nullptr, 1, DType::int8)); },
                 throws<Invalid>("null"));
     group.all_reduce(three);
@@ -162,6 +184,14 @@ TEST_P(Api, split_orders_by_key_and_leaves_out_ranks_without_a_colour) {
       EXPECT_EQ(part->split(part->rank()).size(), 1);
     }
     EXPECT_EQ(world.split(7).rank(), me);
+  });
+}
+
+TEST_P(Api, a_part_of_a_part_has_the_right_members) {
+  run_ranks({.ranks = 4}, [](const Group& world) {
+    const int me = world.rank();
+    const Group backwards = world.split(0, -me);
+    EXPECT_EQ(backwards.split(me / 2).all_gather_object(me), (me < 2 ? Ints{1, 0} : Ints{3, 2}));
   });
 }
 

@@ -84,6 +84,8 @@ TEST_P(Failures, uneven_counts_must_agree) {
   };
   expect_mismatch(exchange_expecting(1), exchange_expecting(5),
                   "rank 3 sends float32[1] to rank 2, which expects float32[5]");
+  expect_mismatch(exchange_expecting(1), exchange_expecting(0),
+                  "rank 3 sends float32[1] to rank 2, which expects float32[0]");
 }
 
 auto names_rank(int rank, const std::string& how) {
@@ -308,6 +310,13 @@ TEST(Shapes, are_told_apart_and_spelt_out) {
   const comm::Shape ones(many);
   many.back() = 5;
   EXPECT_FALSE(ones.matches(comm::Shape(many)));
+}
+
+TEST(Signatures, the_bytes_of_an_uneven_call_are_those_of_all_its_counts) {
+  Floats out(5);
+  comm::Call call(comm::Operation::all_gather, ConstBuffer(std::span(out).first(2)), Buffer(out));
+  call.out_counts = {2, 3};
+  EXPECT_EQ(comm::bytes_of(comm::check(call, 0, 2)), 20);
 }
 
 TEST_P(Failures, two_threads_in_collectives_at_once_break_the_group) {

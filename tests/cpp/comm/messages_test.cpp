@@ -133,7 +133,7 @@ TEST_P(Messages, threads_of_one_rank_converse_independently) {
   });
 }
 
-TEST_P(Messages, a_message_of_another_type_or_length_is_a_mismatch) {
+TEST_P(Messages, a_message_of_another_type_is_a_mismatch) {
   for (const std::size_t count : {10, 5000}) {
     run_ranks({.ranks = 2}, [&](const Group& group) {
       const auto converse = [&] {
@@ -143,6 +143,21 @@ TEST_P(Messages, a_message_of_another_type_or_length_is_a_mismatch) {
         group.barrier();
       };
       EXPECT_THAT(converse, throws<MismatchError>("rank 0 sent int32", "rank 1 expects float32"));
+    });
+  }
+}
+
+TEST_P(Messages, a_shorter_or_longer_message_is_a_mismatch) {
+  for (const std::size_t count : {9, 11}) {
+    run_ranks({.ranks = 2}, [&](const Group& group) {
+      const auto converse = [&] {
+        Ints x(10);
+        if (group.rank() == 1) group.recv(x, 0);
+        if (group.rank() == 0) group.send(Ints(count), 1);
+        group.barrier();
+      };
+      EXPECT_THAT(converse, throws<MismatchError>("sent int32[" + std::to_string(count) + "]",
+                                                  "expects int32[10]"));
     });
   }
 }

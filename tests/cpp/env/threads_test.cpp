@@ -41,6 +41,12 @@ TEST(Threads, the_users_values_stay_and_the_rest_follow_them) {
                plan.changes.contains("NUMBA_NUM_THREADS"));
 }
 
+TEST(Threads, a_value_that_is_no_count_is_not_followed) {
+  for (const char* value : {"0", "-1", "many"}) {
+    EXPECT_EQ(env::plan_threads({{"OMP_NUM_THREADS", value}}, {}, 4).threads, 4) << value;
+  }
+}
+
 TEST(Threads, the_argument_wins_over_variables) {
   EXPECT_EQ(env::plan_threads({{"OMP_NUM_THREADS", "1"}}, 5, 4).changes.at("OMP_NUM_THREADS"), "5");
 }

@@ -65,6 +65,17 @@ TEST(Cgroup, the_page_cache_counts_as_room) {
   EXPECT_EQ(os::cgroup_memory_room(root.path), 600);
 }
 
+TEST(Cgroup, v1_counts_the_page_cache_of_all_descendants_as_room) {
+  const Root root({{"proc/self/cgroup", "4:memory:/a\n"},
+                   {"proc/self/mountinfo", "9 1 0:9 / /cg ro - cgroup cgroup rw,memory\n"},
+                   {"cg/a/memory.limit_in_bytes", "1000\n"},
+                   {"cg/a/memory.usage_in_bytes", "900\n"},
+                   {"cg/a/memory.stat",
+                    "inactive_file 3\nactive_file 2\ntotal_inactive_file 300\n"
+                    "total_active_file 200\n"}});
+  EXPECT_EQ(os::cgroup_memory_room(root.path), 600);
+}
+
 TEST(Cgroup, missing_or_garbled_files_mean_no_limit) {
   EXPECT_EQ(os::cgroup_cpu_quota("/no/such/root"), std::nullopt);
   const Root root({{"proc/self/cgroup", "junk\n:\n0::/\n"},

@@ -8,6 +8,7 @@
 #include <set>
 #include <thread>
 
+#include "pool/parent/arena.h"
 #include "pool/shared/layout.h"
 #include "sched/chunks.h"
 #include "sched/read_ahead.h"
@@ -71,6 +72,25 @@ TEST(ReadAhead, is_short_until_sizes_are_known_and_while_they_are_large) {
   ahead.record(100 << 20U);
   ahead.record(30);
   EXPECT_EQ(ahead.items(2, 1), 6);
+}
+
+TEST(Arena, a_full_one_cuts_a_freed_piece_into_smaller_ones_that_do_not_overlap) {
+  const pool::Segment segment(pool::Settings{});
+  pool::BlobStore store;
+  pool::Arena arena(segment, store);
+  const std::string large(4096, 'x');
+  const pool::ArenaRef first = arena.put(large);
+  for (std::size_t used = large.size(); used < pool::arena_bytes; used += large.size()) {
+    arena.put(large);
+  }
+  arena.release(first);
+  std::set<std::uint64_t> offsets;
+  for (int piece = 0; piece < 4; ++piece) {
+    const pool::ArenaRef ref = arena.put(std::string(1024, 'y'));
+    EXPECT_TRUE(ref.is_stored == 0);
+    offsets.insert(ref.offset - first.offset);
+  }
+  EXPECT_THAT(offsets, testing::ElementsAre(0, 1024, 2048, 3072));
 }
 
 TEST(Map, runs_a_lambda_over_any_items_in_other_processes) {

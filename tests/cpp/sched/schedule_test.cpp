@@ -7,6 +7,8 @@
 #include <random>
 #include <utility>
 
+#include "plot/words.h"
+
 namespace shoal::sched {
 namespace {
 
@@ -189,6 +191,19 @@ TEST(Calibration, finds_the_overhead_of_a_pool_that_follows_the_model) {
   EXPECT_NEAR(found.per_chunk, 5e-5, 1e-12);
   EXPECT_NEAR(found.per_item, 2e-7, 1e-14);
   EXPECT_NEAR(found.per_byte, 1e-9, 1e-16);
+}
+
+TEST(Words, a_duration_has_the_unit_that_suits_it) {
+  EXPECT_EQ(plot::duration(86460), "86,460 s");
+  EXPECT_EQ(plot::duration(0.0125), "12.5 ms");
+  EXPECT_EQ(plot::duration(0.0009999), "1 ms");
+  EXPECT_EQ(plot::duration(2.5e-5), "25 µs");
+  EXPECT_EQ(plot::duration(4e-8), "40 ns");
+}
+
+TEST(Words, only_a_whole_is_a_hundred_percent) {
+  EXPECT_EQ(plot::percent(1), "100%");
+  EXPECT_EQ(plot::percent(0.9999), "99.9%");
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "os/memory.h"
 #include "os/usage.h"
 #include "support/machines.h"
+#include "sweep/report.h"
 
 namespace shoal::sweep {
 namespace {
@@ -46,6 +47,18 @@ TEST(Sweep, compares_the_speed_of_compute_with_that_of_one_process) {
   EXPECT_EQ(sweep.compute_slowdown.at(128), 1);
   EXPECT_EQ(sweep.compute_slowdown.at(256), 2);
   EXPECT_EQ(sweep.memory_limit, 80);
+}
+
+TEST(Sweep, prints_each_figure_of_a_row_in_the_unit_of_its_column) {
+  Sweep sweep = plan_sweep({.processes = {2}, .array_bytes = mib}, desktop(), 20, 64 * kib * mib);
+  summarise(sweep, [](const Load& load) {
+    return Sample{.speed = load.kernel == Kernel::read ? 8e9 : 2e9,
+                  .switches = 7,
+                  .faults = 3.0 / mib,
+                  .misses = 5.0 / kib};
+  });
+  EXPECT_THAT(sweep_tables(sweep, desktop()),
+              testing::ContainsRegex("32 KiB +reused +2 +524 µs +4.0 +25% +1.00x +7 +3.0 +5.0\n"));
 }
 
 // Most virtual machines have no counter of cache misses, but the kernel's own are read alike.

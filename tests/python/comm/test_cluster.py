@@ -73,6 +73,12 @@ def test_a_job_without_a_network_is_told_what_to_install(script, in_slurm):
     assert "nothing connects the nodes. Install Open MPI or MPICH" in result.stderr
 
 
+def test_an_unknown_name_of_an_mpi_is_refused(script):
+    program = script("import shoal; os.environ['SHOAL_MPI'] = 'open-mpi'; shoal.setup()")
+    result = run(*across(open_mpi, 2, 2, sys.executable, program))
+    assert "SHOAL_MPI=open-mpi must be openmpi or mpich" in result.stderr
+
+
 @pytest.mark.parametrize("launcher", [open_mpi, mpich])
 def test_a_cpp_program_spans_nodes_unchanged(launcher):
     out = output_of(*across(launcher, 3, 2, ROOT / "build/examples/line_fit"))

@@ -54,6 +54,11 @@ def test_mistakes_are_named(g):
             [[np.zeros((2 + g.rank, 3 - g.rank))]],
         ),
         (shoal.MismatchError, "rank 1 passed bucket_bytes=2", [params, g, 1 + g.rank]),
+        (
+            shoal.MismatchError,
+            "rank 1 passed order=backward",
+            [params, g, "auto", ["forward", "backward"][g.rank]],
+        ),
     ]:
         with pytest.raises(error, match=message):
             shoal.GradSync(*arguments)

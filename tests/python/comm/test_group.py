@@ -61,6 +61,7 @@ def test_bad_arguments_are_explained_and_leave_the_group_usable(g):
         (ValueError, "impossible", lambda: g.empty((2, -1), "float32")),
         (TypeError, "shape must be integers", lambda: g.empty(2.5, "float32")),
         (TypeError, "dtype object", lambda: g.empty(2, object)),
+        (ValueError, "byte order", lambda: g.empty(2, x.dtype.newbyteorder())),
         (TypeError, "color must be an integer", lambda: g.split("red")),
         (TypeError, "pickle", lambda: g.all_gather_object(threading.Lock())),
         (TypeError, "cannot be pickled", lambda: pickle.dumps(g)),
@@ -314,6 +315,11 @@ def test_a_wait_lets_other_threads_run(g):
         g.all_reduce(total)
     assert_array_equal(total, 3)
     assert_array_equal(message, 7)
+
+
+def test_a_second_wait_returns_the_same_new_array():
+    work = shoal.world().scatter(np.ones(2), async_op=True)
+    assert work.wait() is work.wait()
 
 
 def test_async_op_counts_by_its_truth():

@@ -122,3 +122,14 @@ def test_gradients_are_those_of_the_same_computation_in_one_process(g):
         ours = two_derivatives((y * weights[g.rank]).sin().sum(), x)
         theirs = [each[g.rank] for each in two_derivatives(loss, every)]
         torch.testing.assert_close(ours, theirs, msg=repr(operator))
+
+
+@on_ranks(2)
+def test_the_gradient_of_a_complex_product_is_that_of_one_process(g):
+    import torch
+
+    every = torch.tensor([1 + 2j, 3 - 1j], requires_grad=True)
+    (g.size * every.prod().real).backward()
+    x = every[g.rank].detach().requires_grad_()
+    shoal.ops.AllReduce("prod")(x).real.backward()
+    torch.testing.assert_close(x.grad, every.grad[g.rank])

@@ -201,9 +201,24 @@ def test_ranks_that_ignore_the_request_to_stop_are_killed(script):
         assert job.finish().returncode == 128 + signal.SIGKILL
 
 
-def test_a_program_behind_a_wrapper_script_gets_its_grace(script):
+def test_a_second_ctrl_c_kills_ranks_within_their_grace(script):
     program = script("""
-        signal.signal(signal.SIGTERM, lambda *_: (time.sleep(1.5), say("saved"), os._exit(0)))
+        signal.signal(signal.SIGINT, lambda *_: say("staying"))
+        say("ready")
+        while True:
+            time.sleep(0.01)
+    """)
+    with Job(SHOAL, "run", "-n", 1, "--grace", 1000, program) as job:
+        for line in ("ready", "staying"):
+            assert job.read_lines(1) == [line]
+            job.process.send_signal(signal.SIGINT)
+        assert "rank 0 was killed by SIGKILL" in job.finish().stderr
+
+
+def test_a_program_behind_a_wrapper_script_gets_its_grace(script):
+    # It takes longer than the default grace.
+    program = script("""
+        signal.signal(signal.SIGTERM, lambda *_: (time.sleep(6), say("saved"), os._exit(0)))
         say("ready")
         time.sleep(1000)
     """)

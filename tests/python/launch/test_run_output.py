@@ -43,7 +43,9 @@ def test_standard_input_goes_to_rank_0():
 
 
 def test_output_shows_while_the_job_runs(script):
-    with Job(SHOAL, "run", "-n", 1, script("print('early'); input()")) as job:
+    # Neither the test's surroundings nor input(), which flushes, may do the launcher's work.
+    program = script("print('early'); sys.stdin.read()")
+    with Job("env", "-u", "PYTHONUNBUFFERED", SHOAL, "run", "-n", 1, program) as job:
         assert job.read_lines(1) == ["early"]
         assert job.finish("\n").returncode == 0
 

@@ -91,6 +91,16 @@ def test_a_single_process_is_left_alone(script):
     assert (result.returncode, result.stderr) == (0, "")
 
 
+def test_opencv_gets_the_threads_that_env_cfg_gives_it(script):
+    program = script("""
+        import shoal
+        shoal.setup(dict(mp_cfg=dict(opencv_num_threads=3)), threads=1)
+        import cv2
+        say(cv2.getNumThreads())
+    """)
+    assert output_of(sys.executable, program) == "3\n"
+
+
 @pytest.mark.parametrize(
     ("soft", "hard", "arguments", "expected"),
     [

@@ -131,6 +131,7 @@ def test_equal_costs_need_no_step_for_each_item(cost):
         (dict(items=5, overhead=-1), ValueError, "not negative"),
         (dict(items=5, item_bytes=math.nan), ValueError, "bytes must be finite"),
         (dict(items=3, costs=[1, 2]), ValueError, "there are 2 costs"),
+        (dict(items=1, costs=[1, 2]), ValueError, "there are 2 costs"),
         (dict(costs=[1, -2]), ValueError, "item 1 costs -2"),
         (dict(costs=[1, math.nan]), ValueError, "item 1 costs nan"),
         (dict(costs=[1e308, 1e308]), ValueError, "sum of all costs"),

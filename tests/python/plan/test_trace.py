@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+import time
 
 import pytest
 
@@ -65,6 +66,22 @@ def test_the_last_events_are_kept_and_written_despite_an_exception(tmp_path):
     assert [each["args"]["first_item"] for each in few["worker 0"]] == list(range(90, 100))
     assert "main (90 earlier events dropped)" in few
     assert len(load(tmp_path / "all.json")["worker 0"]) == 100
+
+
+@pytest.mark.usefixtures("leaves_nothing")
+def test_a_chunk_is_busy_for_as_long_as_its_items_take(tmp_path):
+    with shoal.Pool(1) as pool, shoal.trace(tmp_path / "run.json"):
+        pool.map(time.sleep, [0.01, 0.01], 2)
+    (chunk,) = load(tmp_path / "run.json")["worker 0"]
+    assert 19_000 < chunk["args"]["busy_us"] < chunk["dur"] + 1
+
+
+def test_a_trace_must_have_room_for_an_event(tmp_path):
+    with (
+        pytest.raises(ValueError, match="max_events must be from 1"),
+        shoal.trace(tmp_path / "run.json", max_events=0),
+    ):
+        pytest.fail("the block ran")
 
 
 def test_a_bad_path_fails_before_the_work(tmp_path, script):

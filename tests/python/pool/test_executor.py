@@ -89,6 +89,16 @@ def test_after_a_crash_the_other_calls_go_on():
         assert [each.result() for each in calls] == [x for x in range(20_000) if x != 7]
 
 
+def test_terminate_workers_fails_the_running_call_and_cancels_the_rest():
+    with shoal.ProcessPoolExecutor(1) as executor:
+        running, waiting = executor.submit(wait_for, bool), executor.submit(square, 2)
+        wait_for(running.running)
+        executor.terminate_workers()
+        with pytest.raises(shoal.Error, match="terminated"):
+            running.result()
+        assert waiting.cancelled()
+
+
 def test_a_map_with_a_buffer_reads_that_far_ahead():
     read = itertools.count()
     with shoal.ProcessPoolExecutor(1, max_tasks_per_child=1) as executor:

@@ -155,6 +155,21 @@ def test_a_rank_gets_workers_for_its_share_of_the_cpus(script, sets_up):
     )
 
 
+def test_a_ranks_child_gets_workers_for_that_ranks_share_too(script):
+    child = script("""
+        import shoal
+        with shoal.Pool() as pool:
+            say(pool)
+    """)
+    program = script("""
+        import subprocess, shoal
+        shoal.setup()
+        subprocess.check_call([sys.executable, sys.argv[1]])
+    """)
+    line = f"<shoal.Pool state=RUN pool_size={max(shoal.cpu_count() // 2, 1)}>\n"
+    assert output_of(SHOAL, "run", "-n", 2, program, child) == line * 2
+
+
 BUSY = """
     import multiprocessing, subprocess, shoal
     def work(x):

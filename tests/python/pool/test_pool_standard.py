@@ -73,6 +73,9 @@ def test_values_keep_their_types_and_their_sharing(pool):
     pair = ([],)
     (back,) = pool.map(echo, [(pair, pair)])
     assert back[0][0] is back[1][0]
+    table = {}
+    (back,) = pool.map(echo, [[table, table]])
+    assert back[0] is back[1]
 
 
 def test_an_error_keeps_its_type_and_shows_the_workers_traceback(pool):

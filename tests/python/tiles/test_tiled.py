@@ -126,14 +126,15 @@ def test_complex_products_round_as_in_the_whole_array(pool, dtype, rows):
         (lambda x: x.T, lambda x: x.T),
         (lambda x: sliding_window_view(x.ravel(), 3, writeable=True),) * 2,
         (lambda x: x[:, :-1], lambda x: x[:, 1:]),
+        (lambda x: x.ravel()[:-30].reshape(-1, 30), lambda x: x.ravel()[1:-29].reshape(-1, 30)),
         (lambda x: np.broadcast_to(x[0], x.shape), lambda x: x),
     ],
 )
 def test_out_may_overlap_an_input_in_any_way(pool, place, read, written):
     expected = np.arange(900.0).reshape(30, 30)
     x = place(expected)
-    written(expected)[...] = read(expected) + 1
-    shoal.tiled(lambda a: a + 1, read(x), out=written(x), pool=pool, tile_bytes=500)
+    written(expected)[...] = read(expected) + 0.5  # Adding 1 would undo a shift by one element.
+    shoal.tiled(lambda a: a + 0.5, read(x), out=written(x), pool=pool, tile_bytes=500)
     assert_same(x, expected)
 
 

@@ -86,12 +86,18 @@ def test_every_collective_equals_the_serial_result(g):
         for x in xs:
             dist.all_reduce(x)
     assert all((x == n).all() for x in xs)
+    for name, expected in dict(MIN=5, BAND=4, BOR=7, BXOR=4).items():
+        dist.all_reduce(x := torch.tensor(5 + me), getattr(dist.ReduceOp, name))
+        assert x == (expected if n == 3 else 5), name
     objects = [None] * n
     dist.all_gather_object(objects, "x" * me)
     assert objects == ["x" * rank for rank in range(n)]
     sparse = torch.eye(n + 1)[:me].sum(0).to_sparse()
     dist.all_reduce(sparse)
     assert sparse.to_dense().tolist() == [*range(n - 1, -1, -1), 0]
+    sparse = torch.tensor([0.0, 2 * me]).to_sparse()
+    dist.all_reduce(sparse, dist.ReduceOp.AVG)
+    assert sparse.to_dense().tolist() == [0, n - 1]
 
 
 @on_ranks(3)

@@ -189,6 +189,21 @@ def test_unusual_gradients(g):
     assert net.thaws.grad == 6
 
 
+@on_ranks(2)
+def test_buffers_follow_rank_0_unless_that_is_turned_off(g):
+    import torch
+
+    import shoal.torch
+
+    for follows in (True, False):
+        net = torch.nn.Linear(1, 1)
+        net.register_buffer("seen", torch.zeros(1))
+        model = shoal.torch.DataParallel(net, broadcast_buffers=follows)
+        net.seen += 1 + g.rank
+        model(torch.ones(1)).backward()
+        assert net.seen == (1 if follows else 1 + g.rank)
+
+
 @on_ranks(3)
 def test_models_that_differ_are_refused_by_name(g):
     import torch
