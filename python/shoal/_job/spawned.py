@@ -13,6 +13,7 @@ import _shoal_torch
 from shoal import _core
 from shoal._comm.group import Group
 
+_variables = vars(os.environ)["_data"]  # A miss in `os.environ` itself costs an exception.
 _ALONE = 'To run each process alone, call shoal.setup(launcher="none") first.'
 
 
@@ -59,7 +60,7 @@ class _LoneGroup(Group):
     A program may keep it from before the ranks were started, so each use looks for them again.
     """
 
-    __slots__ = ("_unchecked",)
+    __slots__ = ("_checked_signs", "_unchecked")
 
     is_on_purpose = False
     known_size: str | None = None
@@ -67,12 +68,24 @@ class _LoneGroup(Group):
 
     @property
     def _core(self) -> _core.Group:
-        check_is_still_alone()
+        # All that the check depends on. It takes several times as long as a small call.
+        group: Any = "torch" in sys.modules and _shoal_torch.default_group()
+        process = sys.modules.get("multiprocessing.process")
+        signs = (
+            _variables.get(b"WORLD_SIZE"),
+            _variables.get(b"RANK"),
+            group and group.size(),
+            process and process.current_process(),
+        )
+        if signs != self._checked_signs:
+            check_is_still_alone()
+            self._checked_signs = signs
         return self._unchecked
 
     @_core.setter
     def _core(self, core: _core.Group) -> None:
         self._unchecked = core
+        self._checked_signs: object = None
 
 
 def check_is_alone(known_size: str | None) -> None:
