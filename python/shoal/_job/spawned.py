@@ -62,6 +62,7 @@ class _LoneGroup(Group):
 
     __slots__ = ("_checked_signs", "_unchecked")
 
+    _checked_signs: object
     is_on_purpose = False
     known_size: str | None = None
     """WORLD_SIZE, as it was when this process was set up."""
@@ -85,7 +86,7 @@ class _LoneGroup(Group):
     @_core.setter
     def _core(self, core: _core.Group) -> None:
         self._unchecked = core
-        self._checked_signs: object = None
+        self._checked_signs = None
 
 
 def check_is_alone(known_size: str | None) -> None:
