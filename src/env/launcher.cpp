@@ -261,8 +261,10 @@ int launcher_process(const Placement& place) {
 std::string claim_all(const os::Variables& variables, int pid) {
   std::string claims(value_of(variables, claims_variable));
   for (const Scheme& scheme : schemes) {
-    const std::string claim = fmt::format("{}:{} ", pid, mark_of(scheme, variables));
-    if (is_present(scheme, variables) && claims.find(claim) == std::string::npos) claims += claim;
+    if (!is_present(scheme, variables)) continue;
+    const std::string claim = fmt::format("{}:{}", pid, mark_of(scheme, variables));
+    if (std::ranges::count(os::split(claims), claim) > 0) continue;
+    claims += claims.empty() ? claim : " " + claim;
   }
   return claims;
 }

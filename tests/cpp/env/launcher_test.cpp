@@ -145,6 +145,11 @@ TEST(Detection, a_child_is_not_its_parents_rank_but_may_start_a_job) {
   }
 }
 
+TEST(Detection, a_claim_stays_apart_from_whatever_the_variable_held) {
+  const os::Variables parents = parse({mpich, "SHOAL_CLAIMED=other:"});
+  EXPECT_EQ(detected(claimed(parents, own_pid + 1)), "none 0/1 0/1");
+}
+
 TEST(Detection, a_child_is_not_the_rank_that_its_parent_exported_later) {
   const os::Variables parents = claimed(parse({mpich}), own_pid + 1);
   EXPECT_EQ(detected(parse({"RANK=1 WORLD_SIZE=2 MASTER_PORT=5"}, parents)), "none 0/1 0/1");
