@@ -104,20 +104,11 @@ std::optional<Array> array_of_plain_tensor(nb::handle value) {
                .shape = comm::Shape({tensor->shape, static_cast<std::size_t>(tensor->ndim)})};
 }
 
-// `cached` is guarded by the GIL, which the import may release.
-nb::handle python_helper(PyObject*& cached, const char* name) {
-  if (cached == nullptr) {
-    cached = nb::object(nb::module_::import_("shoal._base.arrays").attr(name)).release().ptr();
-  }
-  return cached;
-}
-
 // PyTorch is not linked, so Python looks at any other tensor, and says what is wrong with it.
 Array array_of_tensor(std::string_view called, nb::handle value, Access access) {
   if (auto array = array_of_plain_tensor(value)) return *std::move(array);
-  static PyObject* describe = nullptr;
-  const auto fields = nb::borrow<nb::tuple>(
-      python_helper(describe, "describe_tensor")(called, value, access != Access::read));
+  static LazyImport describe{"shoal._base.arrays", "describe_tensor"};
+  const auto fields = nb::borrow<nb::tuple>(describe.get()(called, value, access != Access::read));
   const auto shape = nb::cast<std::vector<std::int64_t>>(fields[0].attr("shape"));
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   const auto* data = reinterpret_cast<const void*>(nb::cast<std::uintptr_t>(fields[1]));
@@ -134,11 +125,8 @@ Array array_of_tensor(std::string_view called, nb::handle value, Access access) 
 }
 
 void raise_version(nb::handle tensor) {
-  static PyObject* raise = nullptr;
-  if (raise == nullptr) {
-    raise = nb::getattr(nb::module_::import_("torch._C"), "_increment_version").release().ptr();
-  }
-  nb::handle{raise}(nb::make_tuple(tensor));
+  static LazyImport raise{"torch._C", "_increment_version"};
+  raise.get()(nb::make_tuple(tensor));
 }
 
 }  // namespace
@@ -151,8 +139,8 @@ Array to_array(std::string_view called, nb::handle value, Access access) {
       if (access == Access::write) raise_version(value);
       return tensor;
     }
-    static PyObject* check = nullptr;
-    python_helper(check, "check_plain")(called, value);
+    static LazyImport check{"shoal._base.arrays", "check_plain"};
+    check.get()(called, value);
   }
   auto* array = reinterpret_cast<PyArrayObject*>(value.ptr());
   return {

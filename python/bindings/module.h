@@ -13,6 +13,25 @@ namespace nb = nanobind;
 /// An error's message, which may not be valid UTF-8.
 nb::object to_text(std::string_view message);
 
+/// A module's attribute, imported on first use and then kept. The GIL guards it: a static that
+/// imported while it was initialised could deadlock, since the import may release the GIL.
+class LazyImport {
+ public:
+  constexpr LazyImport(const char* module, const char* name) noexcept
+      : module_(module), name_(name) {}
+
+  nb::handle get() {
+    if (value_ == nullptr)
+      value_ = nb::getattr(nb::module_::import_(module_), name_).release().ptr();
+    return value_;
+  }
+
+ private:
+  const char* module_;
+  const char* name_;
+  PyObject* value_ = nullptr;
+};
+
 void bind_errors();
 void bind_exit(nb::module_& module);
 void bind_work(nb::module_& module);

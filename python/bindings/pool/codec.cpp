@@ -170,10 +170,8 @@ void attach(nb::handle view, pool::MessageWriter& writer, Sender sender) {
 }
 
 [[gnu::noinline]] nb::object unpickle(const pool::Message& message) {
-  static PyObject* loads = nullptr;  // Guarded by the GIL, which the import may release.
-  if (loads == nullptr) {
-    loads = nb::object(nb::module_::import_("shoal._pool.pickling").attr("loads")).release().ptr();
-  }
+  static LazyImport lazy_loads{"shoal._pool.pickling", "loads"};
+  PyObject* loads = lazy_loads.get().ptr();
   nb::list buffers;
   for (const pool::MappedBlob& each : message.attachments) {
     buffers.append(to_byte_array(each.memory, each.size));

@@ -6,6 +6,7 @@ Each would take itself for a job of one, and its sums would silently lack the ot
 from __future__ import annotations
 
 import os
+import posix
 import sys
 from typing import Any
 
@@ -13,7 +14,6 @@ import _shoal_torch
 from shoal import _core
 from shoal._comm.group import Group
 
-_variables = vars(os.environ)["_data"]  # A miss in `os.environ` itself costs an exception.
 _ALONE = 'To run each process alone, call shoal.setup(launcher="none") first.'
 
 
@@ -73,8 +73,8 @@ class _LoneGroup(Group):
         group: Any = "torch" in sys.modules and _shoal_torch.default_group()
         process = sys.modules.get("multiprocessing.process")
         signs = (
-            _variables.get(b"WORLD_SIZE"),
-            _variables.get(b"RANK"),
+            posix.environ.get(b"WORLD_SIZE"),  # The dict behind `os.environ`, which is slower.
+            posix.environ.get(b"RANK"),
             group and group.size(),
             process and process.current_process(),
         )
