@@ -20,8 +20,15 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/module.cpp
   bindings/plan/plan.cpp
   bindings/plan/trace.cpp
-  bindings/pool/codec.cpp
+  bindings/pool/decoder.cpp
+  bindings/pool/encoder.cpp
+  bindings/pool/job.cpp
+  bindings/pool/numpy_values.cpp
+  bindings/pool/pickled.cpp
   bindings/pool/pool.cpp
+  bindings/pool/repeats.cpp
+  bindings/pool/snapshot.cpp
+  bindings/pool/stream.cpp
   bindings/pool/tile.cpp
   bindings/pool/worker.cpp
   bindings/uninterrupted.cpp

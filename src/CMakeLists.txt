@@ -74,6 +74,7 @@ add_library(shoal_objects OBJECT
   pool/parent/arena.cpp
   pool/parent/dispatcher.cpp
   pool/parent/engine.cpp
+  pool/parent/intake.cpp
   pool/parent/job_log.cpp
   pool/parent/results.cpp
   pool/parent/supervisor.cpp

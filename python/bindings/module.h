@@ -42,6 +42,8 @@ void bind_data_parallel(nb::module_& module);
 void bind_grad_sync(nb::module_& module);
 void bind_plan(nb::module_& module);
 void bind_pool(nb::module_& module);
+void bind_pool_job(nb::module_& module);
+void bind_pool_stream(nb::module_& module);
 void bind_pool_worker(nb::module_& module);
 void bind_setup(nb::module_& module);
 void bind_tile(nb::module_& module);

@@ -10,12 +10,27 @@ class ReadAhead {
  public:
   /// Counts a finished item, with the bytes of its input and its result.
   void record(std::uint64_t bytes);
+  /// Tells it how many results have been used by `now`, in seconds.
+  void note_use(std::uint64_t used, double now);
 
+  [[nodiscard]] std::uint64_t finished() const { return finished_; }
+  [[nodiscard]] std::uint64_t used() const { return used_; }
+
+  /// While results are being used.
   [[nodiscard]] std::uint64_t items(std::uint64_t workers, std::uint64_t chunk) const;
+  /// At most, which depends on their bytes alone.
+  [[nodiscard]] std::uint64_t most_items(std::uint64_t workers, std::uint64_t chunk) const;
+  /// Whether results lie unused: nobody reads them, or the reader awaits a slow item before them.
+  [[nodiscard]] bool is_stalled(double now, bool is_awaited) const;
 
  private:
   std::uint64_t finished_ = 0;
   std::uint64_t recent_bytes_ = 1;  ///< The largest, fading with each later item.
+  std::uint64_t used_ = 0;
+  double used_at_ = 0;
+  std::uint64_t used_by_period_ = 0;
+  double period_start_ = 0;
+  std::uint64_t used_in_last_period_ = 0;
 };
 
 }  // namespace shoal::sched

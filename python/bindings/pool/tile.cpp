@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "bindings/numpy.h"
-#include "bindings/pool/codec.h"
+#include "bindings/pool/calling.h"
 #include "kernels/copy.h"
 #include "os/shared_memory.h"
 #include "tile/recycler.h"

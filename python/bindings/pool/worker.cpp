@@ -6,7 +6,10 @@
 
 #include <optional>
 
-#include "bindings/pool/codec.h"
+#include "bindings/pool/calling.h"
+#include "bindings/pool/decoder.h"
+#include "bindings/pool/encoder.h"
+#include "bindings/pool/pickled.h"
 
 namespace shoal::python {
 namespace {
@@ -24,14 +27,18 @@ enum class ArgumentStyle : std::uint8_t { one, star, call };
 
 class PythonFunction : public pool::Function {
  public:
-  PythonFunction(const pool::Message& message, const Helpers& helpers) : helpers_(helpers) {
+  PythonFunction(const pool::Message& message, const Helpers& helpers, pool::Worker& worker)
+      : helpers_(helpers),
+        items_(&worker),
+        results_(helpers.dumps.attr("__self__"), Sender::worker) {
     if (message.body.empty()) return;
     try {
-      const auto parts = nb::borrow<nb::tuple>(decode(message));
+      const auto parts = nb::borrow<nb::tuple>(unpickle(message));
       function_ = parts[0];
       style_ = static_cast<ArgumentStyle>(nb::cast<std::uint8_t>(parts[1]));
       seed_ = parts[2];
       reports_all_ = nb::cast<bool>(parts[3]);
+      span_ = nb::cast<std::uint64_t>(parts[4]);
     } catch (const nb::python_error& error) {
       load_error_ = call_python(helpers_.pack_error, error.value());
     }
@@ -44,10 +51,14 @@ class PythonFunction : public pool::Function {
     if (item.body.empty()) return Outcome::error;
     nb::object value;
     try {
-      const nb::object argument = decode(item);
+      if (index - span_start_ >= span_) {
+        span_start_ = index - (index % span_);
+        items_.renew_repeats();
+      }
+      const nb::object argument = items_.decode(item);
       if (!seed_.is_none()) seed_(index);
       value = watch.time([&] { return run(argument); });
-      encode(value, helpers_.dumps, result, Sender::worker);
+      results_.encode(value, result);
       return Outcome::value;
     } catch (const nb::python_error& error) {
       result.restart_message();
@@ -76,12 +87,16 @@ class PythonFunction : public pool::Function {
     return checked(PyObject_Call(function.ptr(), nb::tuple(arguments).ptr(), keywords.ptr()));
   }
 
-  Outcome send(nb::handle packed_error, pool::MessageWriter& result) const {
-    encode(packed_error, helpers_.dumps, result, Sender::worker);
+  Outcome send(nb::handle packed_error, pool::MessageWriter& result) {
+    results_.encode(packed_error, result);
     return Outcome::error;
   }
 
   const Helpers& helpers_;
+  Decoder items_;
+  Encoder results_;
+  std::uint64_t span_ = 1;  // Only items within one span of indices may share a repeated object.
+  std::uint64_t span_start_ = 0;
   nb::object function_;
   ArgumentStyle style_ = ArgumentStyle::call;
   nb::object seed_ = nb::none();
@@ -92,15 +107,17 @@ class PythonFunction : public pool::Function {
 
 class PythonRuntime : public pool::Runtime {
  public:
-  explicit PythonRuntime(Helpers helpers) : helpers_(std::move(helpers)) {}
+  PythonRuntime(Helpers helpers, pool::Worker& worker)
+      : helpers_(std::move(helpers)), worker_(worker) {}
 
   std::unique_ptr<pool::Function> load(const pool::Message& function) override {
-    return std::make_unique<PythonFunction>(function, helpers_);
+    return std::make_unique<PythonFunction>(function, helpers_, worker_);
   }
   void idle(os::FunctionRef<void()> wait) override { without_gil(wait); }
 
  private:
   Helpers helpers_;
+  pool::Worker& worker_;
 };
 
 }  // namespace
@@ -117,17 +134,17 @@ void bind_pool_worker(nb::module_& module) {
            [](Worker& worker, std::size_t position) {
              nb::object value;
              worker.read_greeting(position,
-                                  [&](const pool::Message& each) { value = decode(each); });
+                                  [&](const pool::Message& each) { value = unpickle(each); });
              return value;
            })
       .def("fail_to_start",
            [](Worker& worker, nb::handle packed_error, nb::handle dumps) {
              worker.fail_to_start([&](pool::MessageWriter& writer) {
-               encode(packed_error, dumps, writer, Sender::worker);
+               pickle(packed_error, dumps, writer, Sender::worker);
              });
            })
       .def("serve", [](Worker& worker, nb::object dumps, nb::object pack_error) {
-        PythonRuntime runtime({std::move(dumps), std::move(pack_error)});
+        PythonRuntime runtime({std::move(dumps), std::move(pack_error)}, worker);
         worker.serve(runtime);
       });
   module.def("guard_pool", [](const std::vector<int>& inherited, nb::handle fork) {

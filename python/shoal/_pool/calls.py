@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import enum
 import functools
 import itertools
 import math
 import operator
-import threading
+import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 from shoal import _core
-from shoal._base.background import start_thread
-from shoal._core import Feeding, Read
+from shoal._core import Feeding
+from shoal._errors import WorkerError
+from shoal._pool.interrupts import is_interruption
+from shoal._pool.pickling import Pickler
 from shoal._pool.runtime import PoolRuntime
 
 _PROGRESS_INTERVAL = 0.1
-# Reading from these never waits.
-_QUICK = (list, tuple, range, str, bytes, dict, set, frozenset)
+# For so many seconds, a thread sends items without letting others run.
+_FEEDING_TIME = 0.002
+# Reading from these runs none of the program's code.
+_CONTAINERS = {list, tuple, range, str, bytes, dict, set, frozenset, collections.deque}
+_CONTAINERS |= {type({}.keys()), type({}.values()), type({}.items())}
+_SINGLE = _core.JobOptions(is_map=False, chunk=1, is_prompt=False, fails_fast=False, bound=None)
 
 
 class ArgumentStyle(enum.IntEnum):
@@ -38,27 +45,297 @@ class PoolClosedError(Exception):
 
 @dataclasses.dataclass(slots=True)
 class Failure:
-    """Stands in a value's place."""
+    """Stands in a value's place in a stream, until it is raised."""
 
-    index: int
     error: BaseException
 
 
 @dataclasses.dataclass(slots=True, kw_only=True)
-class CallOptions:
+class MapOptions:
     style: ArgumentStyle = ArgumentStyle.ONE
     chunksize: int | None = None
-    is_single: bool = False
+    return_exceptions: bool = False
+    fail_fast: bool = False
     is_stream: bool = False
     """Whether each result is used as it comes."""
     is_ordered: bool = True
-    reports_all: bool = True
-    """If not, only the failure with the lowest index is sure to be reported."""
     read_ahead: int | None = None
     """A bound, or zero for one that the core chooses."""
 
 
-SINGLE = CallOptions(style=ArgumentStyle.CALL, is_single=True)
+class Call:
+    """A signal handler may raise anywhere in here, and asking again still finds all results.
+
+    The core keeps each until it is in `values`, and every step can be repeated.
+    """
+
+    __slots__ = ("_classes", "_error", "_unsent", "fatal", "job", "runtime", "values")
+
+    def __init__(self, runtime: PoolRuntime) -> None:
+        self.runtime = runtime
+        self.values: list[Any] = []
+        self.fatal: BaseException | None = None
+        """What ended the call before its items did."""
+        self.job: _core.PoolJob
+        self._error: tuple[int, BaseException] | None = None  # That with the lowest index.
+        self._unsent: dict[int, BaseException] | None = None
+        self._classes: object = None  # Those that went by value. Results may refer to them.
+
+    def start(self) -> None:
+        """Never waits for the workers. If it raises, the caller must cancel the job."""
+        backlog = self.runtime.backlog
+        if backlog.has_calls() or self._feed(0) is not Feeding.DONE:
+            backlog.add(self)
+
+    def feed_in_background(self) -> Feeding:
+        try:
+            return self._feed(_FEEDING_TIME)
+        except BaseException as error:
+            self.give_up(error)
+            return Feeding.DONE
+
+    def give_up(self, error: BaseException) -> None:
+        if self.fatal is None:
+            self.fatal = error
+        self.job.cancel()
+
+    def collect(self) -> bool:
+        """Takes the results that have come. Returns whether those are all."""
+        return self.job.collect(self.values, True, self._fail)
+
+    def wait(self, timeout: float | None, is_enough: Callable[[], bool] = bool) -> bool:
+        """Collects until `is_enough` or the end. Returns False if the time ran out first."""
+        seconds = math.inf if timeout is None else max(timeout, 0)
+        deadline = time.monotonic() + seconds
+        while True:
+            self._await_news(seconds)
+            if self.collect() or is_enough():
+                return True
+            if (seconds := deadline - time.monotonic()) <= 0:
+                return False
+
+    def outcome(self) -> tuple[bool, Any]:
+        """Of a call that is over: whether it succeeded, and its result or its error."""
+        raise NotImplementedError
+
+    def _feed(self, seconds: float) -> Feeding:
+        raise NotImplementedError
+
+    def _await_news(self, seconds: float) -> None:
+        self.job.wait(seconds)
+
+    def _open(
+        self, function: object, pickler: Pickler | None, name: str, options: _core.JobOptions
+    ) -> _core.PoolJob:
+        engine = self.runtime.engine
+        job = engine and engine.open(function, pickler and pickler.dumps, name, options)
+        if job is None:
+            raise PoolClosedError
+        return job
+
+    def _note_unsent(self, index: int, error: BaseException) -> None:
+        if self._unsent is None:
+            self._unsent = {}
+        self._unsent[index] = error
+
+    def _fail(self, index: int | None, outcome: str, content: Any) -> object:
+        """Returns what stands in the item's place."""
+        translator = self.runtime.options.translator
+        if index is None:
+            if self.fatal is None:
+                self.fatal = translator.of_job(outcome, content)
+            return None
+        if self._unsent and index in self._unsent:
+            return self._place(index, self._unsent[index])
+        if content is None:  # An earlier error makes this one needless.
+            return None
+        return self._place(index, translator.of_item(index, outcome, content))
+
+    def _place(self, index: int, error: BaseException) -> object:
+        if self._error is None or index <= self._error[0]:
+            self._error = (index, error)
+        return error
+
+
+class SingleCall(Call):
+    __slots__ = ("_item",)
+
+    def __init__(
+        self, runtime: PoolRuntime, function: Any, args: Iterable[Any], kwargs: Mapping[str, Any]
+    ) -> None:
+        super().__init__(runtime)
+        self._item: object = (function, args, kwargs)
+        name = _name_of(function) if _core.is_tracing() else "call"
+        if (seeder := runtime.seeder(is_single=True)) is None:
+            self.job = self._open(None, None, name, _SINGLE)
+        else:
+            task = (None, int(ArgumentStyle.CALL), seeder, True, 1)
+            self.job = self._open(task, runtime.make_pickler(), name, _SINGLE)
+
+    def outcome(self) -> tuple[bool, Any]:
+        if self.fatal is not None:
+            return False, self.fatal
+        return self._error is None, self.values[0]
+
+    def _feed(self, seconds: float) -> Feeding:
+        if not self.job.has_room():
+            return Feeding.BLOCKED
+        pickler = self.runtime.make_pickler()
+        self._classes = pickler.sent_classes
+        self.job.send_only_item(self._item, pickler.dumps, self._note_unsent)
+        self._item, self._classes = None, pickler.sent_classes or None
+        return Feeding.DONE
+
+
+class MapCall(Call):
+    __slots__ = ("__weakref__", "_bar", "_items", "_options", "count")
+
+    def __init__(
+        self, runtime: PoolRuntime, function: Any, items: Iterable[Any], options: MapOptions
+    ) -> None:
+        super().__init__(runtime)
+        if options.fail_fast and options.return_exceptions:
+            raise ValueError("fail_fast and return_exceptions cannot both be set.")
+        self._options = options
+        self._items: Iterator[Any] = iter(items)
+        self.count = count = len(items) if isinstance(items, Sized) else None
+        chunk = self._chunk(count)
+        span = chunk or self._standard_chunk(count)
+        pickler = runtime.make_pickler()
+        self._classes = pickler.sent_classes
+        self._bar = _bar_for(runtime.options.progress, count)
+        self.job = self._open_map(function, pickler, chunk, span)
+        is_container = _is_container(items)
+        # The standard pool reads a whole chunk before it pickles that.
+        are_settled = is_container or (not options.is_stream and span > 1)
+        self.job.prepare_to_feed(pickler, not is_container, are_settled, max(span, 16))
+
+    def start(self) -> None:
+        if self._options.read_ahead is None:
+            super().start()
+        else:
+            self.runtime.stream_feeders.add(self)
+
+    def run(self) -> None:
+        """In place of `start`, for a caller that would only wait. It spares two threads from taking
+        turns with Python's lock."""
+        if self.runtime.backlog.has_calls():
+            return self.start()
+        while (state := self._feed(_FEEDING_TIME)) is not Feeding.DONE:
+            if state is Feeding.BLOCKED:
+                self.job.ask_for_room()
+                self._await_news(math.inf)
+            self.collect()
+        return None
+
+    def collect(self) -> bool:
+        is_over = self.job.collect(self.values, self._options.is_ordered, self._fail)
+        if self._bar is not None:
+            self._bar.update(self.job.collected - self._bar.n)
+            if is_over:
+                self._bar.close()
+        return is_over
+
+    def outcome(self) -> tuple[bool, Any]:
+        if self._error is not None and self._options.fail_fast:
+            return False, self._error[1]
+        if self.fatal is not None:
+            return False, self.fatal
+        if self._error is not None and not self._options.return_exceptions:
+            return False, self._error[1]
+        return True, self.values
+
+    def _chunk(self, count: int | None) -> int:
+        """Zero for adaptive."""
+        if self._options.chunksize is not None:
+            if (chunk := operator.index(self._options.chunksize)) < 1:
+                raise ValueError(f"Chunksize must be 1+, not {chunk}")
+            return min(chunk, 1 << 26)
+        return 0 if self.runtime.options.tasks_per_worker is None else self._standard_chunk(count)
+
+    def _standard_chunk(self, count: int | None) -> int:
+        if self._options.is_stream or count is None:
+            return 1
+        return _core.stdlib_chunk(count, self.runtime.workers)
+
+    def _open_map(self, function: Any, pickler: Pickler, chunk: int, span: int) -> _core.PoolJob:
+        options, name = self._options, _name_of(function)
+        job_options = _core.JobOptions(
+            is_map=True,
+            chunk=chunk,
+            is_prompt=options.is_stream,
+            fails_fast=options.fail_fast,
+            bound=options.read_ahead,
+        )
+        seeder = self.runtime.seeder(is_single=False)
+        if seeder is not None and chunk == 0:
+            span = 1  # Results must not depend on which items a worker has had.
+        reports_all = options.is_stream or options.return_exceptions
+
+        def open_for(function: object, style: ArgumentStyle) -> _core.PoolJob:
+            task = (function, int(style), seeder, reports_all, span)
+            return self._open(task, pickler, name, job_options)
+
+        try:
+            job = open_for(function, options.style)
+        except PoolClosedError:
+            raise
+        except Exception as error:
+            if is_interruption(error):
+                raise
+            # As in the standard library, this is reported with the results.
+            self.fatal, self._items = error, iter(())
+            return open_for(None, ArgumentStyle.CALL)
+        if not pickler.sent_handle:
+            return job
+        job.cancel()
+        arguments = self._items if options.style is ArgumentStyle.STAR else zip(self._items)
+        self._items = zip(itertools.repeat(function), arguments, itertools.repeat({}))
+        return open_for(None, ArgumentStyle.CALL)
+
+    def _feed(self, seconds: float) -> Feeding:
+        if (state := self.job.feed(self._items, self._note_unsent, seconds)) is Feeding.DONE:
+            self._items = iter(())
+        return state
+
+    def _await_news(self, seconds: float) -> None:
+        self.job.wait(seconds if self._bar is None else min(seconds, _PROGRESS_INTERVAL))
+
+    def _place(self, index: int, error: BaseException) -> object:
+        options = self._options
+        if options.is_stream and not options.return_exceptions:
+            if isinstance(error, StopIteration):  # It would end the caller's loop unnoticed.
+                cause = error
+                error = WorkerError(f"item {index} failed: it raised StopIteration", index)
+                error.__cause__ = cause
+            return Failure(_named(error, index))
+        if options.fail_fast:  # Only this side knows of a result that cannot be unpickled.
+            self.job.cancel()
+        error = _named(error, index)
+        return error if options.is_stream else super()._place(index, error)
+
+
+def _named(error: BaseException, index: int) -> BaseException:
+    """It writes to the `__dict__`, since some exceptions refuse new attributes."""
+    note = f"It was raised for item {index} of the map."
+    notes = vars(error).get("__notes__")
+    notes = list(notes) if isinstance(notes, list | tuple) else []
+    vars(error).update(shoal_index=index, __notes__=notes if note in notes[-1:] else [*notes, note])
+    return error
+
+
+def _is_container(items: object) -> bool:
+    return type(items) in _CONTAINERS or type(items) is getattr(
+        sys.modules.get("numpy"), "ndarray", None
+    )
+
+
+def _bar_for(progress: bool | Mapping[str, Any], count: int | None) -> Any:
+    if not isinstance(progress, Mapping) and not progress:
+        return None
+    from tqdm.auto import tqdm
+
+    return tqdm(**{"total": count, **(progress if isinstance(progress, Mapping) else {})})
 
 
 def _name_of(function: Any) -> str:
@@ -68,155 +345,3 @@ def _name_of(function: Any) -> str:
     if not isinstance(name, str):
         name = "map" if function is None else type(function).__name__
     return name if name.isprintable() else ascii(name)
-
-
-class Call:
-    def __init__(
-        self, runtime: PoolRuntime, function: Any, items: Iterable[Any], call_options: CallOptions
-    ) -> None:
-        self.values: Any = {} if call_options.is_stream else []
-        """By index or, if unordered, by arrival."""
-        self.failures: dict[int, Failure] = {}
-        self.fatal: BaseException | None = None
-        """What ended the call before its items did."""
-        self.is_over = False
-        self._runtime, self._call_options = runtime, call_options
-        self._lock = threading.RLock()
-        self._unsent: dict[int, BaseException] = {}
-        self._pickler = runtime.options.pickler(runtime.definitions)
-        self._items: Iterator[Any] = iter(items)
-        self._read = Read.ITEM if type(items) in _QUICK else Read.SLOW_ITEM
-        self._bar: Any = None
-        if call_options.is_single:
-            self._read = Read.LAST_ITEM
-            self._name = _name_of(next(iter(items))[0]) if _core.is_tracing() else "call"
-            self.job = self._open(None, ArgumentStyle.CALL, 1)
-        else:
-            self._name = _name_of(function)
-            self.job = self._open_map(function, items)
-
-    def _open_map(self, function: Any, items: Iterable[Any]) -> _core.PoolJob:
-        count = len(items) if isinstance(items, Sized) else None
-        chunk = self._chunk(count)
-        if self._runtime.options.progress:
-            from tqdm.auto import tqdm
-
-            self._bar = tqdm(total=count)
-        try:
-            job = self._open(function, self._call_options.style, chunk)
-        except PoolClosedError:
-            raise
-        except Exception as error:
-            # As in the standard library, this is reported with the results.
-            job, self.fatal, self._items = (
-                self._open(None, ArgumentStyle.CALL, chunk),
-                error,
-                iter(()),
-            )
-        else:
-            if self._pickler.sent_handle:
-                job.cancel()
-                job = self._open(None, ArgumentStyle.CALL, chunk)
-                arguments = (
-                    self._items
-                    if self._call_options.style is ArgumentStyle.STAR
-                    else zip(self._items)
-                )
-                self._items = zip(itertools.repeat(function), arguments, itertools.repeat({}))
-        return job
-
-    def _chunk(self, count: int | None) -> int:
-        if self._call_options.chunksize is not None:
-            if (chunk := operator.index(self._call_options.chunksize)) < 1:
-                raise ValueError(f"Chunksize must be 1+, not {chunk}")
-            return min(chunk, 1 << 62)
-        if self._runtime.options.tasks_per_worker is None:
-            return 0
-        if self._call_options.is_stream or count is None:
-            return 1
-        return _core.stdlib_chunk(count, self._runtime.workers)
-
-    def _open(self, function: Any, style: ArgumentStyle, chunk: int) -> _core.PoolJob:
-        call_options, engine = self._call_options, self._runtime.engine
-        seeder = self._runtime.seeder(is_single=call_options.is_single)
-        is_default = style is ArgumentStyle.CALL and seeder is None
-        job = engine and engine.open(
-            None if is_default else (function, int(style), seeder, call_options.reports_all),
-            self._pickler.dumps,
-            self._name,
-            not call_options.is_single,
-            chunk,
-            call_options.is_stream,
-            call_options.read_ahead,
-        )
-        if job is None:
-            raise PoolClosedError
-        return job
-
-    def start(self) -> None:
-        """Never waits for the workers."""
-        try:
-            if self._call_options.read_ahead is not None:
-                # Its items may be slow to come, or never end.
-                start_thread("shoal-pool", self._feed_all)
-            elif self._runtime.is_feeding() or self._feed() is not Feeding.DONE:
-                self._runtime.feed_later(self._feed_all)
-        except BaseException:
-            self.job.cancel()
-            raise
-
-    def _feed(self) -> Feeding:
-        return self.job.feed(self._items, self._read, self._pickler.dumps, self._unsent)
-
-    def _feed_all(self) -> None:
-        try:
-            while (state := self._feed()) is not Feeding.DONE:
-                if state is Feeding.BLOCKED:
-                    self.job.wait_for_room()
-        except BaseException as error:
-            self.fatal = self.fatal or error
-            self.job.cancel()
-        self._items = iter(())
-
-    def collect(self) -> bool:
-        """Takes the results that have come. Returns whether those are all."""
-        with self._lock:
-            if not self.is_over:
-                is_over = self.job.collect(self.values, self._call_options.is_ordered, self._fail)
-                if self._bar is not None:
-                    self._bar.update(self.job.collected - self._bar.n)
-                    if is_over:
-                        self._bar.close()
-                self.is_over = is_over
-            return self.is_over
-
-    def wait(self, timeout: float | None, is_enough: Callable[[], bool] = lambda: False) -> bool:
-        """Collects until `is_enough` or the end. Returns False if the time ran out first."""
-        seconds = math.inf if timeout is None else max(timeout, 0)
-        deadline = time.monotonic() + seconds
-        while True:
-            self.job.wait(seconds if self._bar is None else min(seconds, _PROGRESS_INTERVAL))
-            if self.collect() or is_enough():
-                return True
-            if (seconds := deadline - time.monotonic()) <= 0:
-                return False
-
-    def _fail(self, index: int | None, place: int, outcome: str, content: Any) -> None:
-        translator = self._runtime.options.translator
-        if index is None:
-            self.fatal = self.fatal or translator.of_job(outcome, content)
-        elif index in self._unsent:
-            self.failures[place] = Failure(index, self._unsent.pop(index))
-        elif content is not None:
-            self.failures[place] = Failure(index, translator.of_item(index, outcome, content))
-
-    def outcome(self, *, return_exceptions: bool = False) -> tuple[bool, Any]:
-        """Of a call that is over: whether it succeeded, and its list or its error."""
-        if self.fatal is not None:
-            return False, self.fatal
-        if self.failures and not return_exceptions:
-            return False, self.failures[min(self.failures)].error
-        self.values += [None] * (self.job.collected - len(self.values))
-        for index, failure in self.failures.items():
-            self.values[index] = failure.error
-        return True, self.values

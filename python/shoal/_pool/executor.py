@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import concurrent.futures
 import contextlib
 import os
@@ -9,28 +10,46 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from multiprocessing import util
 from typing import Any, TypeVar
 
-from shoal._errors import TimeoutError
-from shoal._pool.calls import SINGLE, ArgumentStyle, Call, CallOptions, PoolClosedError
+from shoal import _core
+from shoal._errors import Error
+from shoal._pool.calls import ArgumentStyle, Call, MapCall, MapOptions, PoolClosedError, SingleCall
 from shoal._pool.failures import ExecutorTranslator
-from shoal._pool.results import IMapIterator
+from shoal._pool.results import ExecutorIterator
 from shoal._pool.runtime import Options, PoolRuntime
 from shoal._schedule.schedule import Schedule
 
 T = TypeVar("T")
+C = TypeVar("C", bound=Call)
 _AFTER_SHUTDOWN = "cannot schedule new futures after shutdown"
+
+
+class _Condition(_thread.RLock):  # type: ignore[misc]
+    """What a future needs of `threading.Condition`, which is ten times as large, and which Ctrl-C
+    can leave locked. A future waits for `done` before it takes the lock."""
+
+    __slots__ = ("done",)
+    done: _core.Latch
+
+    def notify_all(self) -> None:
+        self.done.set()
+
+    def wait(self, timeout: float | None) -> None:
+        pass
 
 
 class Future(concurrent.futures.Future[T]):
     """A worker takes its call without asking the parent, so the core knows whether it runs."""
 
-    def __init__(self, runtime: PoolRuntime, call: Call) -> None:
+    def __init__(self, call: Call) -> None:
         super().__init__()
+        condition = _Condition()
+        self._done = condition.done = _core.Latch()
+        self._condition = condition  # type: ignore[assignment]
         self._call: Call | None = call
-        runtime.when_over(call.job, self._deliver)
 
     def cancel(self) -> bool:
         with self._condition:
@@ -42,25 +61,35 @@ class Future(concurrent.futures.Future[T]):
         call = self._call
         return call is not None and not self.done() and call.job.has_started()
 
-    def _deliver(self) -> None:
-        call = self._call
-        assert call is not None
-        call.wait(None)
+    def result(self, timeout: float | None = None) -> T:
+        try:
+            self._done.wait(timeout)
+            return super().result()
+        finally:
+            del self  # The traceback of its error would otherwise keep it in a cycle.
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._done.wait(timeout)
+        return super().exception()
+
+    def _deliver(self, call: Call) -> None:
         succeeded, value = call.outcome()
         if isinstance(call.fatal, concurrent.futures.CancelledError):
             super().cancel()
         if self.set_running_or_notify_cancel():
-            self.set_result(value[0]) if succeeded else self.set_exception(value)
+            self._call = None
+            self.set_result(value) if succeeded else self.set_exception(value)
         self._call = None
 
 
-class ProcessPoolExecutor(concurrent.futures.Executor):
+class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
     """Worker processes, with the methods of the standard library's class of this name.
 
-    A crash fails only its own call, with an error that is both a WorkerError and a
-    BrokenProcessPool. The last five arguments are those of `Pool`.
+    The workers start at the first call. A crash fails only its own call, with an error that is
+    both a WorkerError and a BrokenProcessPool. The last five arguments are those of `Pool`.
     """
 
+    # It uses nothing of its base class. Libraries look for that.
     __module__ = "shoal"
 
     def __init__(
@@ -75,7 +104,7 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
         task_timeout: float | None = None,
         retries: int = 0,
         seed: int | None = None,
-        progress: bool = False,
+        progress: bool | Mapping[str, Any] = False,
     ) -> None:
         if max_workers is not None and max_workers <= 0:
             raise ValueError("max_workers must be greater than 0")
@@ -100,16 +129,22 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
         )
 
     def _start(self, options: Options) -> None:
-        self._runtime = PoolRuntime(options, at_exit=_finish_at_exit)
-        self._max_workers = self._runtime.workers  # Libraries read this of the standard executor.
-        self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
-        self._maps: weakref.WeakSet[Call] = weakref.WeakSet()
-        util.Finalize(self, self._runtime.close)
-        _runtimes.add(self._runtime)
+        self._options = options
+        self._max_workers = options.count_workers()  # Libraries read this of the standard executor.
+        self._runtime: PoolRuntime | None = None
+        self._is_shut_down = False
+        self._starting = threading.RLock()
+        self._maps: weakref.WeakSet[MapCall] = weakref.WeakSet()
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future: Future[T] = Future(self._runtime, self._call(None, ((fn, args, kwargs),), SINGLE))
-        self._futures.add(future)
+        call = self._open(SingleCall, fn, args, kwargs)
+        try:
+            future: Future[T] = Future(call)
+            call.start()
+            call.runtime.courier.watch(call, future._deliver)
+        except BaseException:
+            call.job.cancel()
+            raise
         return future
 
     def map(
@@ -127,34 +162,41 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
             raise ValueError("buffersize must be None or > 0")
         deadline = None if timeout is None else time.monotonic() + timeout
         items: Iterable[Any] = zip(*iterables, strict=False)
-        call_options = CallOptions(style=ArgumentStyle.STAR, chunksize=chunksize, is_stream=True)
+        options = MapOptions(style=ArgumentStyle.STAR, chunksize=chunksize, is_stream=True)
         if buffersize is None:
             items = list(items)
         else:
-            items = _until_shutdown(self._runtime, items)
-            call_options.read_ahead = buffersize * (chunksize or 1)
-        call = self._call(fn, items, call_options)
-        self._maps.add(call)
-        return _results_of(self, call, deadline)
+            items = _until_shutdown(self._running(), items)
+            options.read_ahead = buffersize * (chunksize or 1)
+        call = self._open(MapCall, fn, items, options)
+        try:
+            call.start()
+            self._maps.add(call)
+            return ExecutorIterator(self, call, deadline)
+        except BaseException:
+            call.job.cancel()
+            raise
 
     def schedule(self) -> Schedule:
         """What the map that ended last really did. Raises Error if none has."""
+        if self._runtime is None:
+            raise Error("schedule: no map of this pool has ended yet.")
         return self._runtime.schedule()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        self._runtime.close()
+        if (runtime := self._close()) is None:
+            return
         if cancel_futures:
-            for call in list(self._maps):
-                call.job.cancel()
-            for future in list(self._futures):
-                future.cancel()
+            # A call that has a worker to itself counts as running, even if that is still starting.
+            self._cancel(runtime, spared=runtime.workers)
         if wait:
-            _finish(self._runtime)
+            _finish(runtime)
 
     def terminate_workers(self) -> None:
         """Ends the workers now. Calls that have not started are cancelled, and the rest fail."""
-        self.shutdown(wait=False, cancel_futures=True)
-        self._runtime.terminate()
+        if (runtime := self._close()) is not None:
+            self._cancel(runtime, spared=0)
+            runtime.terminate()
 
     kill_workers = terminate_workers
 
@@ -163,13 +205,37 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
             self.terminate_workers()
         self.shutdown()
 
-    def _call(self, function: Any, items: Iterable[Any], call_options: CallOptions) -> Call:
+    def _running(self) -> PoolRuntime:
+        with self._starting:
+            if self._runtime is None and not self._is_shut_down:
+                runtime = PoolRuntime(self._options, at_exit=_finish_at_exit)
+                util.Finalize(self, runtime.close)
+                _runtimes.add(runtime)
+                self._runtime = runtime
+        if self._runtime is None or self._is_shut_down:
+            self._close()  # A signal handler may have shut it down as it started.
+            raise RuntimeError(_AFTER_SHUTDOWN)
+        return self._runtime
+
+    def _open(self, kind: Callable[..., C], *arguments: Any) -> C:
         try:
-            call = Call(self._runtime, function, items, call_options)
+            return kind(self._runtime or self._running(), *arguments)
         except PoolClosedError:
             raise RuntimeError(_AFTER_SHUTDOWN) from None
-        call.start()
-        return call
+
+    def _close(self) -> PoolRuntime | None:
+        with self._starting:
+            self._is_shut_down = True
+        if self._runtime is not None:
+            self._runtime.close()
+        return self._runtime
+
+    def _cancel(self, runtime: PoolRuntime, spared: int) -> None:
+        for call in list(self._maps):
+            call.job.cancel()
+        waiting = [each for each in runtime.courier.deliveries() if not each[0].job.is_over]
+        for _, deliver in reversed(waiting[spared:]):
+            deliver.__self__.cancel()
 
 
 def _until_shutdown(runtime: PoolRuntime, items: Iterable[Any]) -> Iterator[Any]:
@@ -177,20 +243,6 @@ def _until_shutdown(runtime: PoolRuntime, items: Iterable[Any]) -> Iterator[Any]
         if runtime.is_closed:
             raise RuntimeError(_AFTER_SHUTDOWN)
         yield each
-
-
-def _results_of(owner: object, call: Call, deadline: float | None) -> Iterator[Any]:
-    results: IMapIterator[Any] = IMapIterator(owner, call, return_exceptions=False)
-    try:
-        with contextlib.suppress(StopIteration):
-            while True:
-                yield results.next(None if deadline is None else deadline - time.monotonic())
-    except TimeoutError as error:
-        if type(error) is TimeoutError and deadline is not None and time.monotonic() >= deadline:
-            raise concurrent.futures.TimeoutError from None
-        raise
-    finally:
-        call.job.cancel()
 
 
 def _finish(runtime: PoolRuntime) -> None:

@@ -54,7 +54,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._inherited: dict[str, Any] = {}  # Globals being sent that the workers also have.
         self._withheld: set[str] = set()
         self._out_of_band = _OutOfBand()
-        self._sent_classes: set[type] = set()  # Results may refer to them.
+        self.sent_classes: set[type] = set()
+        """Those that went by value. Results may refer to them."""
         self.sent_handle = False
         """Whether something was pickled that only one process may unpickle."""
         super().__init__(self._file, 5, self._out_of_band.is_in_band)
@@ -87,6 +88,15 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._dump_once(value)
             return True
         return False
+
+    def may_override(self, kind: type) -> bool:
+        """Whether `reducer_override` does anything for instances of this class."""
+        numpy = sys.modules.get("numpy")
+        return (
+            kind in (types.FunctionType, types.CodeType)
+            or issubclass(kind, (type, numpy.ndarray) if numpy else type)
+            or kind in _HANDLE_REDUCERS
+        )
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -173,7 +183,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._with_token(kind, reduced) if is_by_value else reduced
 
     def _with_token(self, kind: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
-        self._sent_classes.add(kind)
+        self.sent_classes.add(kind)
         token = _tokens.get(kind) or uuid.uuid4().hex
         _note_class(token, lambda: kind, ())
         return _note_class, (token, *reduced[:2]), *reduced[2:]

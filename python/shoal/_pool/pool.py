@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import multiprocessing.pool
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sized
 from multiprocessing import util
 from typing import Any, NoReturn, TypeVar
 
-from shoal._pool.calls import SINGLE, ArgumentStyle, Call, CallOptions, PoolClosedError
+from shoal._pool.calls import ArgumentStyle, Call, MapCall, MapOptions, PoolClosedError, SingleCall
 from shoal._pool.results import AsyncResult, Callback, IMapIterator
 from shoal._pool.runtime import Options, PoolRuntime
 from shoal._schedule.schedule import Schedule
 
 T = TypeVar("T")
+C = TypeVar("C", bound=Call)
 
 
-class Pool:
+class Pool(multiprocessing.pool.Pool):
     """Worker processes, with the methods of `multiprocessing.Pool`.
 
     Chunks are sized as the work runs, large arrays go through shared memory, and a crash fails only
     its own item, with WorkerError. With `return_exceptions`, a failed item's error stands in its
-    place.
+    place. With `fail_fast`, the first error ends a map. An error's `shoal_index` is its item's.
 
     Args:
         processes: By default `cpu_count()`, or this process's share inside a rank or a worker.
@@ -28,9 +30,10 @@ class Pool:
         task_timeout: In seconds. An item that runs longer is stopped, with its worker.
         retries: How often an item runs again after it crashed its worker or was stopped.
         seed: Makes each item's random numbers depend only on this and the item's index.
-        progress: Shows a bar for each map.
+        progress: Shows a bar for each map. A dict gives the options for tqdm.
     """
 
+    # It uses nothing of its base class. Libraries such as Dask look for that.
     __module__ = "shoal"
 
     def __init__(
@@ -45,7 +48,7 @@ class Pool:
         task_timeout: float | None = None,
         retries: int = 0,
         seed: int | None = None,
-        progress: bool = False,
+        progress: bool | Mapping[str, Any] = False,
     ) -> None:
         if maxtasksperchild is not None and (
             not isinstance(maxtasksperchild, int) or maxtasksperchild <= 0
@@ -74,15 +77,18 @@ class Pool:
 
     def _launch(self, options: Options) -> None:
         self._runtime = PoolRuntime(options, at_exit=PoolRuntime.terminate)
-        self._processes = self._runtime.workers  # Libraries read this of the standard pool.
+        # Libraries ask these two of the standard pool for its size.
+        self._processes = self._runtime.workers
+        self._pool = [None] * self._processes
         self._state = "RUN"
-        self._streams: weakref.WeakSet[Call] = weakref.WeakSet()
+        self._streams: weakref.WeakSet[MapCall] = weakref.WeakSet()
         util.Finalize(self, _wind_up, (self._runtime, self._streams))
 
     def apply(
         self, func: Callable[..., T], args: Iterable[Any] = (), kwds: Mapping[str, Any] = {}
     ) -> T:
-        return _get(self.apply_async(func, args, kwds))
+        call = self._open(SingleCall, func, args, kwds)
+        return self._complete(call, call.start)  # type: ignore[no-any-return]
 
     def apply_async(
         self,
@@ -92,8 +98,7 @@ class Pool:
         callback: Callback = None,
         error_callback: Callback = None,
     ) -> AsyncResult[T]:
-        call = self._open(None, ((func, args, kwds),), SINGLE)
-        return self._start(call, AsyncResult(self, call, True, False), callback, error_callback)
+        return self._start(self._open(SingleCall, func, args, kwds), callback, error_callback)
 
     def map(
         self,
@@ -102,10 +107,12 @@ class Pool:
         chunksize: int | None = None,
         *,
         return_exceptions: bool = False,
+        fail_fast: bool = False,
     ) -> list[T]:
-        return _get(self._map(func, iterable, ArgumentStyle.ONE, chunksize, return_exceptions))
+        call = self._map(func, iterable, ArgumentStyle.ONE, chunksize, return_exceptions, fail_fast)
+        return self._complete(call, call.run)  # type: ignore[no-any-return]
 
-    def map_async(
+    def map_async(  # type: ignore[override]
         self,
         func: Callable[[Any], T],
         iterable: Iterable[Any],
@@ -114,11 +121,10 @@ class Pool:
         error_callback: Callback = None,
         *,
         return_exceptions: bool = False,
+        fail_fast: bool = False,
     ) -> AsyncResult[list[T]]:
-        callbacks = (callback, error_callback)
-        return self._map(
-            func, iterable, ArgumentStyle.ONE, chunksize, return_exceptions, *callbacks
-        )
+        call = self._map(func, iterable, ArgumentStyle.ONE, chunksize, return_exceptions, fail_fast)
+        return self._start_map(call, callback, error_callback)
 
     def starmap(
         self,
@@ -127,8 +133,12 @@ class Pool:
         chunksize: int | None = None,
         *,
         return_exceptions: bool = False,
+        fail_fast: bool = False,
     ) -> list[T]:
-        return _get(self._map(func, iterable, ArgumentStyle.STAR, chunksize, return_exceptions))
+        call = self._map(
+            func, iterable, ArgumentStyle.STAR, chunksize, return_exceptions, fail_fast
+        )
+        return self._complete(call, call.run)  # type: ignore[no-any-return]
 
     def starmap_async(
         self,
@@ -139,31 +149,32 @@ class Pool:
         error_callback: Callback = None,
         *,
         return_exceptions: bool = False,
+        fail_fast: bool = False,
     ) -> AsyncResult[list[T]]:
-        callbacks = (callback, error_callback)
-        return self._map(
-            func, iterable, ArgumentStyle.STAR, chunksize, return_exceptions, *callbacks
+        call = self._map(
+            func, iterable, ArgumentStyle.STAR, chunksize, return_exceptions, fail_fast
         )
+        return self._start_map(call, callback, error_callback)
 
-    def imap(
+    def imap(  # type: ignore[override]
         self,
-        func: Callable[[Any], T],
+        func: Callable[[Any], Any],
         iterable: Iterable[Any],
         chunksize: int | None = None,
         *,
         return_exceptions: bool = False,
-    ) -> IMapIterator[T]:
-        """Reads a bounded number of items ahead of the results that were used, until `close`."""
+    ) -> IMapIterator:
+        """Reads a bounded amount ahead of the results that were used, until `close`."""
         return self._imap(func, iterable, chunksize, return_exceptions, is_ordered=True)
 
-    def imap_unordered(
+    def imap_unordered(  # type: ignore[override]
         self,
-        func: Callable[[Any], T],
+        func: Callable[[Any], Any],
         iterable: Iterable[Any],
         chunksize: int | None = None,
         *,
         return_exceptions: bool = False,
-    ) -> IMapIterator[T]:
+    ) -> IMapIterator:
         return self._imap(func, iterable, chunksize, return_exceptions, is_ordered=False)
 
     def schedule(self) -> Schedule:
@@ -193,6 +204,9 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         self.terminate()
 
+    def __del__(self) -> None:
+        pass
+
     def __reduce__(self) -> NoReturn:
         raise NotImplementedError("pool objects cannot be passed between processes or pickled")
 
@@ -203,21 +217,51 @@ class Pool:
         if self._state != "RUN":
             raise ValueError("Pool not running")
 
-    def _open(self, func: Any, items: Iterable[Any], call_options: CallOptions) -> Call:
+    def _open(self, kind: Callable[..., C], *arguments: Any) -> C:
         self._check_running()
         try:
-            return Call(self._runtime, func, items, call_options)
+            return kind(self._runtime, *arguments)
         except PoolClosedError:
             raise ValueError("Pool not running") from None
 
-    def _start(
-        self, call: Call, result: AsyncResult[T], callback: Callback, error_callback: Callback
-    ) -> AsyncResult[T]:
-        call.start()
-        # No result is ready before the callbacks of those that finished earlier have run.
-        if callback is not None or error_callback is not None or self._runtime.has_callbacks():
-            result._call_back(self._runtime, callback, error_callback)
+    def _start(self, call: Call, callback: Callback, error_callback: Callback) -> AsyncResult[Any]:
+        result: AsyncResult[Any] = AsyncResult(self, call)
+        try:
+            call.start()
+            # No result is ready before the callbacks of those that finished earlier have run.
+            if callback is not None or error_callback is not None or self._has_callbacks():
+                result._call_back(call, callback, error_callback)
+        except BaseException:
+            call.job.cancel()
+            raise
         return result
+
+    def _start_map(
+        self, call: MapCall, callback: Callback, error_callback: Callback
+    ) -> AsyncResult[Any]:
+        if call.count == 0:  # The standard library calls nothing back.
+            callback = error_callback = None
+        return self._start(call, callback, error_callback)
+
+    def _complete(self, call: Call, start: Callable[[], None]) -> Any:
+        """If it is interrupted, nobody can ask for the result again."""
+        try:
+            start()
+            call.wait(None)
+        except BaseException:
+            call.job.cancel()
+            raise
+        if self._has_callbacks():
+            result: AsyncResult[Any] = AsyncResult(self, call)
+            result._call_back(call, None, None)
+            result.wait()
+        succeeded, value = call.outcome()
+        if not succeeded:
+            raise value
+        return value
+
+    def _has_callbacks(self) -> bool:
+        return self._runtime.courier.has_calls()
 
     def _map(
         self,
@@ -226,18 +270,20 @@ class Pool:
         style: ArgumentStyle,
         chunksize: int | None,
         return_exceptions: bool,
-        callback: Callback = None,
-        error_callback: Callback = None,
-    ) -> AsyncResult[list[Any]]:
+        fail_fast: bool,
+    ) -> MapCall:
         self._check_running()
         if not isinstance(items, Sized):
             items = list(items)
-        if len(items) == 0:  # The standard library calls nothing back, and ignores the rest.
-            func = chunksize = callback = error_callback = None
-        call_options = CallOptions(style=style, chunksize=chunksize, reports_all=return_exceptions)
-        call = self._open(func, items, call_options)
-        result: AsyncResult[Any] = AsyncResult(self, call, False, return_exceptions)
-        return self._start(call, result, callback, error_callback)
+        if len(items) == 0:  # The standard library ignores these.
+            func = chunksize = None
+        options = MapOptions(
+            style=style,
+            chunksize=chunksize,
+            return_exceptions=return_exceptions,
+            fail_fast=fail_fast,
+        )
+        return self._open(MapCall, func, items, options)
 
     def _imap(
         self,
@@ -246,32 +292,22 @@ class Pool:
         chunksize: int | None,
         return_exceptions: bool,
         is_ordered: bool,
-    ) -> IMapIterator[Any]:
-        call_options = CallOptions(
-            chunksize=chunksize, is_stream=True, is_ordered=is_ordered, read_ahead=0
+    ) -> IMapIterator:
+        options = MapOptions(
+            chunksize=chunksize,
+            return_exceptions=return_exceptions,
+            is_stream=True,
+            is_ordered=is_ordered,
+            read_ahead=0,
         )
-        call = self._open(func, items, call_options)
-        call.start()
-        self._streams.add(call)
-        results: IMapIterator[Any] = IMapIterator(self, call, return_exceptions)
-        # If it is dropped, its items still run. Those that may never end wait for `close`.
-        util.Finalize(results, _abandon, (weakref.ref(call), isinstance(items, Sized)))
-        return results
-
-
-def _get(result: AsyncResult[T]) -> T:
-    """If the wait is interrupted, nobody can ask for the result again."""
-    try:
-        return result.get()
-    except BaseException:
-        if call := result._call:
+        call = self._open(MapCall, func, items, options)
+        try:
+            call.start()
+            self._streams.add(call)
+            return IMapIterator(self, call)
+        except BaseException:
             call.job.cancel()
-        raise
-
-
-def _abandon(reference: Callable[[], Call | None], is_finite: bool) -> None:
-    if (call := reference()) is not None:
-        call.job.abandon(is_finite)
+            raise
 
 
 def _wind_up(runtime: PoolRuntime, streams: Iterable[Call]) -> None:

@@ -2,65 +2,59 @@
 
 from __future__ import annotations
 
-import threading
+import concurrent.futures
+import multiprocessing.pool
 import time
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
-from shoal._errors import TimeoutError, WorkerError
-from shoal._pool.calls import Call
-from shoal._pool.runtime import PoolRuntime
+from shoal import _core
+from shoal._errors import TimeoutError
+from shoal._pool.calls import Call, Failure, MapCall
 
 T = TypeVar("T")
 Callback = Callable[[Any], object] | None
 
 
-class AsyncResult(Generic[T]):
+class AsyncResult(multiprocessing.pool.AsyncResult[T]):
     """As in multiprocessing.pool."""
 
-    def __init__(self, owner: object, call: Call, is_single: bool, return_exceptions: bool) -> None:
+    def __init__(self, owner: object, call: Call) -> None:
         self._owner = owner  # A pool that is dropped winds up.
         self._call: Call | None = call
-        self._is_single, self._return_exceptions = is_single, return_exceptions
         self._outcome: tuple[bool, Any] = (False, None)
-        self._called_back: tuple[PoolRuntime, threading.Event] | None = None
+        self._delivered: _core.Latch | None = None
 
-    def _call_back(
-        self, runtime: PoolRuntime, callback: Callback, error_callback: Callback
-    ) -> None:
-        called = threading.Event()
+    def _call_back(self, call: Call, callback: Callback, error_callback: Callback) -> None:
+        """From now on only the courier collects the results, so it never waits for a caller."""
+        self._callbacks = (error_callback, callback)
+        self._courier = call.runtime.courier
+        self._delivered = _core.Latch()
+        self._courier.watch(call, self._deliver)
 
-        def deliver() -> None:
-            try:
-                self._wait_for_outcome(None)
-                succeeded, value = self._outcome
-                if (chosen := callback if succeeded else error_callback) is not None:
-                    chosen(value)
-            finally:
-                called.set()
+    def _deliver(self, call: Call) -> None:
+        assert self._delivered is not None
+        try:
+            self._settle(call)
+            succeeded, value = self._outcome
+            chosen, self._callbacks = self._callbacks[succeeded], (None, None)
+            if chosen is not None:
+                chosen(value)
+        finally:
+            self._delivered.set()
 
-        assert self._call is not None
-        self._called_back = (runtime, called)
-        runtime.when_over(self._call.job, deliver)
+    def _settle(self, call: Call) -> None:
+        self._outcome = call.outcome()
+        self._call = self._owner = None
 
-    def _wait_for_outcome(self, timeout: float | None) -> bool:
+    def _wait(self, timeout: float | None) -> bool:
+        if self._delivered is not None and not self._courier.is_current():
+            return self._delivered.wait(timeout)
         if (call := self._call) is not None:
             if not call.wait(timeout):
                 return False
-            succeeded, value = call.outcome(return_exceptions=self._return_exceptions)
-            self._outcome = (succeeded, value[0] if succeeded and self._is_single else value)
-            self._call = self._owner = None
+            self._settle(call)
         return True
-
-    def _wait(self, timeout: float | None) -> bool:
-        if self._called_back is None:
-            return self._wait_for_outcome(timeout)
-        runtime, called = self._called_back
-        start = time.monotonic()
-        if not self._wait_for_outcome(timeout):
-            return False
-        left = None if timeout is None else timeout - (time.monotonic() - start)
-        return runtime.is_in_callback() or called.wait(left)
 
     def wait(self, timeout: float | None = None) -> None:
         self._wait(timeout)
@@ -82,53 +76,40 @@ class AsyncResult(Generic[T]):
         return value  # type: ignore[no-any-return]
 
 
-class IMapIterator(Generic[T]):
-    """As in multiprocessing.pool. After an item's error, it goes on with the next item."""
+class IMapIterator(_core.PoolStream):
+    """As in multiprocessing.pool. After an item's error, it goes on with the next item. If it is
+    dropped, its items still run."""
 
-    def __init__(self, owner: object, call: Call, return_exceptions: bool) -> None:
-        self._owner = owner
-        self._call: Call | None = call
-        self._return_exceptions = return_exceptions
-        self._lock = threading.Lock()
-        self._used = 0
+    def __init__(self, owner: object, call: MapCall, *, gives_up: bool = False) -> None:
+        super().__init__(call.job, call.values, Failure, gives_up)
+        self._owner, self._call = owner, call
 
-    def __iter__(self) -> IMapIterator[T]:
-        return self
-
-    def next(self, timeout: float | None = None) -> T:
-        if not self._lock.acquire(True, -1 if timeout is None else max(timeout, 0)):
+    def _await_next(self, timeout: float | None) -> BaseException | None:
+        if not self._call.wait(timeout, self._has_next):
             raise TimeoutError(f"no result came within {timeout} s.")
-        try:
-            return self._next(timeout)  # type: ignore[no-any-return]
-        finally:
-            self._lock.release()
+        return self._ending()
 
-    __next__ = next
+    def _has_next(self) -> bool:
+        return self._call.job.has_next(self._call.values)
 
-    def _next(self, timeout: float | None) -> Any:
-        call, place = self._call, self._used
-        if call is None:
-            raise StopIteration
-        if place not in call.values:
-            self._wait_for(call, place, timeout)
-        self._used += 1
-        call.job.mark_used(self._used)
-        if place in call.values:
-            return call.values.pop(place)
-        failure = call.failures.pop(place)
-        if self._return_exceptions:
-            return failure.error
-        if isinstance(failure.error, StopIteration):  # It would end the caller's loop unnoticed.
-            message = f"item {failure.index} failed: it raised StopIteration"
-            raise WorkerError(message, failure.index) from failure.error
-        raise failure.error
+    def _ending(self) -> BaseException | None:
+        # Another thread may have taken the value that has come.
+        if not self._call.collect() or self._has_next():
+            return None
+        self._owner = None
+        return StopIteration() if self._call.fatal is None else self._call.fatal
 
-    def _wait_for(self, call: Call, place: int, timeout: float | None) -> None:
-        def has_come() -> bool:
-            return place in call.values or place in call.failures
 
-        if not has_come() and not call.wait(timeout, has_come):
-            raise TimeoutError(f"no result came within {timeout} s.")
-        if not has_come():
-            self._call = self._owner = None
-            raise call.fatal or StopIteration
+class ExecutorIterator(IMapIterator):
+    """It ends with its first error. The items that are left then, or when a loop over it is left,
+    are cancelled."""
+
+    def __init__(self, owner: object, call: MapCall, deadline: float | None) -> None:
+        super().__init__(owner, call, gives_up=True)
+        self._deadline = deadline
+
+    def _await_next(self, timeout: float | None) -> BaseException | None:
+        left = None if self._deadline is None else self._deadline - time.monotonic()
+        if not self._call.wait(left, self._has_next):
+            return concurrent.futures.TimeoutError()
+        return self._ending()

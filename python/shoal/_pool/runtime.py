@@ -7,18 +7,17 @@ import functools
 import itertools
 import multiprocessing
 import numbers
-import queue
-import threading
-import traceback
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from multiprocessing import util
 from typing import Any
 
 from shoal import _core
-from shoal._base.background import start_thread
 from shoal._errors import Error
 from shoal._pool import start, worker
+from shoal._pool.courier import Courier
 from shoal._pool.failures import Translator
+from shoal._pool.feeders import Backlog, StreamFeeders
 from shoal._pool.pickling import Pickler
 from shoal._schedule.schedule import Schedule
 
@@ -37,7 +36,7 @@ class Options:
     task_timeout: float | None = None
     retries: int = 0
     seed: int | None = None
-    progress: bool = False
+    progress: bool | Mapping[str, Any] = False
     shares_main: bool = True
     pickler: type[Pickler] = Pickler
     translator: Translator = dataclasses.field(default_factory=Translator)
@@ -50,19 +49,22 @@ class Options:
         if not isinstance(self.seed, numbers.Integral | None):
             raise TypeError(f"seed must be an integer, not {self.seed!r}.")
 
+    def count_workers(self) -> int:
+        """It also checks the options that only the core does."""
+        return _core.count_workers(*self.for_core())
+
+    def for_core(self) -> tuple[int | None, int | None, float | None, int]:
+        timeout = None if self.task_timeout is None else float(self.task_timeout)
+        return self.processes, self.threads, timeout, self.retries
+
 
 class PoolRuntime:
-    """The engine, a thread that feeds it the items of long calls, and one that runs callbacks."""
+    """The engine, and the threads that feed it and that run callbacks."""
 
     def __init__(self, options: Options, at_exit: Callable[[PoolRuntime], None]) -> None:
+        _refuse_green_threads()
         self.options = options
-        engine = _core.PoolEngine(
-            options.processes,
-            options.threads,
-            None if options.task_timeout is None else float(options.task_timeout),
-            options.retries,
-            options.tasks_per_worker or 0,
-        )
+        engine = _core.PoolEngine(*options.for_core(), options.tasks_per_worker or 0)
         self.workers = engine.workers
         self.definitions = start.start(
             engine,
@@ -72,17 +74,22 @@ class PoolRuntime:
         )
         self.engine: _core.PoolEngine | None = engine
         """None once the pool is closed and has ended, which frees its descriptors."""
-        self.is_closed = self._has_ended = self._is_delivering = False
+        self.is_closed = self._has_ended = False
         self._last_map: _core.RunLog | None = None
         self._single_calls = itertools.count()
-        self._watched: dict[int, Callable[[], None]] = {}
-        self._unfed: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._feeds_waiting: set[object] = set()
-        self._at_exit = util.Finalize(None, at_exit, (self,), exitpriority=_EXIT_PRIORITY)
-        self._feeder = start_thread("shoal-pool", self._feed_all, self.is_feeding)
-        self._courier = start_thread(
-            "shoal-pool", functools.partial(self._deliver_all, engine), self.has_callbacks
-        )
+        try:
+            self.backlog = Backlog()
+            self.stream_feeders = StreamFeeders(engine)
+            self._at_exit = util.Finalize(None, at_exit, (self,), exitpriority=_EXIT_PRIORITY)
+            self.courier = Courier(engine, self._end)
+        except BaseException:
+            engine.terminate()
+            if hasattr(self, "_at_exit"):
+                self._at_exit.cancel()
+            raise
+
+    def make_pickler(self) -> Pickler:
+        return self.options.pickler(self.definitions)
 
     def seeder(self, *, is_single: bool) -> Callable[[int], None] | None:
         """Single calls count as the items of one long map."""
@@ -90,26 +97,6 @@ class PoolRuntime:
             return None
         first_index = next(self._single_calls) if is_single else 0
         return functools.partial(worker.seed_item, int(self.options.seed), first_index)
-
-    def is_feeding(self) -> bool:
-        return bool(self._feeds_waiting)
-
-    def feed_later(self, feed: Callable[[], None]) -> None:
-        """Calls are fed in their order."""
-        self._feeds_waiting.add(feed)
-        self._unfed.put(feed)
-
-    def when_over(self, job: _core.PoolJob, deliver: Callable[[], None]) -> None:
-        self._watched[job.id] = deliver
-        job.watch()
-        if self._has_ended:  # The courier may have gone.
-            self._deliver(job.id)
-
-    def has_callbacks(self) -> bool:
-        return bool(self._watched) or self._is_delivering
-
-    def is_in_callback(self) -> bool:
-        return threading.current_thread() is self._courier
 
     def schedule(self) -> Schedule:
         log = engine.last_map() if (engine := self.engine) else self._last_map
@@ -132,8 +119,7 @@ class PoolRuntime:
     def join(self) -> None:
         if engine := self.engine:
             engine.join()
-        if not self.is_in_callback():
-            self._courier.join()
+        self.courier.join()
 
     def _drop_engine_if_unneeded(self) -> None:
         """One that has stopped by itself still tells each new call why."""
@@ -141,30 +127,22 @@ class PoolRuntime:
             self._last_map = engine.last_map()
             self.engine = None
 
-    def _feed_all(self) -> None:
-        while feed := self._unfed.get():
-            feed()
-            self._feeds_waiting.discard(feed)
-            del feed
-
-    def _deliver_all(self, engine: _core.PoolEngine) -> None:
-        while ids := engine.finished_jobs():
-            self._is_delivering = True
-            for each in ids:
-                self._deliver(each)
-            self._is_delivering = False
+    def _end(self) -> None:
         self._has_ended = True
         self._drop_engine_if_unneeded()
-        for each in list(self._watched):
-            self._deliver(each)
-        self._unfed.put(None)
-        # It may be in the middle of pickling, but has nothing more to wait for.
-        self._feeder.join(1)
+        self.stream_feeders.end()
+        self.backlog.end()
         self._at_exit.cancel()
 
-    def _deliver(self, job_id: int) -> None:
-        try:
-            if deliver := self._watched.pop(job_id, None):
-                deliver()
-        except BaseException:  # The other callbacks must still run.
-            traceback.print_exc()
+
+def _refuse_green_threads() -> None:
+    """The pool's threads wait in the core, where no other green thread could run."""
+    for library, module, question, name in (
+        ("gevent", "gevent.monkey", "is_module_patched", "threading"),
+        ("eventlet", "eventlet.patcher", "is_monkey_patched", "thread"),
+    ):
+        if module in sys.modules and getattr(sys.modules[module], question)(name):
+            raise Error(
+                f"a pool needs real threads, but {library} has patched them. Patch with "
+                "thread=False, or use the standard library's pool."
+            )

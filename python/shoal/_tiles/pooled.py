@@ -140,8 +140,8 @@ def _run_rest(
         _collect(results, received, task.stop)
     finally:
         task.stop[0] = True
-        if call := getattr(results, "_call", None):  # An imap that was interrupted.
-            call.job.cancel()
+        if hasattr(results, "close"):  # An imap may have been interrupted.
+            results.close()
         del results
 
 

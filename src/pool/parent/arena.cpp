@@ -48,7 +48,7 @@ void Arena::release_room(ArenaRef ref) {
 
 void Arena::release(std::span<const Hold> holds) {
   for (const Hold& hold : holds) {
-    if (!hold.region) store_.give_back(hold.blob);
+    if (hold.owns_blob()) store_.give_back(hold.blob);
   }
 }
 

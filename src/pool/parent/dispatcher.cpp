@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 namespace shoal::pool {
@@ -11,12 +10,6 @@ namespace {
 
 using Entry = TaskTable::Entry;
 
-// Half of the cells stay free, for threads that find room at the same time.
-constexpr std::uint64_t most_tasks = cell_count / 2;
-constexpr std::uint64_t tasks_to_resume_at = most_tasks / 4 * 3;
-constexpr std::uint64_t most_bytes = arena_bytes / 2;
-constexpr std::uint64_t largest_batch = 512;
-constexpr std::uint64_t unbounded = std::numeric_limits<std::uint64_t>::max();
 // A short call is answered without a wake-up on either side.
 constexpr os::Seconds polling_time{200e-6};
 
@@ -44,8 +37,6 @@ std::uint64_t push_opened(Results& results, std::uint64_t index, const Record& r
   }
   return bytes;
 }
-
-bool is_over(const Job& job) { return job.is_over.load(std::memory_order_acquire); }
 
 }  // namespace
 
@@ -84,10 +75,15 @@ std::shared_ptr<Job> Dispatcher::open(const JobOptions& options, std::string nam
 
 void Dispatcher::submit(Job& job, MessageWriter& items, bool are_last) {
   std::unique_lock lock(mutex_);
-  room_has_grown_.wait(lock, [&] {
-    return is_over(job) ||
-           task_table_.tasks() + std::min(items.count(), largest_batch) < cell_count;
-  });
+  room_has_grown_.wait(lock, [&] { return is_over(job) || has_cells_for(items); });
+  add(job, items, are_last);
+}
+
+bool Dispatcher::has_cells_for(const MessageWriter& items) const {
+  return task_table_.tasks() + std::min(items.count(), largest_batch) < cell_count;
+}
+
+void Dispatcher::add(Job& job, MessageWriter& items, bool are_last) {
   if (is_over(job)) return;
   try {
     task_table_.add(job, items);
@@ -100,49 +96,83 @@ void Dispatcher::submit(Job& job, MessageWriter& items, bool are_last) {
   settle(job);
 }
 
-bool Dispatcher::has_room(std::uint64_t task_limit) const {
-  const auto workers = static_cast<std::uint64_t>(segment_.workers());
-  return task_table_.tasks() < task_limit &&
-         (task_table_.bytes() < most_bytes || task_table_.tasks() <= workers + (workers / 2));
+void Dispatcher::submit_soon(const std::shared_ptr<Job>& job, std::shared_ptr<Batch> batch) {
+  const std::scoped_lock lock(mutex_);
+  if (is_over(*job)) return;
+  batches_.try_emplace(job, std::move(batch));
+  segment_.announce_results_soon();
 }
 
-std::uint64_t Dispatcher::bound_of(const Job& job) const {
-  if (!job.options.is_bounded || is_closed_) return unbounded;
-  const std::uint64_t chunk = std::max<std::uint64_t>(job.options.chunk, 1);
-  if (job.options.bound != 0) return job.options.bound;
-  return job.read_ahead.items(static_cast<std::uint64_t>(segment_.workers()), chunk);
+void Dispatcher::submit_batches() {
+  std::erase_if(batches_, [&](const auto& listed) {
+    const auto& [job, batch] = listed;
+    // Its owner locks the two mutexes in the other order.
+    const std::unique_lock lock(batch->mutex, std::try_to_lock);
+    if (!lock || !has_cells_for(batch->items)) return false;
+    if (batch->items.count() > 0) add(*job, batch->items, false);
+    return true;
+  });
+  if (!batches_.empty()) segment_.announce_results_soon();
 }
 
 std::optional<std::uint64_t> Dispatcher::room_for(Job& job) {
   const std::scoped_lock lock(mutex_);
-  if (is_over(job)) return std::nullopt;
-  const std::uint64_t bound = bound_of(job);
-  const std::uint64_t ahead = job.submitted - job.used;
-  if (!has_room(most_tasks) || ahead >= bound) return 0;
-  return job.options.chunk != 0 ? job.options.chunk : std::min(bound - ahead, largest_batch);
+  return is_over(job) ? std::nullopt : std::optional(intake_.room_for(job));
 }
 
-// Both waits last until there is a good deal of room, so that the thread wakes less often.
 void Dispatcher::wait_for_room(Job& job) {
   std::unique_lock lock(mutex_);
-  job.bound_has_moved.wait(lock, [&] { return is_over(job) || is_well_within_bound(job); });
-  room_has_grown_.wait(lock, [&] { return is_over(job) || has_room(tasks_to_resume_at); });
+  room_has_grown_.wait(lock, [&] { return is_over(job) || intake_.has_plenty_of_room(); });
 }
 
-bool Dispatcher::is_well_within_bound(const Job& job) const {
-  const std::uint64_t bound = bound_of(job);
-  return job.submitted - job.used < bound - (bound / 4);
-}
-
-void Dispatcher::mark_used(Job& job, std::uint64_t items) {
+void Dispatcher::ask_for_room(std::shared_ptr<Job> job) {
   const std::scoped_lock lock(mutex_);
-  job.used = items;
-  if (is_well_within_bound(job)) job.bound_has_moved.notify_all();
+  if (is_over(*job)) return;
+  if (std::ranges::count(asking_for_room_, job) == 0) asking_for_room_.push_back(std::move(job));
+  offer_room();
 }
 
-void Dispatcher::wait(Job& job, os::Seconds timeout) {
+void Dispatcher::offer_room() {
+  intake_.offer_streams();
+  if (!intake_.has_plenty_of_room()) return;
+  room_has_grown_.notify_all();
+  for (const auto& job : asking_for_room_) tell_news(*job);
+  asking_for_room_.clear();
+}
+
+void Dispatcher::enlist(std::shared_ptr<Job> job) {
+  const std::scoped_lock lock(mutex_);
+  if (!is_finished_) intake_.enlist(std::move(job));
+}
+
+std::optional<std::uint64_t> Dispatcher::next_stream() {
+  std::unique_lock lock(mutex_);
+  return intake_.next_stream(lock);
+}
+
+// A use that goes untold is noticed when the reader waits, or at the supervisor's next tick.
+void Dispatcher::mark_used(Job& job, std::uint64_t items) {
+  job.used.store(items, std::memory_order_relaxed);
+  if (items < job.used_worth_telling.load(std::memory_order_relaxed)) return;
+  const std::scoped_lock lock(mutex_);
+  intake_.review(job);
+  intake_.offer_streams();
+}
+
+void Dispatcher::note_wait(Job& job, bool is_waiting) {
+  if (!job.options.is_bounded) return;
+  const std::scoped_lock lock(mutex_);
+  job.is_awaited = is_waiting;
+  if (!is_waiting) return;
+  intake_.review(job);
+  intake_.end_turn();  // This thread may be reading another stream, whose items are these results.
+  intake_.offer_streams();
+}
+
+void Dispatcher::wait(Job& job, os::Seconds timeout, std::optional<std::uint32_t> takes) {
   const auto is_ready = [&] {
-    return is_over(job) || job.has_news.load(std::memory_order_relaxed);
+    return is_over(job) || job.has_news.load(std::memory_order_relaxed) ||
+           (takes && job.takes.load(std::memory_order_relaxed) != *takes);
   };
   const auto poll = [&] {
     if (segment_.take_announcement()) receive();
@@ -150,6 +180,7 @@ void Dispatcher::wait(Job& job, os::Seconds timeout) {
   };
   if (is_ready()) return;
   os::Checks checks;
+  note_wait(job, true);
   if (!job.is_long.load(std::memory_order_relaxed) && timeout > os::Seconds(0)) {
     // Sequentially consistent: pairs with Segment::announce_results().
     segment_.header().pollers.fetch_add(1, std::memory_order_seq_cst);
@@ -161,26 +192,32 @@ void Dispatcher::wait(Job& job, os::Seconds timeout) {
     job.bell.sleep_unless(is_ready, std::min(checks.time_to_next(), timeout - checks.elapsed()));
     checks.due();
     os::standing_poll();
+    if (!is_ready()) note_wait(job, true);
   }
+  note_wait(job, false);
 }
 
 bool Dispatcher::take(Job& job, Results& results) {
   results.clear();
   const std::scoped_lock lock(mutex_);
   std::swap(results, job.results);
+  if (!results.empty()) job.takes.fetch_add(1, std::memory_order_relaxed);
   job.has_news.store(false, std::memory_order_relaxed);
   return is_over(job);
 }
 
-std::vector<std::uint64_t> Dispatcher::finished_jobs() {
+std::vector<std::uint64_t> Dispatcher::jobs_with_news() {
   std::unique_lock lock(mutex_);
-  job_has_finished_.wait(lock, [&] { return is_finished_ || !finished_jobs_.empty(); });
-  return std::exchange(finished_jobs_, {});
+  job_has_news_.wait(lock, [&] { return is_finished_ || !jobs_with_news_.empty(); });
+  return std::exchange(jobs_with_news_, {});
 }
 
 void Dispatcher::receive() {
   const std::scoped_lock lock(mutex_);
   receive_all();
+  if (!batches_.empty()) submit_batches();
+  for (Job* job : task_table_.parked_jobs()) intake_.review(*job);  // Cells may have been lacking.
+  intake_.offer_streams();
 }
 
 void Dispatcher::receive_all() {
@@ -211,7 +248,8 @@ inline void Dispatcher::accept(const Record& record, BlobStore& store) {
   Job& job = *entry.job;
   const std::uint64_t index = entry.next_index++;
   std::uint64_t bytes = record.wire.size();
-  if (std::string_view wire = record.wire; is_over(job) || job.is_abandoned) {
+  if (std::string_view wire = record.wire;
+      is_over(job) || job.is_abandoned || record.outcome == Outcome::dropped) {
     Results dropped;
     push_opened(dropped, index, record, store);
   } else if (MessageReader(wire).has_attachments()) {
@@ -222,6 +260,7 @@ inline void Dispatcher::accept(const Record& record, BlobStore& store) {
   if (job.options.is_bounded)
     job.read_ahead.record(bytes + (entry.bytes / std::max<std::uint64_t>(job.options.chunk, 1)));
   if (changed_.empty() || changed_.back().get() != &job) changed_.push_back(jobs_.at(job.id));
+  if (record.outcome != Outcome::value && record.outcome != Outcome::dropped) job.has_failed = true;
   entry.attempts = 0;
   if (--entry.left == 0 || record.outcome == Outcome::dropped) task_table_.release(entry);
 }
@@ -244,6 +283,8 @@ void Dispatcher::lose_worker(int worker, Outcome outcome, std::string_view how) 
     const std::string tries =
         retries_ > 0 ? fmt::format(", on the last of {} tries", retries_ + 1L) : "";
     job.results.push_text(held->next_index++, outcome, fmt::format("{}{}", how, tries));
+    job.read_ahead.record(0);
+    job.has_failed = true;
     held->attempts = 0;
   }
   if (is_over(job) || held->left == 0) {
@@ -257,7 +298,7 @@ void Dispatcher::lose_worker(int worker, Outcome outcome, std::string_view how) 
 void Dispatcher::end_early(Job& job, const Results& cause) {
   if (is_over(job)) return;
   job.results.push_all(cause);
-  task_table_.for_each_of(job, [&](Entry& entry) { task_table_.withdraw(entry); });
+  task_table_.withdraw_all(job);
   mark_over(job);
 }
 
@@ -267,7 +308,6 @@ void Dispatcher::mark_over(Job& job) {
   // Release: pairs with the acquire in is_over(), for a thread without the mutex.
   job.is_over.store(true, std::memory_order_release);
   job.bell.ring();
-  job.bound_has_moved.notify_all();
   room_has_grown_.notify_all();
   report_if_watched(job);
 }
@@ -275,26 +315,32 @@ void Dispatcher::mark_over(Job& job) {
 void Dispatcher::watch(Job& job) {
   const std::scoped_lock lock(mutex_);
   job.is_watched = true;
+  if (is_over(job) || job.has_news.load(std::memory_order_relaxed)) report_if_watched(job);
+}
+
+void Dispatcher::tell_news(Job& job) {
+  if (job.has_news.exchange(true, std::memory_order_relaxed)) return;
+  job.bell.ring();
   report_if_watched(job);
 }
 
 void Dispatcher::report_if_watched(const Job& job) {
-  if (!job.is_watched || !is_over(job)) return;
-  finished_jobs_.push_back(job.id);
-  job_has_finished_.notify_all();
+  if (!job.is_watched) return;
+  jobs_with_news_.push_back(job.id);
+  job_has_news_.notify_all();
 }
 
 // Tells whoever waits for a change in `job`, and lets go of it if nothing more can happen.
 void Dispatcher::settle(Job& job) {
   job.is_long.store(job.tasks > 2 * static_cast<std::uint64_t>(segment_.workers()),
                     std::memory_order_relaxed);
-  if (has_room(tasks_to_resume_at)) room_has_grown_.notify_all();
-  if (job.options.is_bounded && is_well_within_bound(job)) job.bound_has_moved.notify_all();
+  if (job.has_failed && job.options.fails_fast) end_early(job, {});
+  intake_.review(job);
   if (!is_over(job) && job.is_sealed && job.tasks == 0) mark_over(job);
   if (!is_over(job) && !job.results.empty() && (job.options.is_prompt || job.results.is_large())) {
-    job.has_news.store(true, std::memory_order_relaxed);
-    job.bell.ring();
+    tell_news(job);
   }
+  offer_room();
   const auto listed = is_over(job) && job.tasks == 0 ? jobs_.find(job.id) : jobs_.end();
   if (listed == jobs_.end()) return;
   arena_.release(job.function);
@@ -303,12 +349,11 @@ void Dispatcher::settle(Job& job) {
   if (is_closed_ && jobs_.empty()) segment_.call_supervisor();
 }
 
-void Dispatcher::abandon(Job& job, bool lift_bound) {
+void Dispatcher::abandon(Job& job) {
   const std::scoped_lock lock(mutex_);
   job.is_abandoned = true;
   job.results = {};
-  if (lift_bound) job.options.is_bounded = false;
-  job.bound_has_moved.notify_all();
+  settle(job);
 }
 
 void Dispatcher::cancel(Job& job) {
@@ -347,7 +392,9 @@ std::shared_ptr<const sched::RunLog> Dispatcher::last_map() {
 void Dispatcher::close() {
   const std::scoped_lock lock(mutex_);
   is_closed_ = true;
-  for (const auto& [id, job] : jobs_) job->bound_has_moved.notify_all();
+  intake_.close();
+  for (const auto& [id, job] : jobs_) intake_.review(*job);
+  offer_room();
   segment_.call_supervisor();
 }
 
@@ -388,9 +435,12 @@ void Dispatcher::finish() {
   }
   jobs_.clear();
   greeting_holds_.clear();
+  asking_for_room_.clear();
+  batches_.clear();
+  intake_.finish();
   task_table_.clear();
   is_finished_ = true;
-  job_has_finished_.notify_all();
+  job_has_news_.notify_all();
 }
 
 }  // namespace shoal::pool

@@ -9,9 +9,17 @@
 #include <string_view>
 #include <vector>
 
-#include "pool/parent/task_table.h"
+#include "pool/parent/intake.h"
 
 namespace shoal::pool {
+
+/// Items that have been read, and wait for more to make a batch.
+struct Batch {
+  explicit Batch(std::shared_ptr<BlobStore> store) : items(std::move(store)) {}
+
+  std::mutex mutex;
+  MessageWriter items;
+};
 
 /// The parent's accounts of jobs: it queues items, and sorts results to their jobs. Any
 /// thread may make any call.
@@ -31,20 +39,30 @@ class Dispatcher {
   void submit(Job& job, MessageWriter& items, bool are_last);
   /// How many items `job` may read now. Nothing if it is over.
   std::optional<std::uint64_t> room_for(Job& job);
-  /// Ignores signals. It ends with the job, or with the pool, at the latest.
+  /// Submits what is in `batch` within a few milliseconds, in case its owner does not.
+  void submit_soon(const std::shared_ptr<Job>& job, std::shared_ptr<Batch> batch);
+
+  /// For a job without a bound. Ignores signals, and ends with the job at the latest.
   void wait_for_room(Job& job);
+  /// For the same: makes it news to wait() when there is room.
+  void ask_for_room(std::shared_ptr<Job> job);
+  /// For a job with a bound. These two are Intake's.
+  void enlist(std::shared_ptr<Job> job);
+  std::optional<std::uint64_t> next_stream();
   void mark_used(Job& job, std::uint64_t items);
 
-  /// Returns when `job` is over or has results that are worth taking, or after `timeout`.
-  void wait(Job& job, os::Seconds timeout);
+  /// Returns when `job` is over or has results that are worth taking, or after `timeout`. It also
+  /// does when another thread has taken results, so that `job.takes` is no longer `takes`.
+  void wait(Job& job, os::Seconds timeout, std::optional<std::uint32_t> takes = {});
   /// Replaces `results` with those that have come. Returns whether they are the last.
   bool take(Job& job, Results& results);
   void watch(Job& job);
-  /// Waits for watched jobs that are over, and returns their ids. Returns none after finish().
-  std::vector<std::uint64_t> finished_jobs();
+  /// Waits for watched jobs that are over or have results worth taking, and returns their ids.
+  /// Returns none after finish().
+  std::vector<std::uint64_t> jobs_with_news();
 
   /// Lets `job` run on, and drops its results.
-  void abandon(Job& job, bool lift_bound);
+  void abandon(Job& job);
   /// Ends `job`. Items that have started run on, and their results are dropped.
   void cancel(Job& job);
   /// Ends a job of one task, unless that has started. Returns whether it did.
@@ -72,18 +90,22 @@ class Dispatcher {
   void finish();
 
  private:
+  void note_wait(Job& job, bool is_waiting);
+
   // These need the mutex.
+  void add(Job& job, MessageWriter& items, bool are_last);
+  [[nodiscard]] bool has_cells_for(const MessageWriter& items) const;
+  void submit_batches();
   void receive_all();
   void accept(const Record& record, BlobStore& store);
   void accept_timing(const Record& record, int worker);
   void end_early(Job& job, const Results& cause);
   void mark_over(Job& job);
+  void tell_news(Job& job);
   void report_if_watched(const Job& job);
   void stop_all(Results cause);
   void settle(Job& job);
-  [[nodiscard]] bool has_room(std::uint64_t task_limit) const;
-  [[nodiscard]] std::uint64_t bound_of(const Job& job) const;
-  [[nodiscard]] bool is_well_within_bound(const Job& job) const;
+  void offer_room();
 
   const Segment& segment_;
   std::span<const std::shared_ptr<BlobStore>> stores_;
@@ -92,14 +114,17 @@ class Dispatcher {
   std::mutex mutex_;
   Arena arena_{segment_, *stores_[0]};
   TaskTable task_table_{segment_, arena_};
+  Intake intake_{task_table_, segment_.workers()};
   std::map<std::uint64_t, std::shared_ptr<Job>> jobs_;  ///< Until their last task is released.
   std::vector<std::shared_ptr<Job>> changed_;
+  std::vector<std::shared_ptr<Job>> asking_for_room_;
+  std::map<std::shared_ptr<Job>, std::shared_ptr<Batch>> batches_;
   std::vector<Hold> greeting_holds_;
   std::uint64_t last_job_ = 0;
   std::shared_ptr<const sched::RunLog> last_map_;
   std::condition_variable room_has_grown_;
-  std::vector<std::uint64_t> finished_jobs_;
-  std::condition_variable job_has_finished_;
+  std::vector<std::uint64_t> jobs_with_news_;
+  std::condition_variable job_has_news_;
   Results cause_;  ///< Of the stop, if there was one.
   bool is_closed_ = false;
   bool is_finished_ = false;

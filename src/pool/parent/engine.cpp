@@ -32,11 +32,15 @@ std::vector<std::shared_ptr<BlobStore>> make_stores(int workers) {
 
 }  // namespace
 
-std::shared_ptr<Engine> Engine::create(const PoolOptions& options, std::uint64_t tasks_per_worker) {
+int Engine::count_workers(const PoolOptions& options) {
   check(options);
+  return options.processes.value_or(std::min(env::own_cpus(), most_workers));
+}
+
+std::shared_ptr<Engine> Engine::create(const PoolOptions& options, std::uint64_t tasks_per_worker) {
+  const int workers = count_workers(options);
   trace::follow_launcher();
   const int cpus = env::own_cpus();
-  const int workers = options.processes.value_or(std::min(cpus, most_workers));
   const Settings settings{.version = layout_version,
                           .parent = os::process_id(),
                           .workers = workers,

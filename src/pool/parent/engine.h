@@ -18,6 +18,8 @@ class Engine {
   /// Throws std::invalid_argument for bad options. A worker is replaced after `tasks_per_worker`
   /// tasks, unless that is zero. In a forked child, the engine is never destroyed.
   static std::shared_ptr<Engine> create(const PoolOptions& options, std::uint64_t tasks_per_worker);
+  /// How many workers such a pool has. It checks the options likewise.
+  static int count_workers(const PoolOptions& options);
 
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;

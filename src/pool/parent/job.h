@@ -1,8 +1,8 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 #include "pool/parent/job_log.h"
@@ -11,10 +11,13 @@
 
 namespace shoal::pool {
 
+inline constexpr std::uint64_t unbounded = std::numeric_limits<std::uint64_t>::max();
+
 struct JobOptions {
   std::uint64_t chunk = 0;  ///< Zero for adaptive.
   bool is_map = true;       ///< Rather than a single call.
   bool is_prompt = false;   ///< Whether each result is wanted as soon as it exists.
+  bool fails_fast = false;  ///< Whether the first item that fails ends the job.
   bool is_bounded = false;  ///< Whether items wait for earlier results to be used.
   std::uint64_t bound = 0;  ///< How many may be ahead. Zero leaves that to sched::ReadAhead.
 };
@@ -27,22 +30,31 @@ struct Job {
   std::vector<Hold> holds;
 
   std::uint64_t submitted = 0;  ///< Items.
-  std::uint64_t used = 0;
-  std::uint64_t tasks = 0;  ///< In the queue or in a worker.
+  std::uint64_t tasks = 0;      ///< In the queue, in a worker or parked.
   std::uint64_t first_ticket = 0;
   std::uint64_t end_ticket = 0;
   bool is_sealed = false;  ///< No more items will come.
   bool is_abandoned = false;
   bool is_watched = false;
+  bool has_failed = false;
+  bool is_awaited = false;
+
   sched::ReadAhead read_ahead;
-  std::condition_variable bound_has_moved;
+  std::uint64_t queued_until = 0;         ///< No task from this index on waits in the queue.
+  std::uint64_t parked_from = unbounded;  ///< The index of its first parked task.
+  std::atomic<std::uint64_t> used{0};
+  std::atomic<std::uint64_t> used_worth_telling{0};
 
   JobLog job_log;
   Results results;
   std::atomic<bool> is_over{false};  ///< No more results will come.
   std::atomic<bool> has_news{false};
   std::atomic<bool> is_long{false};  ///< If so, polling for it would take a CPU from the workers.
+  std::atomic<std::uint32_t> takes{0};  ///< How often its results were taken.
   os::Bell bell;
 };
+
+// Acquire: pairs with the release in Dispatcher::mark_over(), for a thread without the mutex.
+inline bool is_over(const Job& job) { return job.is_over.load(std::memory_order_acquire); }
 
 }  // namespace shoal::pool

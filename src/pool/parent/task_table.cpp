@@ -4,6 +4,14 @@
 #include <utility>
 
 namespace shoal::pool {
+namespace {
+
+std::uint32_t flags_of(const JobOptions& options) {
+  return (options.is_prompt ? Task::prompt : 0U) | (options.chunk == 0 ? Task::adaptive : 0U) |
+         (options.is_bounded ? Task::bounded : 0U) | (options.fails_fast ? Task::fails_fast : 0U);
+}
+
+}  // namespace
 
 TaskTable::TaskTable(const Segment& segment, Arena& arena) : segment_(segment), arena_(arena) {
   entries_.reserve(cell_count);
@@ -11,8 +19,8 @@ TaskTable::TaskTable(const Segment& segment, Arena& arena) : segment_(segment), 
 
 void TaskTable::add(Job& job, const MessageWriter& items) {
   const auto step = static_cast<std::uint32_t>(job.options.chunk == 0 ? 1 : items.count());
-  const std::uint32_t flags =
-      (job.options.is_prompt ? Task::prompt : 0U) | (job.options.chunk == 0 ? Task::adaptive : 0U);
+  const std::uint32_t flags = flags_of(job.options);
+  const std::shared_ptr<const void> kept = items.kept();
   if (job.tasks == 0) job.first_ticket = publisher_.next_ticket();
   for (std::size_t at = 0; at < items.count(); at += step) {
     const std::string_view wire = items.wire(at, at + step);
@@ -26,6 +34,10 @@ void TaskTable::add(Job& job, const MessageWriter& items) {
     if (items.has_holds()) {
       entry.holds = std::make_unique<std::vector<Hold>>(items.holds(at, at + step));
       for (const Hold& hold : *entry.holds) entry.bytes += hold.blob.size;
+    }
+    if (kept) {
+      entry.kept = kept;
+      if (at + step == items.count()) entry.bytes += items.newly_kept_bytes();
     }
     Task& task = publisher_.next_task();
     task.first_index = job.submitted;
@@ -55,18 +67,65 @@ inline void TaskTable::put(Job& job, Entry& entry) {
   entry.job = &job;
   entry.ticket = publisher_.next_ticket();
   job.end_ticket = entry.ticket + 1;
+  job.queued_until = std::max(job.queued_until, entry.next_index + 1);
   publisher_.put(job.id);
 }
 
 void TaskTable::add_again(Entry& entry) {
   Task task = segment_.cell(entry.ticket).task;
   task.done = task.count() - entry.left;
-  Entry again = std::exchange(entry, {});
-  Job& job = *again.job;
-  Entry& moved = free_entry() = std::move(again);
+  put_back(task, std::exchange(entry, {}));
+  publisher_.publish();
+}
+
+void TaskTable::put_back(const Task& task, Entry entry) {
+  Job& job = *entry.job;
+  Entry& moved = free_entry() = std::move(entry);
   publisher_.next_task() = task;
   put(job, moved);
+}
+
+void TaskTable::park(Job& job, std::uint64_t first) {
+  job.queued_until = first;
+  for_each_of(job, [&](Entry& entry) {
+    if (entry.next_index < first || !publisher_.withdraw(entry.ticket)) return;
+    job.parked_from = std::min(job.parked_from, entry.next_index);
+    Parked& parked = parked_[{job.id, entry.next_index}];
+    --tasks_;
+    bytes_ -= entry.bytes;
+    parked.task = segment_.cell(entry.ticket).task;
+    parked.entry = std::exchange(entry, {});
+  });
+}
+
+void TaskTable::resume(Job& job, std::uint64_t end) {
+  auto next = parked_.lower_bound({job.id, 0});
+  const auto has_more = [&] { return next != parked_.end() && next->first.first == job.id; };
+  for (; has_more() && next->first.second < end && tasks_ + 1 < cell_count;
+       next = parked_.erase(next)) {
+    ++tasks_;
+    bytes_ += next->second.entry.bytes;
+    put_back(next->second.task, std::move(next->second.entry));
+  }
+  job.parked_from = has_more() ? next->first.second : unbounded;
   publisher_.publish();
+}
+
+std::vector<Job*> TaskTable::parked_jobs() const {
+  std::vector<Job*> jobs;
+  for (auto each = parked_.begin(); each != parked_.end();
+       each = parked_.lower_bound({each->first.first + 1, 0})) {
+    jobs.push_back(each->second.entry.job);
+  }
+  return jobs;
+}
+
+void TaskTable::withdraw_all(Job& job) {
+  for_each_of(job, [&](Entry& entry) { withdraw(entry); });
+  const auto begin = parked_.lower_bound({job.id, 0});
+  const auto end = parked_.lower_bound({job.id + 1, 0});
+  for (auto each = begin; each != end; ++each) free(each->second.entry);
+  parked_.erase(begin, end);
 }
 
 void TaskTable::for_each_of(const Job& job, os::FunctionRef<void(Entry&)> visit) {

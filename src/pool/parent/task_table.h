@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -26,6 +27,7 @@ class TaskTable {
     ArenaRef items{};        ///< Empty if they are in the cell.
     std::uint64_t bytes = 0;
     std::unique_ptr<std::vector<Hold>> holds;
+    std::shared_ptr<const void> kept;  ///< What its items refer to, beside their attachments.
   };
 
   TaskTable(const Segment& segment, Arena& arena);
@@ -41,12 +43,18 @@ class TaskTable {
   /// Queues and publishes the rest of a task whose worker has died.
   void add_again(Entry& entry);
 
+  /// Takes the job's unclaimed tasks from the item `first` on out of the queue.
+  void park(Job& job, std::uint64_t first);
+  /// Queues its parked tasks before the item `end` again, as far as there are cells.
+  void resume(Job& job, std::uint64_t end);
+  [[nodiscard]] std::vector<Job*> parked_jobs() const;
+  /// Releases its parked tasks, and those that no worker has claimed.
+  void withdraw_all(Job& job);
+
   void release(Entry& entry) {
-    arena_.release(entry.items);
-    if (entry.holds) arena_.release(*std::exchange(entry.holds, {}));
     --tasks_;
     bytes_ -= entry.bytes;
-    --std::exchange(entry.job, nullptr)->tasks;
+    free(entry);
   }
   /// Releases the task, unless a worker has claimed it.
   void withdraw(Entry& entry) {
@@ -62,9 +70,24 @@ class TaskTable {
   void for_each_of(const Job& job, os::FunctionRef<void(Entry&)> visit);
 
   /// Forgets all tasks, once no worker is left.
-  void clear() { entries_ = std::vector<Entry>(); }
+  void clear() {
+    entries_ = std::vector<Entry>();
+    parked_.clear();
+  }
 
  private:
+  struct Parked {
+    Task task;
+    Entry entry;
+  };
+
+  void free(Entry& entry) {
+    arena_.release(entry.items);
+    if (entry.holds) arena_.release(*std::exchange(entry.holds, {}));
+    entry.kept.reset();
+    --std::exchange(entry.job, nullptr)->tasks;
+  }
+  void put_back(const Task& task, Entry entry);
   Entry& free_entry();
   void put(Job& job, Entry& entry);
 
@@ -72,6 +95,8 @@ class TaskTable {
   Arena& arena_;
   Publisher publisher_{segment_};
   std::vector<Entry> entries_;  ///< By cell.
+  /// By their job's id and their first item.
+  std::map<std::pair<std::uint64_t, std::uint64_t>, Parked> parked_;
   std::uint64_t tasks_ = 0;
   std::uint64_t bytes_ = 0;
 };

@@ -35,7 +35,9 @@ struct Task {
   static constexpr std::uint32_t in_place = 1U << 31U;  ///< The items are `inline_items`.
   static constexpr std::uint32_t prompt = 1U << 30U;    ///< Somebody may wait for each result.
   static constexpr std::uint32_t adaptive = 1U << 29U;
-  static constexpr std::uint32_t most_items = adaptive - 1;
+  static constexpr std::uint32_t bounded = 1U << 28U;  ///< Large results may hold later tasks back.
+  static constexpr std::uint32_t fails_fast = 1U << 27U;
+  static constexpr std::uint32_t most_items = fails_fast - 1;
 
   [[nodiscard]] std::uint32_t count() const { return count_and_flags & most_items; }
   [[nodiscard]] bool is(std::uint32_t flag) const { return (count_and_flags & flag) != 0; }

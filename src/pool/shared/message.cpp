@@ -15,6 +15,19 @@ void MessageWriter::attach(std::shared_ptr<os::SharedMemory> region) {
   holds_.emplace_back(count(), Hold{.region = std::move(region)});
 }
 
+void MessageWriter::attach(std::shared_ptr<const SharedBlob> shared) {
+  const Blob blob = shared->blob();
+  holds_.emplace_back(count(), Hold{.blob = blob, .shared = std::move(shared)});
+}
+
+void MessageWriter::keep(std::shared_ptr<const void> owner, std::uint64_t bytes) {
+  if (!kept_) kept_ = std::make_shared<std::vector<std::shared_ptr<const void>>>();
+  // Looking further back would cost more than keeping one twice.
+  const auto latest = std::span(*kept_).last(std::min<std::size_t>(kept_->size(), 4));
+  if (std::ranges::find(latest, owner) == latest.end()) kept_->push_back(std::move(owner));
+  kept_bytes_ += bytes;
+}
+
 void MessageWriter::restart_message() {
   wire_.truncate(body_start());
   discard_holds_from(finished_holds_);
@@ -50,7 +63,7 @@ std::vector<Hold> MessageWriter::holds(std::size_t begin, std::size_t end) const
 
 void MessageWriter::discard_holds_from(std::size_t first) {
   for (const auto& [message, hold] : std::span(holds_).subspan(first)) {
-    if (!hold.region) store_->discard(hold.blob);
+    if (hold.owns_blob()) store_->discard(hold.blob);
   }
   holds_.resize(first);
 }
@@ -58,7 +71,23 @@ void MessageWriter::discard_holds_from(std::size_t first) {
 void MessageWriter::forget_holds() {
   holds_.clear();
   finished_holds_ = 0;
-  blob_bytes_ = 0;
+  blob_bytes_ = kept_bytes_ = 0;
+  kept_.reset();
+}
+
+StoredMessage::StoredMessage(MessageWriter& writer)
+    : store_(writer.store()),
+      wire_(store_, std::as_bytes(std::span(writer.wire(0, 1)))),
+      holds_(writer.holds(0, 1)),
+      kept_(writer.kept()),
+      bytes_(writer.bytes()) {
+  writer.mark_sent();
+}
+
+StoredMessage::~StoredMessage() {
+  for (const Hold& hold : holds_) {
+    if (hold.owns_blob()) store_->give_back(hold.blob);
+  }
 }
 
 void MessageReader::open(std::vector<MappedBlob>& buffers,

@@ -22,10 +22,29 @@ namespace shoal::pool {
 inline constexpr std::uint32_t with_attachments = 1U << 31U;
 inline constexpr std::uint32_t with_attached_body = 1U << 30U;
 
+/// A blob of the parent's that any number of messages may refer to.
+class SharedBlob {
+ public:
+  SharedBlob(std::shared_ptr<BlobStore> store, std::span<const std::byte> bytes)
+      : store_(std::move(store)), blob_(store_->put(bytes)) {}
+  SharedBlob(const SharedBlob&) = delete;
+  SharedBlob& operator=(const SharedBlob&) = delete;
+  ~SharedBlob() { store_->give_back(blob_); }
+
+  [[nodiscard]] Blob blob() const { return blob_; }
+
+ private:
+  std::shared_ptr<BlobStore> store_;
+  Blob blob_;
+};
+
 /// What a sender keeps for as long as an attachment may be opened: a blob, or else a region.
 struct Hold {
+  [[nodiscard]] bool owns_blob() const { return !region && !shared; }
+
   Blob blob{};
   std::shared_ptr<os::SharedMemory> region{};
+  std::shared_ptr<const SharedBlob> shared{};  ///< Of `blob`, if other messages may have that too.
 };
 
 /// A series of messages that are being written.
@@ -43,7 +62,12 @@ class MessageWriter {
   Bytes& body() { return wire_; }
   void attach(std::span<const std::byte> bytes);
   void attach(std::shared_ptr<os::SharedMemory> region);
+  void attach(std::shared_ptr<const SharedBlob> shared);
+  /// Keeps `owner` until the messages are done with. `bytes` is its size, unless an earlier message
+  /// has kept it.
+  void keep(std::shared_ptr<const void> owner, std::uint64_t bytes);
   void restart_message();
+  [[nodiscard]] const std::shared_ptr<BlobStore>& store() const { return store_; }
 
   void finish_message() {
     auto word = static_cast<std::uint32_t>(body_size());
@@ -55,16 +79,19 @@ class MessageWriter {
   /// Of finished messages.
   [[nodiscard]] std::size_t count() const { return starts_.size() - 1; }
   /// With their blobs.
-  [[nodiscard]] std::uint64_t bytes() const { return starts_.back() + blob_bytes_; }
+  [[nodiscard]] std::uint64_t bytes() const { return starts_.back() + blob_bytes_ + kept_bytes_; }
   [[nodiscard]] std::string_view wire(std::size_t begin, std::size_t end) const {
     return {wire_.data() + starts_[begin], starts_[end] - starts_[begin]};
   }
   [[nodiscard]] bool has_holds() const { return !holds_.empty(); }
   [[nodiscard]] std::vector<Hold> holds(std::size_t begin, std::size_t end) const;
+  /// Null if nothing is kept.
+  [[nodiscard]] std::shared_ptr<const void> kept() const { return kept_; }
+  [[nodiscard]] std::uint64_t newly_kept_bytes() const { return kept_bytes_; }
 
   /// Starts again, once the attachments of all finished messages are somebody else's to free.
   void mark_sent() {
-    if (has_holds()) forget_holds();
+    if (has_holds() || kept_) forget_holds();
     wire_.truncate(sizeof(std::uint32_t));
     starts_.resize(1);
   }
@@ -86,6 +113,30 @@ class MessageWriter {
   std::vector<std::pair<std::size_t, Hold>> holds_;  ///< With the position of their message.
   std::size_t finished_holds_ = 0;
   std::uint64_t blob_bytes_ = 0;
+  std::shared_ptr<std::vector<std::shared_ptr<const void>>> kept_;
+  std::uint64_t kept_bytes_ = 0;
+};
+
+/// A message that the parent has stored, so that other messages can refer to it.
+class StoredMessage {
+ public:
+  /// Takes the one finished message of `writer`.
+  explicit StoredMessage(MessageWriter& writer);
+  StoredMessage(const StoredMessage&) = delete;
+  StoredMessage& operator=(const StoredMessage&) = delete;
+  ~StoredMessage();
+
+  /// Of its wire form.
+  [[nodiscard]] Blob blob() const { return wire_.blob(); }
+  /// With its attachments.
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+
+ private:
+  std::shared_ptr<BlobStore> store_;
+  SharedBlob wire_;
+  std::vector<Hold> holds_;
+  std::shared_ptr<const void> kept_;
+  std::uint64_t bytes_;
 };
 
 /// A message that has arrived. Its parts belong to whoever parsed it.

@@ -58,6 +58,12 @@ class ResultRing {
     return length;
   }
 
+  /// Waits until the parent has received all that was sent, unless the pool stops.
+  void wait_until_received() {
+    wait_for_room(slot_.written.load(std::memory_order_relaxed) + result_ring_bytes);
+    direct_until_ = 0;
+  }
+
   /// Gives `accept` each record that has been sent.
   template <class Accept>
   void receive(Accept accept) {

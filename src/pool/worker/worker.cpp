@@ -19,6 +19,8 @@ constexpr os::Seconds nap{1};
 constexpr double naps_per_second = 16;
 // Loading a function may import libraries, which is not the item's doing.
 constexpr os::Seconds loading_allowance{60};
+// After so many bytes of a stream's results, the parent gets the time to hold later items back.
+constexpr std::uint64_t most_unreceived_bytes = std::uint64_t{4} << 20U;
 
 }  // namespace
 
@@ -111,15 +113,25 @@ inline void Worker::run_task(Runtime& runtime, std::uint64_t ticket) {
     const bool is_last = position + 1 == task.count() || outcome == Outcome::dropped;
     if (is_last && task_bytes_.memory) task_bytes_ = {};
     send(ticket, outcome);
-    // Waking the parent costs as much as a short item, so it is put off until the parent has memory
-    // to free or to fill.
-    if (item.has_attachments() || unannounced_bytes_ > result_ring_bytes / 2) {
-      announce();
-    } else if (task.is(Task::prompt)) {
-      segment_.announce_results_soon();
-    }
+    tell_parent(job, task, item, outcome);
     if (is_last) break;
   }
+}
+
+// Waking the parent costs as much as a short item, so it is put off until the parent has memory to
+// free or to fill.
+inline void Worker::tell_parent(std::uint64_t job, const Task& task, const MessageReader& item,
+                                Outcome outcome) {
+  const bool ends_job = outcome != Outcome::value && task.is(Task::fails_fast);
+  if (ends_job) segment_.mark_ended(job);
+  if (ends_job || item.has_attachments() || unannounced_bytes_ > result_ring_bytes / 2) {
+    announce();
+  } else if (task.is(Task::prompt)) {
+    segment_.announce_results_soon();
+  }
+  if (unreceived_bytes_ < most_unreceived_bytes) return;
+  unreceived_bytes_ = 0;
+  if (task.is(Task::bounded)) result_ring_.wait_until_received();
 }
 
 // The item's buffers are closed before its result is sent, so that the parent can reuse them.
@@ -213,7 +225,10 @@ inline void Worker::send(std::uint64_t ticket, Outcome outcome) {
   // A skimming watch would blame a wait on the next item.
   unannounced_bytes_ +=
       result_ring_.send({ticket, outcome, result_.wire(0, 1)}, [&] { watch_.stop_skimming(); });
-  if (result_.has_holds()) unannounced_bytes_ += result_.bytes();
+  if (result_.has_holds()) {
+    unannounced_bytes_ += result_.bytes();
+    unreceived_bytes_ += result_.bytes();
+  }
   result_.mark_sent();
 }
 

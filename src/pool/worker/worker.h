@@ -47,6 +47,11 @@ class Worker {
   /// Breaks the pool with the error that `write` writes.
   void fail_to_start(os::FunctionRef<void(MessageWriter&)> write);
 
+  /// The wire form of a StoredMessage that the running item refers to.
+  [[nodiscard]] MappedBlob open_stored(Blob blob) const { return context_.inputs->open(blob); }
+  /// Appends the message's attachments to `buffers`, which must be empty.
+  Message open(const MessageReader& reader, std::vector<MappedBlob>& buffers);
+
   /// Runs tasks until the pool stops or this worker has done its number.
   void serve(Runtime& runtime);
 
@@ -68,10 +73,10 @@ class Worker {
   KnownJob* find(std::uint64_t job);
   void forget_ended_jobs();
   std::string_view bytes_of(ArenaRef ref, MappedBlob& holder) const;
-  Message open(const MessageReader& reader, std::vector<MappedBlob>& buffers);
   void start_clock(os::Seconds allowance);
   void stop_clock();
   void send(std::uint64_t ticket, Outcome outcome);
+  void tell_parent(std::uint64_t job, const Task& task, const MessageReader& item, Outcome outcome);
   void send_timing(std::uint64_t ticket, std::uint64_t index, bool closes_chunk);
   void announce();
   [[nodiscard]] bool is_done() const;
@@ -93,6 +98,7 @@ class Worker {
   std::uint64_t last_job_ = 0;
   std::uint64_t tasks_done_ = 0;
   std::uint64_t unannounced_bytes_ = 0;
+  std::uint64_t unreceived_bytes_ = 0;  ///< Of attachments, as far as this worker knows.
 };
 
 }  // namespace shoal::pool

@@ -74,6 +74,32 @@ TEST(ReadAhead, is_short_until_sizes_are_known_and_while_they_are_large) {
   EXPECT_EQ(ahead.items(2, 1), 6);
 }
 
+TEST(ReadAhead, grows_for_a_quick_reader_and_shrinks_when_that_slows) {
+  sched::ReadAhead ahead;
+  ahead.record(30);
+  ahead.note_use(0, 1.0);
+  ahead.note_use(5000, 1.001);
+  EXPECT_EQ(ahead.items(2, 1), 5000);
+  ahead.note_use(1'000'000, 1.03);
+  EXPECT_EQ(ahead.items(2, 1), 16384);
+  ahead.note_use(1'000'001, 1.1);
+  EXPECT_EQ(ahead.items(2, 1), 1024);
+}
+
+TEST(ReadAhead, is_stalled_while_results_lie_unused) {
+  sched::ReadAhead ahead;
+  ahead.note_use(0, 1.0);
+  EXPECT_FALSE(ahead.is_stalled(9.0, true));
+  ahead.record(30);
+  EXPECT_FALSE(ahead.is_stalled(1.1, true));
+  EXPECT_TRUE(ahead.is_stalled(2.0, false));
+  for (int item = 0; item < 1000; ++item) ahead.record(30);
+  EXPECT_FALSE(ahead.is_stalled(1.1, false));
+  EXPECT_TRUE(ahead.is_stalled(1.1, true));
+  ahead.note_use(1, 2.0);
+  EXPECT_FALSE(ahead.is_stalled(2.0, true));
+}
+
 TEST(Arena, a_full_one_cuts_a_freed_piece_into_smaller_ones_that_do_not_overlap) {
   const pool::Segment segment(pool::Settings{});
   pool::BlobStore store;

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "bindings/pool/repeats.h"
+
+namespace shoal::python {
+
+/// Writes the items or the results of one job, in the format of format.h.
+class Encoder {
+ public:
+  /// `pickler` is one of shoal._pool.pickling. Only the parent can have `repeats`.
+  Encoder(nb::handle pickler, Sender sender, std::optional<Repeats::Options> repeats = {});
+
+  /// Writes `value` as the writer's current message. Returns whether it was more than a number.
+  bool encode(nb::handle value, pool::MessageWriter& writer) {
+    if (write_number(value.ptr(), writer.body())) return false;
+    encode_object(value, writer);
+    return true;
+  }
+
+ private:
+  /// How the instances of a class are written, as in shoal._pool.encoding.
+  enum class Way : std::uint8_t {
+    plain,
+    reduce,
+    pickler,
+    definition,
+    immutable,
+    array,
+    scalar,
+    buffer
+  };
+  enum class Pass : std::uint8_t { first, piece, second };
+  struct KnownClass {
+    Way way;
+    nb::object last{};  ///< Of its immutable instances.
+  };
+
+  /// Also for None.
+  static bool write_number(PyObject* value, pool::Bytes& bytes) {
+    if (PyLong_CheckExact(value)) {
+      int overflow = 0;
+      const std::int64_t number = PyLong_AsLongLongAndOverflow(value, &overflow);
+      if (overflow == 0) bytes.put(Tag::integer, number);
+      return overflow == 0;
+    }
+    if (PyFloat_CheckExact(value)) {
+      bytes.put(Tag::real, PyFloat_AS_DOUBLE(value));
+      return true;
+    }
+    if (value == Py_None) bytes.put(Tag::none);
+    return value == Py_None;
+  }
+
+  void encode_object(nb::handle value, pool::MessageWriter& writer);
+  void write_item(nb::handle value, pool::MessageWriter& writer);
+  void write_piece(Repeats& repeats, const pool::MessageWriter& items);
+  void begin_message(pool::MessageWriter& writer, Pass pass);
+
+  void write(PyObject* value) {
+    if (!write_number(value, *body_)) write_other(value);
+  }
+  void write_other(PyObject* value);
+  void write_string(PyObject* value);
+  void write_characters(PyObject* value);
+  void write_tuple(PyObject* tuple);
+  void write_numbered(PyObject* value);
+  bool is_scalar(PyObject* value);
+  bool write_reference(PyObject* value);
+  void write_built_in_or_instance(PyObject* value, std::uint32_t number);
+  void write_list(PyObject* list);
+  void write_pairs(PyObject* dict);
+  void write_iterable(PyObject* iterable, bool as_pairs);
+  void write_instance(PyObject* value, std::uint32_t number);
+  bool write_plain(PyObject* value, std::uint32_t number);
+  bool write_constant(PyObject* value);
+  void write_by_pickler(PyObject* value, std::uint32_t number);
+  void write_reduced(PyObject* value, nb::handle reduced, std::uint32_t number);
+  void write_buffer(PyObject* value);
+  std::uint32_t class_of(PyObject* value);
+  void put_count(Py_ssize_t count);
+
+  nb::object pickler_;
+  Sender sender_;
+  std::optional<Repeats> repeats_;
+  IdentityMap classes_;
+  std::vector<KnownClass> known_classes_;
+  IdentityMap constants_;
+  std::vector<nb::object> pickles_;  ///< Of each constant, or None if it is none after all.
+  std::uint64_t handles_ = 0;
+
+  // Of the current message.
+  pool::MessageWriter* writer_ = nullptr;
+  pool::Bytes* body_ = nullptr;
+  Pass pass_ = Pass::first;
+  std::vector<nb::object> due_;  ///< Repeats that the first pass has left out, for a piece.
+  IdentityMap objects_;
+  std::vector<char> is_made_;  ///< Whether the reader has each object, at this point.
+  std::uint32_t attachments_ = 0;
+  std::uint64_t attached_bytes_ = 0;
+  int depth_ = 0;
+};
+
+}  // namespace shoal::python

@@ -1,0 +1,124 @@
+#include "pool/parent/intake.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace shoal::pool {
+namespace {
+
+// Half of the cells stay free, for threads that find room at the same time.
+constexpr std::uint64_t most_tasks = cell_count / 2;
+constexpr std::uint64_t tasks_to_resume_at = most_tasks / 4 * 3;
+constexpr std::uint64_t most_queued_bytes = arena_bytes / 2;
+constexpr std::chrono::milliseconds longest_turn{5};
+
+std::uint64_t less_by(std::uint64_t from, std::uint64_t taken) {
+  return from - std::min(from, taken);
+}
+
+std::uint64_t items_per_task(const Job& job) {
+  return std::max<std::uint64_t>(job.options.chunk, 1);
+}
+
+}  // namespace
+
+bool Intake::has_room(std::uint64_t task_limit) const {
+  return task_table_.tasks() < task_limit && (task_table_.bytes() < most_queued_bytes ||
+                                              task_table_.tasks() <= workers_ + (workers_ / 2));
+}
+
+bool Intake::has_plenty_of_room() const { return has_room(tasks_to_resume_at); }
+
+Intake::Allowance Intake::allowance(const Job& job, double now) const {
+  if (!job.options.is_bounded || is_closed_) return {unbounded, unbounded};
+  const sched::ReadAhead& ahead = job.read_ahead;
+  const std::uint64_t unused = less_by(job.submitted, ahead.used());
+  if (job.options.bound != 0) return {less_by(job.options.bound, unused), job.options.bound};
+  const std::uint64_t chunk = items_per_task(job);
+  const std::uint64_t window = ahead.items(workers_, chunk);
+  // Such jobs may never end, so all together they get no more of the queue than one does.
+  if (job.is_abandoned) return {less_by(window, task_table_.tasks() * chunk), window};
+  if (!ahead.is_stalled(now, job.is_awaited)) return {less_by(window, unused), window};
+  return {std::min(less_by(window, job.tasks * chunk),
+                   less_by(ahead.most_items(workers_, chunk), unused)),
+          window};
+}
+
+std::uint64_t Intake::room_for(const Job& job) const {
+  const std::uint64_t items = allowance(job, job.options.is_bounded ? os::now() : 0).items;
+  if (items == 0 || !has_room(most_tasks)) return 0;
+  return job.options.chunk != 0 ? job.options.chunk : std::min(items, largest_batch);
+}
+
+void Intake::review(Job& job) {
+  if (!job.options.is_bounded || is_over(job)) return;
+  const double now = os::now();
+  const std::uint64_t used = job.used.load(std::memory_order_relaxed);
+  job.read_ahead.note_use(used, now);
+  if (job.options.bound == 0) park_or_resume(job);
+  const std::uint64_t step = job.parked_from == unbounded ? allowance(job, now).of / 16 : 0;
+  job.used_worth_telling.store(used + step, std::memory_order_relaxed);
+}
+
+// Results that turn large find many items in the queue already, which must wait.
+void Intake::park_or_resume(Job& job) {
+  const bool is_free = is_closed_ || job.is_abandoned;
+  const std::uint64_t most = job.read_ahead.most_items(workers_, items_per_task(job));
+  const std::uint64_t end = is_free ? unbounded : job.read_ahead.used() + most;
+  if (job.parked_from < end) task_table_.resume(job, end);
+  if (!is_free && job.queued_until > end + (most / 2)) task_table_.park(job, end);
+}
+
+void Intake::enlist(std::shared_ptr<Job> job) {
+  streams_.push_back(std::move(job));
+  offer_streams();
+}
+
+// It asks for a good deal of room, so that the thread wakes less often.
+Intake::Streams::iterator Intake::find_hungry() {
+  const double now = os::now();
+  return std::ranges::find_if(streams_, [&](const std::shared_ptr<Job>& job) {
+    if (is_over(*job)) return true;
+    job->read_ahead.note_use(job->used.load(std::memory_order_relaxed), now);
+    const Allowance allowed = allowance(*job, now);
+    return has_plenty_of_room() && allowed.items > allowed.of / 4;
+  });
+}
+
+void Intake::offer_streams() {
+  if (!streams_.empty() && find_hungry() != streams_.end()) stream_is_hungry_.notify_one();
+}
+
+std::optional<std::uint64_t> Intake::next_stream(std::unique_lock<std::mutex>& lock) {
+  if (turn_ == std::this_thread::get_id()) turn_ = {};
+  while (!is_finished_) {
+    const auto hungry = find_hungry();
+    if (hungry == streams_.end()) {
+      stream_is_hungry_.wait(lock);
+    } else if (turn_ != std::thread::id() && os::Clock::now() < turn_end_) {
+      stream_is_hungry_.wait_until(lock, os::Clock::time_point(turn_end_));
+    } else {
+      const std::uint64_t id = (*hungry)->id;
+      streams_.erase(hungry);
+      turn_ = std::this_thread::get_id();
+      turn_end_ = os::Clock::now() + longest_turn;
+      offer_streams();
+      return id;
+    }
+  }
+  return std::nullopt;
+}
+
+void Intake::end_turn() {
+  if (turn_ != std::this_thread::get_id()) return;
+  turn_ = {};
+  offer_streams();
+}
+
+void Intake::finish() {
+  is_finished_ = true;
+  streams_.clear();
+  stream_is_hungry_.notify_all();
+}
+
+}  // namespace shoal::pool

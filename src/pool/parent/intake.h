@@ -1,0 +1,72 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "pool/parent/task_table.h"
+
+namespace shoal::pool {
+
+/// The most items that a job reads at once, unless its chunks are larger.
+inline constexpr std::uint64_t largest_batch = 512;
+
+/// Decides when jobs may read more items, and which stream is read next. It keeps a stream's items
+/// and results within their bound. The dispatcher's mutex guards it.
+class Intake {
+ public:
+  Intake(TaskTable& task_table, int workers)
+      : task_table_(task_table), workers_(static_cast<std::uint64_t>(workers)) {}
+
+  /// How many items `job` may read now.
+  [[nodiscard]] std::uint64_t room_for(const Job& job) const;
+  /// Whether the queue has so much room that it is worth waking a thread to fill it.
+  [[nodiscard]] bool has_plenty_of_room() const;
+
+  /// Follows a change in a bounded job's results, or in their use.
+  void review(Job& job);
+
+  /// Lets next_stream() return `job` once it has room or is over.
+  void enlist(std::shared_ptr<Job> job);
+  /// Waits for a stream to read from, and returns its id. Returns nothing after finish().
+  ///
+  /// Threads take turns, so that one serves any number of streams. A turn ends when its thread
+  /// calls this again, or has been away for so long that its source seems to block.
+  std::optional<std::uint64_t> next_stream(std::unique_lock<std::mutex>& lock);
+  /// Ends this thread's turn, if it has one.
+  void end_turn();
+  /// Wakes a thread in next_stream(), if there is something for it.
+  void offer_streams();
+
+  /// Lifts all bounds.
+  void close() { is_closed_ = true; }
+  void finish();
+
+ private:
+  using Streams = std::list<std::shared_ptr<Job>>;
+
+  struct Allowance {
+    std::uint64_t items;  ///< That may be read now.
+    std::uint64_t of;     ///< That could, if none were ahead.
+  };
+
+  [[nodiscard]] bool has_room(std::uint64_t task_limit) const;
+  [[nodiscard]] Allowance allowance(const Job& job, double now) const;
+  void park_or_resume(Job& job);
+  Streams::iterator find_hungry();
+
+  TaskTable& task_table_;
+  std::uint64_t workers_;
+  Streams streams_;
+  std::condition_variable stream_is_hungry_;
+  std::thread::id turn_;
+  os::Clock::time_point turn_end_;
+  bool is_closed_ = false;
+  bool is_finished_ = false;
+};
+
+}  // namespace shoal::pool
