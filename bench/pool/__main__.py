@@ -27,7 +27,7 @@ from bench.common import (
     print_table,
     run_parts,
 )
-from bench.pool import work
+from bench.pool import switching, work
 from bench.pool.contenders import CONTENDERS, Map
 
 Times = dict[str, float]
@@ -89,7 +89,7 @@ def tiny_items(options: argparse.Namespace) -> Row:
     # The executor sends each item alone, which takes minutes.
     names = [name for name in CONTENDERS if name != "ProcessPoolExecutor"]
     times = lasting(options, names, work.square, items, is_right, items[:100])
-    return speed_row("`x * x` over a million integers", times, "Pool", 1.3)
+    return speed_row("`x * x` over a million integers", times, "Pool", 1.5)
 
 
 def arrays(options: argparse.Namespace, *, first: bool) -> Row:
@@ -176,7 +176,8 @@ def growth(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    run_parts(parser_for("pool", __doc__, idle, schedules, speed, growth).parse_args())
+    parts = (idle, schedules, speed, *switching.PARTS, growth)
+    run_parts(parser_for("pool", __doc__, *parts).parse_args())
 
 
 if __name__ == "__main__":
