@@ -4,6 +4,7 @@ from importlib import import_module as _import_module
 
 # The duties of `_exit` come after those that the user adds.
 from shoal import _core
+from shoal._base import cpu_count as _cpu_count  # noqa: F401
 from shoal._base import exit as _exit  # noqa: F401
 from shoal._pool import joblib_hook as _joblib_hook  # noqa: F401
 

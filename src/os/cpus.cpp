@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 
 #include "os/cgroup.h"
 #include "os/fd.h"
@@ -13,6 +14,9 @@ namespace shoal::os {
 namespace {
 
 using KernelMask = std::array<cpu_set_t, CpuMask().size() / CPU_SETSIZE>;
+
+// Relaxed: it publishes nothing else.
+std::atomic<int> assumed_cpus = 0;
 
 }  // namespace
 
@@ -36,7 +40,10 @@ bool bind_to(const CpuMask& cpus) {
   return sched_setaffinity(0, sizeof(mask), mask.data()) == 0;
 }
 
+void assume_cpus(int count) { assumed_cpus.store(count, std::memory_order_relaxed); }
+
 int usable_cpus() {
+  if (const int assumed = assumed_cpus.load(std::memory_order_relaxed); assumed > 0) return assumed;
   const auto allowed = static_cast<int>(allowed_cpus().count());
   return std::min(allowed, cgroup_cpu_quota().value_or(allowed));
 }

@@ -16,4 +16,7 @@ bool bind_to(const CpuMask& cpus);
 /// How many CPUs this process can keep busy: the allowed ones, capped by its cgroup's quota.
 int usable_cpus();
 
+/// Makes usable_cpus() return `count` from now on, whatever the system says.
+void assume_cpus(int count);
+
 }  // namespace shoal::os

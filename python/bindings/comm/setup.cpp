@@ -15,6 +15,7 @@
 #include "bindings/comm/gloo_bridge.h"
 #include "bindings/gil.h"
 #include "os/clock.h"
+#include "os/cpus.h"
 #include "os/self.h"
 
 namespace shoal::python {
@@ -94,6 +95,7 @@ void bind_setup(nb::module_& module) {
   module.def("detect_place", detect_place, any);
   module.def("from_mpi", from_mpi);
   module.def("cpu_count", cpu_count);
+  module.def("assume_cpus", os::assume_cpus);
 }
 
 }  // namespace shoal::python

@@ -161,5 +161,8 @@ def world() -> Group:
 
 
 def cpu_count() -> int:
-    """How many CPUs this process can keep busy, by its affinity and its cgroup's quota."""
+    """How many CPUs this process can keep busy, by its affinity and its cgroup's quota.
+
+    `PYTHON_CPU_COUNT` and `-X cpu_count` override that.
+    """
     return _core.cpu_count()

@@ -38,3 +38,16 @@ def test_cpu_count_honours_affinity_and_a_parent_cgroups_quota():
     with under_cpu_quota() as inside:
         assert output_of(*inside, *count) == "1\n"
         assert json.loads(output_of(*inside, SHOAL, "info", "--json"))["cpus"]["quota"] == 1
+
+
+def test_cpu_count_and_default_workers_take_pythons_override():
+    def counts(*flags, variable):
+        source = "import shoal; print(shoal.cpu_count(), shoal.ProcessPoolExecutor()._max_workers)"
+        out = output_of(sys.executable, *flags, "-c", source, env=dict(PYTHON_CPU_COUNT=variable))
+        return set(map(int, out.split()))
+
+    usable = shoal.cpu_count()
+    assert counts(variable=str(usable + 1)) == {usable + 1}
+    assert counts("-Xcpu_count=1", variable="3") == {1}
+    assert counts("-Xcpu_count=default", variable=str(usable + 1)) == {usable}
+    assert counts("-E", variable=str(usable + 1)) == {usable}
