@@ -1,105 +1,150 @@
-"""The joblib backend "shoal"."""
+"""The joblib backend "shoal". It behaves as joblib's default one, loky."""
 
 from __future__ import annotations
 
-import concurrent.futures
-import mmap
-from collections.abc import Callable
+import contextlib
+import copy
+import multiprocessing
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
+from joblib.externals.loky import process_executor
+from joblib.parallel import (
+    AutoBatchingMixin,
+    FallbackToBackend,
+    ParallelBackendBase,
+    SequentialBackend,
+)
 
 from shoal import _core
-from shoal._pool.arrays import address_of
-from shoal._pool.executor import ProcessPoolExecutor
-from shoal._pool.failures import ExecutorTranslator
-from shoal._pool.pickling import Pickler
+from shoal._pool.failures import BrokenWorkerError, ExecutorTranslator
+from shoal._pool.joblib_pickling import JoblibPickler
+from shoal._pool.joblib_workers import Future, Lease, Needs
 from shoal._pool.runtime import Options
 
 _POOL_OPTIONS = ("initializer", "initargs", "task_timeout", "retries")
+_IDLE_WORKER_TIMEOUT = 300
+_JOBLIB_POLL_INTERVAL = 0.01
+_SPAWN = multiprocessing.get_context("spawn")
 
 
-class _JoblibPickler(Pickler):
-    """joblib's users have workers write their results into a memory-mapped file."""
-
-    def _has_module_of(self, function: object) -> bool:
-        return False  # Its globals go along, as under joblib's own backend.
-
-    def _reduce_array(self, array: Any) -> Any:
-        whole = array
-        while isinstance(whole.base, np.ndarray):
-            whole = whole.base
-        is_mapped = isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap)
-        if not is_mapped or whole.filename is None or whole.mode == "c" or array.size == 0:
-            return super()._reduce_array(array)
-        offset = whole.offset + address_of(array) - address_of(whole)
-        mode = "r+" if array.flags.writeable else "r"
-        layout = (array.shape, array.dtype, offset, array.strides)
-        return _view_of_file, (whole.filename, mode, type(array), *layout)
+class TerminatedWorkerError(BrokenWorkerError, process_executor.TerminatedWorkerError):  # type: ignore[misc]
+    pass
 
 
-def _view_of_file(path: str, mode: Any, kind: Any, shape: Any, dtype: Any, *place: Any) -> Any:
-    whole = np.memmap(path, np.uint8, mode)
-    view = np.ndarray.__new__(kind, shape, dtype, whole, *place)
-    if isinstance(view, np.memmap):
-        view.__array_finalize__(whole)
-    return view
+class _Translator(ExecutorTranslator):
+    crashed = TerminatedWorkerError
 
 
-class _Executor(ProcessPoolExecutor):
-    def __init__(self, options: Options) -> None:
-        self._start(options)
+_TRANSLATOR = _Translator()
 
 
-class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
+class ShoalBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     supports_retrieve_callback = True
     supports_inner_max_num_threads = True
     # A call costs tens of microseconds, so batches can be short, which leaves a short tail.
     MIN_IDEAL_BATCH_DURATION = 0.02
     MAX_IDEAL_BATCH_DURATION = 0.2
 
-    _executor: _Executor | None = None
+    parallel: Any = None
+    _workers: Lease | None = None
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         if n_jobs == 0:
             raise ValueError("n_jobs == 0 in Parallel has no meaning")
-        if n_jobs is None:
+        if n_jobs is None or n_jobs == 1:
             return 1
-        return n_jobs if n_jobs > 0 else max(_core.default_workers() + 1 + n_jobs, 1)
+        if place := self._place_that_is_parallel_already():
+            message = f"shoal-backed parallel loops cannot be nested {place}, setting n_jobs=1"
+            warnings.warn(message, stacklevel=3)
+            return 1
+        return n_jobs if n_jobs > 0 else max(_cpus() + 1 + n_jobs, 1)
 
     def configure(self, n_jobs: int | None = 1, parallel: Any = None, **settings: Any) -> int:
-        self.parallel = parallel
-        settings = settings | self.backend_kwargs
-        self._options = Options(
-            processes=self.effective_n_jobs(n_jobs),
-            context=settings.get("context"),
-            threads=self.inner_max_num_threads,
-            shares_main=False,  # As under joblib's own backend, tasks see today's globals.
-            pickler=_JoblibPickler,
-            translator=ExecutorTranslator(),
-            **{name: settings[name] for name in _POOL_OPTIONS if name in settings},
-        )
-        return self.effective_n_jobs(n_jobs)
+        n_jobs = self.effective_n_jobs(n_jobs)
+        if n_jobs == 1:
+            raise FallbackToBackend(SequentialBackend(nesting_level=self.nesting_level))
+        if parallel is not self.parallel:
+            # All calls under one `parallel_config` get the same backend, and they may overlap.
+            own = copy.copy(self)
+            own.parallel, own._workers = parallel, None
+            raise FallbackToBackend(own)
+        process_executor._check_max_depth(_SPAWN)
+        self._workers = Lease(self._needs(n_jobs, self.backend_kwargs | settings))
+        return n_jobs
 
-    def submit(self, func: Callable[[], Any], callback: Any = None) -> Any:
-        if self._executor is None:
-            self._executor = _Executor(self._options)
-        future = self._executor.submit(func)
-        if callback is not None:
-            future.add_done_callback(callback)
-        return future
+    def submit(self, func: Callable[[], Any], callback: Any = None) -> Future:
+        assert self._workers is not None
+        return self._workers.submit(func, callback or (lambda _: None))
 
-    def retrieve_result_callback(self, out: concurrent.futures.Future[Any]) -> Any:
-        return out.result()
+    @contextlib.contextmanager
+    def retrieval_context(self) -> Iterator[None]:
+        """joblib sleeps between its looks at the results, which is most of a short call's time."""
+        parallel = self.parallel
+        needs_looks = parallel.return_generator or parallel.timeout is not None
+        if self._workers is not None:
+            timeout = _JOBLIB_POLL_INTERVAL if needs_looks else None
+            self._workers.wait(lambda: parallel._aborting, timeout)
+        yield
+
+    def retrieve_result_callback(self, out: Future) -> Any:
+        return out.result().results
+
+    def stop_call(self) -> None:
+        if self._workers is not None:
+            self._workers.release()
 
     def terminate(self) -> None:
-        executor, self._executor = self._executor, None
-        if executor is not None:
-            executor.shutdown()
+        self.stop_call()
+        self._workers = None
         self.reset_batch_stats()
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
-        if self._executor is not None:
-            self._executor.terminate_workers()
-        self._executor = None
+        if (lease := self._workers) is not None:
+            try:
+                lease.abort()
+            finally:
+                self._workers = Lease(lease.needs) if ensure_ready else None
+
+    def _place_that_is_parallel_already(self) -> str | None:
+        if multiprocessing.current_process().daemon:
+            return "in a daemonic process"
+        if self.nesting_level and not self.in_main_thread():
+            return "below threads"
+        return None
+
+    def _needs(self, n_jobs: int, settings: dict[str, Any]) -> Needs:
+        if "timeout" in settings:
+            raise ValueError(
+                "The shoal backend has no option 'timeout'. Use idle_worker_timeout or "
+                "task_timeout, or pass timeout to Parallel."
+            )
+        variables = tuple(map(os.environ.get, self.MAX_NUM_THREADS_VARS))
+        threads, cpus = self.inner_max_num_threads, _cpus()
+        if threads is None and not any(variables) and "LOKY_MAX_CPU_COUNT" in os.environ:
+            threads = max(cpus // n_jobs, 1)
+        options = Options(
+            processes=n_jobs,
+            # The context among the settings is only the program's default, which may be to fork.
+            context=self.backend_kwargs.get("context") or _SPAWN,
+            threads=threads,
+            # Functions of the main module go by value, unless this process has it by another name.
+            shares_main=sys.modules["__main__"].__name__ == "__mp_main__",
+            pickler=JoblibPickler,
+            translator=_TRANSLATOR,
+            **{name: settings[name] for name in _POOL_OPTIONS if name in settings},
+        )
+        idle_timeout = settings.get("idle_worker_timeout")
+        return Needs(
+            options=options,
+            idle_timeout=_IDLE_WORKER_TIMEOUT if idle_timeout is None else float(idle_timeout),
+            thread_settings=(cpus, *variables),
+        )
+
+
+def _cpus() -> int:
+    cpus = _core.default_workers()
+    return max(min(cpus, int(os.environ.get("LOKY_MAX_CPU_COUNT", cpus))), 1)

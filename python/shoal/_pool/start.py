@@ -20,11 +20,13 @@ def start(
     engine: _core.PoolEngine, method: str, initializer: worker.Initializer, *, shares_main: bool
 ) -> Definitions:
     """Unless `shares_main`, workers are taken to know nothing of the main module."""
+    if method not in context._default_context.get_all_start_methods():
+        method = "spawn"  # A new interpreter does not know loky's.
     process = worker.WorkerProcess(method, initializer)
     if method == "fork":
         _fork(engine, process)
         return Definitions(main_namespace() if shares_main else (), initializer[0])
-    preparation = spawn.get_preparation_data(process.name)
+    preparation = spawn.get_preparation_data(process.name) | {"start_method": method}
     if shares_main and _is_main_importable(preparation):
         definitions = Definitions(names_after_import(), initializer[0])
     else:

@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 
 from shoal import _core
 from shoal._base import thread_limits as _thread_limits
-from shoal._pool import failures
+from shoal._pool import failures, nested_loky
 from shoal._pool.definitions import main_namespace
 from shoal._pool.pickling import ResultPickler, initialized_names
 
@@ -47,6 +47,7 @@ class WorkerProcess(multiprocessing.process.BaseProcess):
 
     def run(self) -> None:
         _start_own_random_streams()
+        nested_loky.prepare()
         initialized_names.clear()
         function, arguments = self._initializer
         try:

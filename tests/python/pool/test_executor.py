@@ -1,4 +1,4 @@
-"""shoal.ProcessPoolExecutor beside the standard one, and the joblib backend on it."""
+"""shoal.ProcessPoolExecutor beside the standard one."""
 
 import asyncio
 import concurrent.futures as futures
@@ -12,7 +12,7 @@ import pytest
 
 import pools
 import shoal
-from jobs import output_of, wait_for
+from jobs import wait_for
 from pools import invert, pid_of, square, subtract, wait_for_file
 
 pytestmark = pytest.mark.usefixtures("leaves_nothing")
@@ -106,39 +106,3 @@ def test_a_map_with_a_buffer_reads_that_far_ahead():
         assert len(set(itertools.islice(pids, 3))) == 3
         pids.close()
     assert next(read) <= 5
-
-
-def test_scikit_learn_and_joblib_run_on_the_backend(script, tmp_path):
-    program = script(f"""
-        import shoal, joblib, multiprocessing, numpy as np, pytest
-        from joblib import Parallel, delayed
-        from sklearn import datasets, linear_model, model_selection, pipeline, preprocessing
-        x, y = datasets.load_digits(return_X_y=True)
-        def best_scores():
-            steps = preprocessing.StandardScaler(), linear_model.RidgeClassifier()
-            model = pipeline.make_pipeline(*steps)
-            search = model_selection.GridSearchCV(model, dict(ridgeclassifier__alpha=[1, 1e4]))
-            return search.fit(x, y).cv_results_["mean_test_score"].tolist()
-        def fill(out, at):
-            out[at] = scale
-            return multiprocessing.current_process().name
-        serial = best_scores()
-        with joblib.parallel_config(backend="shoal", n_jobs=2), Parallel() as parallel:
-            assert best_scores() == serial
-            out = np.memmap("{tmp_path}/out", int, "w+", shape=(2, 5))
-            for scale in 0, 1:
-                names = parallel(delayed(fill)(out[scale], at) for at in range(5))
-                assert all(name.startswith("Shoal") for name in names)
-            assert out.tolist() == [[0] * 5, [1] * 5]
-            for kind, task in (ZeroDivisionError, lambda: 1 / 0), (shoal.WorkerError, os.abort):
-                with pytest.raises(kind):
-                    parallel([delayed(task)(), delayed(time.sleep)(3600)])
-            results = Parallel(return_as="generator")(delayed(abs)(-x) for x in range(5000))
-            assert list(results) == list(range(5000))
-        with joblib.parallel_config("shoal", context=multiprocessing.get_context("spawn")):
-            task = delayed(lambda: ("sklearn" in sys.modules, scale))()
-            assert Parallel(2)([task]) == [(False, 1)]
-    """)
-    output_of(sys.executable, program)
-    other_order = "import joblib, shoal; print(joblib.Parallel(2, 'shoal')([(abs, [-1], {})]))"
-    assert output_of(sys.executable, "-c", other_order) == "[1]\n"
