@@ -15,6 +15,7 @@ declare -A debian=(
   [slurm]="slurmctld slurmd slurm-client munge"
   [clang]="clang-19 libclang-rt-19-dev llvm-19"
   [arm]="g++-aarch64-linux-gnu qemu-user"
+  [suites]="lib$(readlink /usr/bin/python3 || true)-testsuite"
 )
 declare -A fedora=(
   [build]="gcc-c++ pkgconf python3-devel highway-devel fmt-devel cli11-devel hwloc-devel json-devel"
@@ -22,6 +23,7 @@ declare -A fedora=(
   [mpi]="openmpi-devel mpich-devel"
   [slurm]="slurm-slurmctld slurm-slurmd munge"
   [clang]="clang compiler-rt"
+  [suites]="python3-test"
 )
 declare -A conda=(
   [build]="cxx-compiler pkg-config python libhwy fmt cli11 libhwloc nlohmann_json"
