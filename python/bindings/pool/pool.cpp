@@ -105,6 +105,7 @@ void bind_engine(nb::module_& module) {
            [](Self self) {
              return value_without_gil([&] { return self.engine->dispatcher().jobs_with_news(); });
            })
+      .def("cancel_streams", [](Self self) { self.engine->dispatcher().cancel_streams(); })
       .def("close", [](Self self) { self.engine->dispatcher().close(); })
       .def("terminate", [](Self self) { self.engine->terminate(); })
       .def("join", [](Self self) { without_gil([&] { self.engine->join(); }); });

@@ -188,7 +188,7 @@ class SingleCall(Call):
 
 
 class MapCall(Call):
-    __slots__ = ("__weakref__", "_bar", "_items", "_options", "count")
+    __slots__ = ("_bar", "_items", "_options", "count")
 
     def __init__(
         self, runtime: PoolRuntime, function: Any, items: Iterable[Any], options: MapOptions

@@ -134,7 +134,6 @@ class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
         self._runtime: PoolRuntime | None = None
         self._is_shut_down = False
         self._starting = threading.RLock()
-        self._maps: weakref.WeakSet[MapCall] = weakref.WeakSet()
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         call = self._open(SingleCall, fn, args, kwargs)
@@ -171,7 +170,6 @@ class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
         call = self._open(MapCall, fn, items, options)
         try:
             call.start()
-            self._maps.add(call)
             return ExecutorIterator(self, call, deadline)
         except BaseException:
             call.job.cancel()
@@ -231,8 +229,7 @@ class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
         return self._runtime
 
     def _cancel(self, runtime: PoolRuntime, spared: int) -> None:
-        for call in list(self._maps):
-            call.job.cancel()
+        runtime.cancel_streams()
         waiting = [each for each in runtime.courier.deliveries() if not each[0].job.is_over]
         for _, deliver in reversed(waiting[spared:]):
             deliver.__self__.cancel()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import _queue
 import collections
-import queue
 import threading
 from typing import Protocol
 
@@ -23,7 +23,7 @@ class Backlog:
 
     def __init__(self) -> None:
         self._calls: collections.deque[Fed] = collections.deque()
-        self._wakes: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._wakes: _queue.SimpleQueue[bool] = _queue.SimpleQueue()  # gevent replaces `queue`'s.
         self._thread = start_thread("shoal-pool", self._serve, self.has_calls)
 
     def has_calls(self) -> bool:

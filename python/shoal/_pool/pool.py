@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import multiprocessing.pool
-import weakref
 from collections.abc import Callable, Iterable, Mapping, Sized
 from multiprocessing import util
 from typing import Any, NoReturn, TypeVar
@@ -81,8 +80,7 @@ class Pool(multiprocessing.pool.Pool):
         self._processes = self._runtime.workers
         self._pool = [None] * self._processes
         self._state = "RUN"
-        self._streams: weakref.WeakSet[MapCall] = weakref.WeakSet()
-        util.Finalize(self, _wind_up, (self._runtime, self._streams))
+        util.Finalize(self, _wind_up, (self._runtime,))
 
     def apply(
         self, func: Callable[..., T], args: Iterable[Any] = (), kwds: Mapping[str, Any] = {}
@@ -303,15 +301,13 @@ class Pool(multiprocessing.pool.Pool):
         call = self._open(MapCall, func, items, options)
         try:
             call.start()
-            self._streams.add(call)
             return IMapIterator(self, call)
         except BaseException:
             call.job.cancel()
             raise
 
 
-def _wind_up(runtime: PoolRuntime, streams: Iterable[Call]) -> None:
+def _wind_up(runtime: PoolRuntime) -> None:
     """For a pool that was dropped, as were all its iterators. Those may never end."""
-    for call in streams:
-        call.job.cancel()
+    runtime.cancel_streams()
     runtime.close()

@@ -104,6 +104,10 @@ class PoolRuntime:
             raise Error("schedule: no map of this pool has ended yet.")
         return Schedule._of(log.schedule())
 
+    def cancel_streams(self) -> None:
+        if engine := self.engine:
+            engine.cancel_streams()
+
     def close(self) -> None:
         if engine := self.engine:
             engine.close()

@@ -363,6 +363,19 @@ void Dispatcher::cancel(Job& job) {
   settle(job);
 }
 
+void Dispatcher::cancel_streams() {
+  const std::scoped_lock lock(mutex_);
+  receive_all();
+  std::vector<std::shared_ptr<Job>> streams;
+  for (const auto& [id, job] : jobs_) {
+    if (job->options.is_prompt) streams.push_back(job);
+  }
+  for (const auto& job : streams) {
+    end_early(*job, cause_of(Outcome::cancelled, ""));
+    settle(*job);
+  }
+}
+
 bool Dispatcher::withdraw(Job& job) {
   const std::scoped_lock lock(mutex_);
   if (is_over(job)) return false;

@@ -65,6 +65,8 @@ class Dispatcher {
   void abandon(Job& job);
   /// Ends `job`. Items that have started run on, and their results are dropped.
   void cancel(Job& job);
+  /// The same for all jobs whose results are wanted promptly.
+  void cancel_streams();
   /// Ends a job of one task, unless that has started. Returns whether it did.
   bool withdraw(Job& job);
   bool has_started(Job& job);

@@ -106,3 +106,40 @@ def test_a_map_with_a_buffer_reads_that_far_ahead():
         assert len(set(itertools.islice(pids, 3))) == 3
         pids.close()
     assert next(read) <= 5
+
+
+def test_workers_start_at_the_first_call():
+    before = pools.descendants()
+    with shoal.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as executor:
+        assert pools.descendants() == before
+        pools.remember("later")
+        assert executor.submit(pools.recall).result() == ("later",)
+    with shoal.ProcessPoolExecutor(1) as unused, pytest.raises(ValueError, match="threads"):
+        shoal.ProcessPoolExecutor(threads=0)
+    with pytest.raises(RuntimeError, match="after shutdown"):
+        unused.map(square, [1])
+
+
+def test_calls_that_have_a_worker_to_themselves_survive_cancel_futures():
+    executor = shoal.ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
+    calls = [executor.submit(square, x) for x in range(20)]
+    executor.shutdown(cancel_futures=True)
+    assert [each.result() for each in calls[:2]] == [0, 1]
+
+
+def test_a_map_that_is_left_or_fails_starts_no_more_items():
+    ran, gate = shoal.shared_array((2, 100), bool), shoal.shared_array(2, bool)
+
+    def work(row, x):
+        ran[row, x] = True
+        return wait_for(lambda: gate[row]) if x else 1 / (1 - row)
+
+    with shoal.ProcessPoolExecutor(1) as executor:
+        assert next(executor.map(work, [0] * 100, range(100))) == 1
+        gate[0] = True
+        failing = executor.map(work, [1] * 100, range(100))
+        with pytest.raises(ZeroDivisionError):
+            next(failing)
+        gate[1] = True
+        assert list(failing) == []
+    assert ran.sum() <= 4

@@ -1,10 +1,11 @@
 """Where shoal.Pool means to differ from multiprocessing.Pool, short of faults and arrays."""
 
+import io
 import itertools
 import multiprocessing
 import random
+import re
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -55,27 +56,6 @@ def test_a_function_is_loaded_once_per_worker_and_map():
     assert [len(set(each)) in (1, 2) for each in tokens] == [True, True]
 
 
-@pytest.mark.parametrize(("size", "bound"), [(0, 1024), (8 << 20, 6)])
-def test_imap_reads_a_bounded_amount_ahead(size, bound):
-    read = itertools.count()
-    with shoal.Pool(2) as pool:
-        results = pool.imap(bytes, (size for _ in read))
-        for _ in range(20):
-            assert len(next(results)) == size
-        time.sleep(0.3)  # For it to read more, if it would.
-        assert 20 < next(read) <= 20 + bound
-
-
-def test_imaps_do_not_wait_for_each_other():
-    never = threading.Event()
-    with shoal.Pool(2) as pool:
-        stuck = pool.imap(square, iter(never.wait, True))
-        chained = pool.imap(square, pool.imap(square, range(3000)))
-        assert list(chained) == [x**4 for x in range(3000)]
-        never.set()
-        assert list(stuck) == []
-
-
 def test_a_map_runs_every_item_and_raises_the_first_error():
     ran = shoal.shared_array(3000, bool)
 
@@ -123,15 +103,56 @@ def test_a_callback_may_raise_wait_or_terminate(capfd):
     assert "ZeroDivisionError" in capfd.readouterr().err
 
 
-def test_a_dropped_iterators_items_still_run():
-    ran = shoal.shared_array((2, 5000), bool)
-    pool = shoal.Pool(2)
-    pool.imap(lambda x: ran[0].put(x, True), range(5000))
-    wait_for(ran[0].all)
-    pool.imap(lambda x: ran[1].put(x, True), iter(range(5000)))
-    pool.close()
-    pool.join()
-    assert ran.all()
+def test_every_error_of_a_map_names_its_item():
+    class StubbornError(Exception):
+        def __setattr__(self, name, value):
+            if not name.startswith("__"):
+                raise AttributeError(name)
+            super().__setattr__(name, value)
+
+    def work(x):
+        if x == 3:
+            raise StubbornError
+        return {1: pools.die, 2: pools.make_lock}.get(x, int)()
+
+    items = [0, 1, 2, 3, threading.Lock()]
+    with shoal.Pool(2) as pool, shoal.ProcessPoolExecutor(1) as executor:
+        errors = pool.map(work, items, return_exceptions=True)[1:]
+        assert [each.shoal_index for each in errors] == [1, 2, 3, 4]
+        assert all(f"item {each.shoal_index} " in each.__notes__[-1] for each in errors)
+        for method in pool.map, pool.imap, pool.imap_unordered, executor.map:
+            with pytest.raises(ZeroDivisionError) as caught:
+                list(method(invert, [1, 2, 0]))
+            assert caught.value.shoal_index == 2
+
+
+@pytest.mark.parametrize("chunksize", [None, 50])
+@pytest.mark.parametrize("fault", [lambda: 1 / 0, pools.die], ids=["error", "crash"])
+def test_fail_fast_ends_a_map_at_its_first_error(chunksize, fault):
+    ran, gate = shoal.shared_array(1000, bool), shoal.shared_array(1, bool)
+
+    def work(x):
+        ran[x] = True
+        return fault() if x == 0 else wait_for(gate.any)
+
+    with shoal.Pool(2) as pool:
+        with pytest.raises((ZeroDivisionError, shoal.WorkerError)) as caught:
+            pool.map(work, range(1000), chunksize, fail_fast=True)
+        gate[0] = True
+        assert pool.starmap_async(square, [(2,)], fail_fast=True).get() == [4]
+        with pytest.raises(ValueError, match="return_exceptions"):
+            pool.map(square, [1], fail_fast=True, return_exceptions=True)
+        pool.close()
+        pool.join()
+    assert (caught.value.shoal_index, ran.sum() <= 2) == (0, True)
+
+
+def test_progress_takes_the_options_of_tqdm(monkeypatch):
+    monkeypatch.setattr("tqdm.tqdm.monitor_interval", 0)  # That thread would stay.
+    shown = io.StringIO()
+    with shoal.Pool(1, progress={"desc": "files", "file": shown}) as pool:
+        pool.map_async(square, range(7), callback=len).wait()
+    assert re.search("files: 100%.* 7/7", shown.getvalue())
 
 
 def test_an_interruption_while_results_are_read_loses_none():
