@@ -53,10 +53,22 @@ class PoolStream {
     job_.dispatcher().cancel(*job_.job());
   }
 
-  static PyObject* iterate(PyObject* self) {
+  static PyObject* iterate(PyObject* self) { return iterate_within(self, Py_None); }
+
+  // nanobind's methods have no signature that `inspect` can read.
+  static PyObject* next_method(PyObject* self, PyObject* arguments, PyObject* keywords) {
+    static std::array<char*, 2> names{const_cast<char*>("timeout"), nullptr};
+    PyObject* timeout = Py_None;
+    if (PyArg_ParseTupleAndKeywords(arguments, keywords, "|O:next", names.data(), &timeout) == 0) {
+      return nullptr;
+    }
+    return iterate_within(self, timeout);
+  }
+
+  static PyObject* iterate_within(PyObject* self, PyObject* timeout) {
     if (!nb::inst_ready(self)) return raise(nb::handle(PyExc_TypeError)("it is not initialised."));
     try {
-      return nb::inst_ptr<PoolStream>(self)->next(self, nb::none());
+      return nb::inst_ptr<PoolStream>(self)->next(self, timeout);
     } catch (nb::python_error& error) {
       error.restore();
     } catch (const std::exception& error) {
@@ -122,20 +134,20 @@ class Latch {
 }  // namespace
 
 void bind_pool_stream(nb::module_& module) {
+  static std::array methods{
+      PyMethodDef{"next",
+                  reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(PoolStream::next_method)),
+                  METH_VARARGS | METH_KEYWORDS, "next($self, /, timeout=None)\n--\n\n"},
+      PyMethodDef{}};
   static const std::array slots{
+      PyType_Slot{Py_tp_methods, methods.data()},
       PyType_Slot{Py_tp_iter, reinterpret_cast<void*>(PyObject_SelfIter)},
       PyType_Slot{Py_tp_iternext, reinterpret_cast<void*>(PoolStream::iterate)},
       PyType_Slot{Py_tp_traverse, reinterpret_cast<void*>(PoolStream::traverse)},
       PyType_Slot{0, nullptr}};
   nb::class_<PoolStream>(module, "PoolStream", nb::type_slots(slots.data()))
       .def(nb::init<nb::handle, nb::list, nb::handle, bool>())
-      .def(
-          "next",
-          [](nb::pointer_and_handle<PoolStream> self, nb::handle timeout) {
-            return checked(self.p->next(self.h, timeout));
-          },
-          nb::arg("timeout").none() = nb::none())
-      .def("close", &PoolStream::close);
+      .def("_cancel", &PoolStream::close);
   nb::class_<Latch>(module, "Latch")
       .def(nb::init<>())
       .def("set", &Latch::set)

@@ -108,6 +108,9 @@ class ExecutorIterator(IMapIterator):
         super().__init__(owner, call, gives_up=True)
         self._deadline = deadline
 
+    def close(self) -> None:
+        self._cancel()
+
     def _await_next(self, timeout: float | None) -> BaseException | None:
         left = None if self._deadline is None else self._deadline - time.monotonic()
         if not self._call.wait(left, self._has_next):

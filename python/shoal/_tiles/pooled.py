@@ -140,8 +140,8 @@ def _run_rest(
         _collect(results, received, task.stop)
     finally:
         task.stop[0] = True
-        if hasattr(results, "close"):  # An imap may have been interrupted.
-            results.close()
+        if hasattr(results, "_cancel"):  # An imap may have been interrupted.
+            results._cancel()
         del results
 
 
