@@ -31,6 +31,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/pool/stream.cpp
   bindings/pool/tile.cpp
   bindings/pool/worker.cpp
+  bindings/shared_array.cpp
   bindings/uninterrupted.cpp
 )
 target_link_libraries(_core PRIVATE shoal_plan Python::NumPy)

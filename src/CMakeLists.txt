@@ -81,10 +81,12 @@ add_library(shoal_objects OBJECT
   pool/parent/task_table.cpp
   pool/pool.cpp
   pool/shared/blob_store.cpp
+  pool/shared/lending.cpp
   pool/shared/mappings.cpp
   pool/shared/message.cpp
   pool/shared/queue.cpp
   pool/shared/result_ring.cpp
+  pool/shared/room_map.cpp
   pool/shared/segment.cpp
   pool/worker/fork_server.cpp
   pool/worker/stopwatch.cpp

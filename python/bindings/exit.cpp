@@ -2,6 +2,7 @@
 // They need it to choose between finishing this rank's calls and abandoning them. The interpreter
 // reads the exception's `code` when it ends the program, so that attribute is watched.
 #include "bindings/module.h"
+#include "os/child.h"
 #include "os/self.h"
 
 namespace shoal::python {
@@ -71,6 +72,7 @@ void watch_exit() {
 void bind_exit(nb::module_& module) {
   module.def("watch_exit", watch_exit);
   module.def("exit_fails", [] { return exit_fails; });
+  module.def("exit_child", [](int status) { os::exit_child(status); });
   module.def("fail_at_exit", os::fail_at_exit);
 }
 

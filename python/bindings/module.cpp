@@ -31,6 +31,7 @@ NB_MODULE(_core, module) {
   bind_pool_worker(module);
   bind_plan(module);
   bind_pool(module);
+  bind_shared_array(module);
   bind_tile(module);
   bind_trace(module);
 }

@@ -46,6 +46,7 @@ void bind_pool_job(nb::module_& module);
 void bind_pool_stream(nb::module_& module);
 void bind_pool_worker(nb::module_& module);
 void bind_setup(nb::module_& module);
+void bind_shared_array(nb::module_& module);
 void bind_tile(nb::module_& module);
 void bind_trace(nb::module_& module);
 void bind_uninterrupted(nb::module_& module);

@@ -98,11 +98,23 @@ void exit_child(int status) {
   _exit(status);
 }
 
+void exit_now(int status) { _exit(status); }
+
 std::optional<Collected> collect_child(std::optional<int> pid) {
   int status = 0;
   const int ended = waitpid(pid.value_or(-1), &status, WNOHANG);
   if (ended <= 0) return std::nullopt;
   return Collected{ended, Ending::from_wait_status(status)};
+}
+
+void end_child(int pid) {
+  if (kill(pid, SIGKILL) == 0) waitpid(pid, nullptr, 0);
+}
+
+void continue_child(int pid) {
+  siginfo_t stop{};
+  waitid(P_PID, static_cast<id_t>(pid), &stop, WSTOPPED | WNOHANG | WNOWAIT);
+  if (stop.si_pid == pid) kill(pid, SIGCONT);
 }
 
 std::optional<Pause> next_pause() {

@@ -49,6 +49,9 @@ void leave_running(const std::string& name, FunctionRef<void()> body);
 /// Ends a forked child without the exit handlers of its parent.
 [[noreturn]] void exit_child(int status);
 
+/// Like that, and leaves the C library's buffers unwritten.
+[[noreturn]] void exit_now(int status);
+
 struct Collected {
   int pid;
   Ending ending;
@@ -56,6 +59,12 @@ struct Collected {
 
 /// Collects child `pid`, or any child without one, if it has ended.
 std::optional<Collected> collect_child(std::optional<int> pid = std::nullopt);
+
+/// Kills child `pid`, and collects it.
+void end_child(int pid);
+
+/// Continues child `pid` if a signal has stopped it.
+void continue_child(int pid);
 
 struct Pause {
   int pid;

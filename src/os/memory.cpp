@@ -100,6 +100,13 @@ Mapping::~Mapping() {
   if (data_ != nullptr) munmap(data_, bytes_);
 }
 
+void Mapping::replace_with(const Fd& file) const {
+  if (mmap(data_, bytes_, PROT_READ | PROT_WRITE, MAP_NORESERVE | MAP_SHARED | MAP_FIXED,
+           file.get(), 0) == MAP_FAILED) {
+    throw_errno("map shared memory");
+  }
+}
+
 void Mapping::make_private(std::span<std::byte> part) const {
   constexpr std::size_t step = std::size_t{16} << 20U;
   const std::size_t page = page_size();

@@ -53,6 +53,9 @@ class Mapping {
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::size_t size() const { return bytes_; }
 
+  /// Makes a shared mapping show `file` instead, at the same address.
+  void replace_with(const Fd& file) const;
+
   /// Replaces the pages that hold `part` of a shared mapping with private copies, out of other
   /// processes' reach. For those, `part` may turn into zeros, so that it is not stored twice.
   void make_private(std::span<std::byte> part) const;

@@ -33,6 +33,7 @@ class Stat {
   static constexpr std::size_t state = 3;
   static constexpr std::size_t parent = 4;
   static constexpr std::size_t threads = 20;
+  static constexpr std::size_t ignored_signals = 33;
   static constexpr std::size_t exit_status = 52;
 
  private:
@@ -87,6 +88,16 @@ std::string signal_name(int signal) {
   const auto found = names.find(signal);
   return found != names.end() ? fmt::format("SIG{}", found->second)
                               : fmt::format("signal {}", signal);
+}
+
+bool is_active(int pid) {
+  const Stat stat(pid);
+  return stat.field(Stat::state) == "R" || stat.field(Stat::state) == "D";
+}
+
+bool ignores_signal(int pid, int signal) {
+  const auto ignored = parse_integer<std::uint64_t>(Stat(pid).field(Stat::ignored_signals));
+  return ((ignored.value_or(0) >> static_cast<unsigned>(signal - 1)) & 1U) != 0;
 }
 
 std::vector<int> children_of(int pid) {

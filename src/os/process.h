@@ -30,6 +30,12 @@ struct Ending {
 /// Such as "SIGTERM".
 std::string signal_name(int signal);
 
+/// Whether its main thread computes or waits for a disk, rather than for an event.
+bool is_active(int pid);
+
+/// False if that is unknown. For signals below 32.
+bool ignores_signal(int pid, int signal);
+
 std::vector<int> children_of(int pid);
 
 /// This process's nearest ancestor that was not started with `setting`, such as "RANK=1", in its

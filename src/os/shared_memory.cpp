@@ -19,6 +19,8 @@ struct Registry {
   std::map<const void*, std::weak_ptr<SharedMemory>> by_end;
   std::map<std::uint64_t, std::weak_ptr<SharedMemory>> by_inode;
   std::vector<const std::function<void()>*> notifiers;
+  int lender = 0;
+  std::function<Fd(std::uint64_t)> borrow;
 };
 
 // Under process_mutex(). Never destroyed: arrays may outlive static objects.
@@ -27,10 +29,11 @@ Registry& registry() {
   return all;
 }
 
-std::shared_ptr<SharedMemory> with_inode(std::uint64_t inode) {
-  const std::scoped_lock lock(process_mutex());
-  const auto found = registry().by_inode.find(inode);
-  return found != registry().by_inode.end() ? found->second.lock() : nullptr;
+// No descriptor if its owner has dropped it.
+Fd file_named(const SharedMemory::Name& name) {
+  Fd file = open_file_of(name.pid, name.fd);
+  if (!file && name.pid == registry().lender) file = registry().borrow(name.inode);
+  return file && inode_of(file) == name.inode ? std::move(file) : Fd();
 }
 
 std::shared_ptr<SharedMemory> first_ending_after(const void* address) {
@@ -59,7 +62,11 @@ SharedMemory::~SharedMemory() {
   file_ = {};
   const std::scoped_lock lock(process_mutex());
   registry().by_end.erase(data() + size());
-  registry().by_inode.erase(inode_);
+  // After replace_with(), another may have the same inode.
+  const auto listed = registry().by_inode.find(inode_);
+  if (listed != registry().by_inode.end() && listed->second.expired()) {
+    registry().by_inode.erase(listed);
+  }
   if (!was_named_.load(std::memory_order_relaxed)) return;
   for (const auto* notify : registry().notifiers) (*notify)();
 }
@@ -80,12 +87,26 @@ std::shared_ptr<SharedMemory> SharedMemory::create(std::size_t bytes) {
 
 std::shared_ptr<SharedMemory> SharedMemory::open(const Name& name) {
   if (auto known = with_inode(name.inode)) return known;
-  Fd file = open_file_of(name.pid, name.fd);
-  if (!file) throw_errno("open a shared array through /proc");
-  if (inode_of(file) != name.inode) throw Error("a shared array is no longer there");
+  Fd file = file_named(name);
+  if (!file) {
+    throw Error(
+        fmt::format("cannot open a shared array: it is gone, or no descriptor is left ({}).",
+                    describe_limit(Resource::open_files)));
+  }
   auto memory = map(std::move(file), name.size, {});
   memory->origin_ = name;
   return memory;
+}
+
+void SharedMemory::borrow_from(int pid, std::function<Fd(std::uint64_t)> borrow) {
+  registry().lender = pid;
+  registry().borrow = std::move(borrow);
+}
+
+std::shared_ptr<SharedMemory> SharedMemory::with_inode(std::uint64_t inode) {
+  const std::scoped_lock lock(process_mutex());
+  const auto found = registry().by_inode.find(inode);
+  return found != registry().by_inode.end() ? found->second.lock() : nullptr;
 }
 
 std::shared_ptr<SharedMemory> SharedMemory::containing(const void* address) {
@@ -120,10 +141,20 @@ void SharedMemory::prefault(const void* first, std::size_t bytes) {
   }
 }
 
-bool SharedMemory::is_still_at_origin() const {
-  const Fd file = open_file_of(origin_.pid, origin_.fd);
-  return file && inode_of(file) == inode_;
+bool SharedMemory::replace_with(const Name& name) {
+  Fd file = name.size == size() ? file_named(name) : Fd();
+  if (!file) return false;
+  mapping_.replace_with(file);
+  file_ = std::move(file);
+  origin_ = name;
+  is_prefaulted_.clear();
+  const std::scoped_lock lock(process_mutex());
+  registry().by_inode.erase(std::exchange(inode_, name.inode));
+  registry().by_inode[inode_] = registry().by_end[data() + size()];
+  return true;
 }
+
+bool SharedMemory::is_still_at_origin() const { return static_cast<bool>(file_named(origin_)); }
 
 void SharedMemory::take_back(std::span<std::byte> part) {
   // Sequentially consistent, like is_whole(): a call that still finds it whole has ended before

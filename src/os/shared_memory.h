@@ -32,6 +32,12 @@ class SharedMemory {
   static std::shared_ptr<SharedMemory> map(Fd file, std::size_t bytes, Options options);
   static std::shared_ptr<SharedMemory> open(const Name& name);
 
+  /// Where /proc does not give the files of process `pid`, `borrow` is asked for them by inode.
+  /// Call it while this process has one thread.
+  static void borrow_from(int pid, std::function<Fd(std::uint64_t)> borrow);
+
+  /// The one of this process with that inode, or null.
+  static std::shared_ptr<SharedMemory> with_inode(std::uint64_t inode);
   /// The one of this process that holds `address`, or null.
   static std::shared_ptr<SharedMemory> containing(const void* address);
   /// The same, if a pool may send it by reference.
@@ -44,10 +50,15 @@ class SharedMemory {
 
   [[nodiscard]] std::byte* data() const { return mapping_.data(); }
   [[nodiscard]] std::size_t size() const { return mapping_.size(); }
+  [[nodiscard]] const Fd& file() const { return file_; }
   [[nodiscard]] std::uint64_t group_id() const { return options_.group_id; }
 
   /// Throws Error if descriptors were too scarce to keep one.
   [[nodiscard]] Name name() const;
+
+  /// Gives up its contents, and shows the named memory at the same address. Returns false if that
+  /// is gone or has another size. No other thread may be using it.
+  bool replace_with(const Name& name);
 
   /// Whether the process that named it to this one still has it.
   [[nodiscard]] bool is_still_at_origin() const;

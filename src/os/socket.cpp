@@ -1,5 +1,6 @@
 #include "os/socket.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <netinet/in.h>
 #include <shoal/error.h>
@@ -91,6 +92,15 @@ Fd connect_to(std::string_view name) {
     throw Error(fmt::format("another user's process holds this job's socket, \"{}\"", name));
   }
   return connection;
+}
+
+SocketPair make_socket_pair() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw_errno("open a socket");
+  }
+  fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  return {.receiver = Fd(ends[0]), .sender = Fd(ends[1])};
 }
 
 bool send_packet(const Fd& socket, std::span<const std::byte> bytes, const Fd& attachment) {

@@ -21,6 +21,14 @@ Fd accept_from(const Fd& listener);
 /// Returns no descriptor if nobody accepts under `name` yet. Throws if another user does.
 Fd connect_to(std::string_view name);
 
+struct SocketPair {
+  Fd receiver;
+  Fd sender;  ///< Unlike all others, it waits while the socket is full.
+};
+
+/// Two connected packet sockets without a name.
+SocketPair make_socket_pair();
+
 /// Sends one packet, with `attachment` if that is open. Returns false if the other end has closed.
 bool send_packet(const Fd& socket, std::span<const std::byte> bytes, const Fd& attachment = {});
 

@@ -107,7 +107,7 @@ void bind_engine(nb::module_& module) {
            })
       .def("cancel_streams", [](Self self) { self.engine->dispatcher().cancel_streams(); })
       .def("close", [](Self self) { self.engine->dispatcher().close(); })
-      .def("terminate", [](Self self) { self.engine->terminate(); })
+      .def("terminate", [](Self self, bool interrupted) { self.engine->terminate(interrupted); })
       .def("join", [](Self self) { without_gil([&] { self.engine->join(); }); });
 }
 

@@ -73,6 +73,7 @@ class Call:
 
     def __init__(self, runtime: PoolRuntime) -> None:
         self.runtime = runtime
+        runtime.was_interrupted = False
         self.values: list[Any] = []
         self.fatal: BaseException | None = None
         """What ended the call before its items did."""
@@ -122,7 +123,11 @@ class Call:
         raise NotImplementedError
 
     def _await_news(self, seconds: float) -> None:
-        self.job.wait(seconds)
+        try:
+            self.job.wait(seconds)
+        except KeyboardInterrupt:
+            self.runtime.was_interrupted = True
+            raise
 
     def _open(
         self, function: object, pickler: Pickler | None, name: str, options: _core.JobOptions
@@ -299,7 +304,7 @@ class MapCall(Call):
         return state
 
     def _await_news(self, seconds: float) -> None:
-        self.job.wait(seconds if self._bar is None else min(seconds, _PROGRESS_INTERVAL))
+        super()._await_news(seconds if self._bar is None else min(seconds, _PROGRESS_INTERVAL))
 
     def _place(self, index: int, error: BaseException) -> object:
         options = self._options

@@ -75,6 +75,8 @@ class PoolRuntime:
         self.engine: _core.PoolEngine | None = engine
         """None once the pool is closed and has ended, which frees its descriptors."""
         self.is_closed = self._has_ended = False
+        self.was_interrupted = False
+        """Whether Ctrl-C has ended a wait since the last call began."""
         self._last_map: _core.RunLog | None = None
         self._single_calls = itertools.count()
         try:
@@ -83,7 +85,7 @@ class PoolRuntime:
             self._at_exit = util.Finalize(None, at_exit, (self,), exitpriority=_EXIT_PRIORITY)
             self.courier = Courier(engine, self._end)
         except BaseException:
-            engine.terminate()
+            engine.terminate(False)
             if hasattr(self, "_at_exit"):
                 self._at_exit.cancel()
             raise
@@ -116,13 +118,17 @@ class PoolRuntime:
 
     def terminate(self) -> None:
         if engine := self.engine:
-            engine.terminate()
+            engine.terminate(self.was_interrupted or _is_interrupted())
         self.close()
         self.join()
 
     def join(self) -> None:
         if engine := self.engine:
-            engine.join()
+            try:
+                engine.join()
+            except KeyboardInterrupt:
+                self.was_interrupted = True
+                raise
         self.courier.join()
 
     def _drop_engine_if_unneeded(self) -> None:
@@ -137,6 +143,14 @@ class PoolRuntime:
         self.stream_feeders.end()
         self.backlog.end()
         self._at_exit.cancel()
+
+
+def _is_interrupted() -> bool:
+    """Whether a KeyboardInterrupt is being handled, or has ended the program."""
+    last = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    errors = (sys.exc_info()[1], last)
+    contexts = (each.__context__ for each in errors if each is not None)
+    return any(isinstance(each, KeyboardInterrupt) for each in (*errors, *contexts))
 
 
 def _refuse_green_threads() -> None:

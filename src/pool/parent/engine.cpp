@@ -67,15 +67,22 @@ Engine::~Engine() {
 }
 
 std::vector<int> Engine::inherited() const {
-  std::vector<int> fds{segment_.file().get(), lifeline_.read_end.get()};
+  std::vector<int> fds{segment_.file().get(), lifeline_.read_end.get(), requests_.sender.get()};
   for (const auto& store : stores_) fds.push_back(store->file().get());
   return fds;
 }
 
+void Engine::close_parents_end() {
+  lifeline_.write_end = {};
+  requests_.receiver = {};
+}
+
 void Engine::supervise(int fork_server) {
+  requests_.sender = {};
   lifeline_.read_end = {};
-  Supervisor& supervisor = supervisor_.emplace(segment_, stores_, dispatcher_, task_timeout_,
-                                               fork_server, std::move(lifeline_.write_end));
+  Supervisor& supervisor =
+      supervisor_.emplace(segment_, stores_, dispatcher_, task_timeout_, fork_server,
+                          std::move(lifeline_.write_end), std::move(requests_.receiver));
   thread_ = os::start_thread("shoal-pool", [this, &supervisor] {
     supervisor.run();
     is_finished_.store(true, std::memory_order_release);
@@ -88,6 +95,12 @@ Dispatcher& Engine::dispatcher() {
     throw Error("a pool cannot be used in a forked child or in its own workers. Make one there.");
   }
   return dispatcher_;
+}
+
+void Engine::terminate(bool interrupted) {
+  Dispatcher& own = dispatcher();
+  if (interrupted && supervisor_) supervisor_->note_interrupt();
+  own.stop("the pool was terminated before this call had finished.");
 }
 
 void Engine::join() {

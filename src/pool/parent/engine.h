@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "os/socket.h"
 #include "pool/parent/supervisor.h"
 
 namespace shoal::pool {
@@ -30,7 +31,7 @@ class Engine {
   /// supervise().
   [[nodiscard]] std::vector<int> inherited() const;
   /// For that child, if it was forked.
-  void close_parents_end() { lifeline_.write_end = {}; }
+  void close_parents_end();
   void supervise(int fork_server);
 
   [[nodiscard]] int workers() const { return segment_.workers(); }
@@ -39,7 +40,8 @@ class Engine {
   /// Throws Error in a forked child.
   Dispatcher& dispatcher();
 
-  void terminate() { dispatcher().stop("the pool was terminated before this call had finished."); }
+  /// If that is because of Ctrl-C, the workers get SIGINT first, and some time to unwind.
+  void terminate(bool interrupted = false);
   /// Waits until the pool, which must be closed or terminated, has no process left.
   void join();
 
@@ -52,6 +54,7 @@ class Engine {
   os::DropNotifier drop_notifier_{[this] { announce_drop(segment_.header()); }};
   std::vector<std::shared_ptr<BlobStore>> stores_;
   os::Pipe lifeline_ = os::make_pipe();
+  os::SocketPair requests_ = os::make_socket_pair();
   Dispatcher dispatcher_;
   std::optional<Supervisor> supervisor_;
   std::atomic<bool> is_finished_{false};

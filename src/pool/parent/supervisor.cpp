@@ -2,12 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <utility>
 
 #include "os/child.h"
 #include "os/signals.h"
+#include "pool/shared/lending.h"
 
 namespace shoal::pool {
 namespace {
@@ -16,8 +18,12 @@ constexpr os::Seconds tick_interval{0.05};
 constexpr std::chrono::milliseconds pause{5};
 constexpr os::Seconds aging_interval{5};
 constexpr int ticks_before_warning = 1200;
+// From SIGINT to SIGTERM.
+constexpr os::Seconds time_to_unwind{3};
 // From SIGTERM to SIGKILL.
 constexpr os::Seconds grace{1};
+// Beyond that, for an idle worker that is still at work on its exit. It may have files to write.
+constexpr os::Seconds time_to_exit{10};
 // A worker that is killed from outside while it starts is not to blame, unless that goes on.
 constexpr int most_killed_starts = 16;
 
@@ -25,7 +31,7 @@ constexpr int most_killed_starts = 16;
 
 Supervisor::Supervisor(const Segment& segment, std::span<const std::shared_ptr<BlobStore>> stores,
                        Dispatcher& dispatcher, os::Seconds task_timeout, int fork_server,
-                       os::Fd lifeline)
+                       os::Fd lifeline, os::Fd requests)
     : segment_(segment),
       stores_(stores),
       dispatcher_(dispatcher),
@@ -33,6 +39,7 @@ Supervisor::Supervisor(const Segment& segment, std::span<const std::shared_ptr<B
       fork_server_pid_(fork_server),
       fork_server_(std::make_shared<os::Process>(fork_server)),
       lifeline_(std::move(lifeline)),
+      requests_(std::move(requests)),
       watches_(static_cast<std::size_t>(segment.workers())) {}
 
 void Supervisor::run() {
@@ -41,6 +48,7 @@ void Supervisor::run() {
     end_workers();
   } catch (const std::exception& error) {
     dispatcher_.stop(fmt::format("the pool cannot go on: {}", error.what()));
+    has_cut_items_short_ = true;
   }
   end_fork_server();
   dispatcher_.finish();
@@ -72,6 +80,7 @@ void Supervisor::serve_once() {
   if (segment_.take_announcement()) dispatcher_.receive();
   if (os::Clock::now() - last_tick_ >= tick_interval) tick();
   if (!header.needs_supervisor.exchange(false, std::memory_order_acquire)) return;
+  lend_files(requests_);
   for (int worker = 0; worker < segment_.workers(); ++worker) {
     if (has_ended(worker)) replace(worker);
   }
@@ -100,6 +109,7 @@ void Supervisor::tick() {
     stop_if_overdue(worker);
     look_at_pause(worker);
   }
+  os::continue_child(fork_server_pid_);  // Only it can end a worker, or tell of an end.
   if (fork_server_has_ended()) {
     const auto ending = fork_server_->ending();
     dispatcher_.stop(fmt::format("the process that starts the pool's workers {}.",
@@ -169,6 +179,8 @@ void Supervisor::account_for(int worker) {
   }
   const bool has_timed_out = std::exchange(watch, {}).has_timed_out;
   if (phase == Phase::retired) return;
+  dispatcher_.receive();
+  if (dispatcher_.busy_workers()[static_cast<std::size_t>(worker)]) has_cut_items_short_ = true;
   if (has_timed_out) {
     dispatcher_.lose_worker(
         worker, Outcome::timed_out,
@@ -189,29 +201,48 @@ bool Supervisor::depose_lookout(int worker) {
 
 // Idle workers exit by themselves, which flushes their output.
 void Supervisor::end_workers() {
+  using Kind = WorkerCommand::Kind;
   const std::vector<bool> busy = dispatcher_.busy_workers();
+  if (std::ranges::find(busy, true) != busy.end()) has_cut_items_short_ = true;
   for (int worker = 0; worker < segment_.workers(); ++worker) {
-    if (busy[static_cast<std::size_t>(worker)] ||
-        segment_.slot(worker).phase.load(std::memory_order_relaxed) == Phase::starting) {
-      command(WorkerCommand::Kind::terminate, worker);
+    if (segment_.slot(worker).phase.load(std::memory_order_relaxed) == Phase::starting) {
+      command(Kind::terminate, worker);
     }
   }
+  if (is_interrupted_.load(std::memory_order_relaxed)) {
+    // First, since a worker that has begun to unwind may ignore further interrupts.
+    command_each(Kind::terminate_if_uninterruptible, busy);
+    command(Kind::interrupt_all);
+    wait_for_workers(time_to_unwind);
+  }
+  command_each(Kind::terminate, busy);
+  wait_for_workers(grace);
+  const os::Checks since;
+  while (is_an_idle_one_exiting(busy) && since.elapsed() < time_to_exit)
+    wait_for_workers(tick_interval);
+}
+
+void Supervisor::wait_for_workers(os::Seconds timeout) {
   const os::Checks since;
   const auto is_over = [&] { return all_have_ended() || fork_server_has_ended(); };
-  while (!segment_.header().news.sleep_unless(is_over, tick_interval) && since.elapsed() < grace) {
-  }
+  do {
+    os::continue_child(fork_server_pid_);
+  } while (!segment_.header().news.sleep_unless(is_over, tick_interval) &&
+           since.elapsed() < timeout);
 }
 
 void Supervisor::end_fork_server() {
-  command(WorkerCommand::Kind::finish);
+  command(has_cut_items_short_ ? WorkerCommand::Kind::finish_all : WorkerCommand::Kind::finish);
   const os::Checks since;
   while (!fork_server_has_ended()) {
+    os::continue_child(fork_server_pid_);
     os::readable(std::array{fork_server_->fd()}, os::Seconds(fork_server_->fd() < 0 ? 1e-3 : 0.1));
-    // Somebody may have stopped it. Its workers die with it.
+    // A debugger may hold it. Its workers die with it.
     if (since.elapsed() > 10 * grace) os::signal_process(fork_server_pid_, SIGKILL);
   }
   os::collect_child(fork_server_pid_);
   lifeline_ = {};
+  requests_ = {};
   fork_server_.reset();
 }
 
@@ -221,8 +252,26 @@ void Supervisor::command(WorkerCommand::Kind kind, int worker) const {
   os::write_all(lifeline_.get(), {reinterpret_cast<const char*>(&command), sizeof(command)});
 }
 
+void Supervisor::command_each(WorkerCommand::Kind kind, const std::vector<bool>& workers) const {
+  for (int worker = 0; worker < segment_.workers(); ++worker) {
+    if (workers[static_cast<std::size_t>(worker)]) command(kind, worker);
+  }
+}
+
 bool Supervisor::has_ended(int worker) const {
   return segment_.slot(worker).has_ended.load(std::memory_order_acquire);
+}
+
+bool Supervisor::is_an_idle_one_exiting(const std::vector<bool>& busy) const {
+  for (int worker = 0; worker < segment_.workers(); ++worker) {
+    const Slot& slot = segment_.slot(worker);
+    if (!busy[static_cast<std::size_t>(worker)] && !has_ended(worker) &&
+        slot.phase.load(std::memory_order_relaxed) == Phase::retired &&
+        os::is_active(slot.pid.load(std::memory_order_relaxed))) {
+      return true;
+    }
+  }
+  return false;
 }
 
 bool Supervisor::all_have_ended() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <span>
@@ -15,10 +16,14 @@ namespace shoal::pool {
 class Supervisor {
  public:
   Supervisor(const Segment& segment, std::span<const std::shared_ptr<BlobStore>> stores,
-             Dispatcher& dispatcher, os::Seconds task_timeout, int fork_server, os::Fd lifeline);
+             Dispatcher& dispatcher, os::Seconds task_timeout, int fork_server, os::Fd lifeline,
+             os::Fd requests);
 
-  /// Returns when the pool has stopped or is drained, and none of its processes is left.
+  /// Returns when the pool has stopped or is drained, and none of its workers is left. What those
+  /// have started is ended too, if any item was cut short.
   void run();
+  /// Says that the coming stop is because of Ctrl-C. Any thread may call it.
+  void note_interrupt() { is_interrupted_.store(true, std::memory_order_relaxed); }
 
  private:
   struct Watch {
@@ -38,9 +43,12 @@ class Supervisor {
   void look_at_pause(int worker);
   void time_out(int worker);
   void end_workers();
+  void command_each(WorkerCommand::Kind kind, const std::vector<bool>& workers) const;
+  void wait_for_workers(os::Seconds timeout);
   void end_fork_server();
   void command(WorkerCommand::Kind kind, int worker = 0) const;
   [[nodiscard]] bool has_ended(int worker) const;
+  [[nodiscard]] bool is_an_idle_one_exiting(const std::vector<bool>& busy) const;
   [[nodiscard]] bool all_have_ended() const;
   [[nodiscard]] bool fork_server_has_ended() const;
 
@@ -51,6 +59,9 @@ class Supervisor {
   int fork_server_pid_;
   std::shared_ptr<const os::Process> fork_server_;
   os::Fd lifeline_;
+  os::Fd requests_;                          ///< For lend_files().
+  std::atomic<bool> is_interrupted_{false};  ///< The dispatcher's stop publishes it.
+  bool has_cut_items_short_ = false;
   std::vector<Watch> watches_;
   std::optional<os::Clock::time_point> pause_end_;
   os::Clock::time_point last_tick_ = os::Clock::now();

@@ -1,11 +1,14 @@
 #include "pool/shared/blob_store.h"
 
+#include <shoal/error.h>
+
 #include <algorithm>
 #include <bit>
 #include <new>
 #include <utility>
 
 #include "os/limits.h"
+#include "os/rounding.h"
 #include "os/sparse_file.h"
 #include "pool/shared/layout.h"
 
@@ -13,7 +16,7 @@ namespace shoal::pool {
 namespace {
 
 // A blob has a power of two to itself, of which only the written part costs memory. The smallest
-// is a multiple of every page size. The first holds the shelf.
+// is a multiple of every page size, and the unit of the RoomMap. The first few hold the shelf.
 constexpr std::uint64_t smallest_room = large_bytes;
 
 // A word on the shelf is an offset, with the logarithm of the room in its low bits.
@@ -78,7 +81,7 @@ MappedBlob copy_of(const os::Fd& file, Blob blob) {
 }  // namespace
 
 BlobStore::BlobStore() : BlobStore(os::create_sparse_file("shoal-pool-data", sizeof(Shelf))) {
-  shelf().top.store(smallest_room, std::memory_order_relaxed);
+  shelf().rooms.take(0, os::divide_up(sizeof(Shelf), smallest_room));
 }
 
 BlobStore::BlobStore(os::Fd file)
@@ -98,13 +101,20 @@ std::uint64_t BlobStore::find_room(std::uint64_t bytes) {
     }
   }
   if (bytes >= smallest_checked) os::check_room(static_cast<double>(bytes));
-  // A blob that is refused must not use up the room of later ones.
-  std::uint64_t offset = shelf().top.load(std::memory_order_relaxed);
-  do {
-    os::check_file_size(offset + room_for(bytes));
-  } while (!shelf().top.compare_exchange_weak(offset, offset + room_for(bytes),
-                                              std::memory_order_relaxed));
-  return offset;
+  const std::scoped_lock lock(mutex_);
+  try {
+    return take_new_room(room_for(bytes));
+  } catch (const MemoryError&) {
+    clear_shelf();  // Blobs of other sizes may be in the way.
+    return take_new_room(room_for(bytes));
+  }
+}
+
+std::uint64_t BlobStore::take_new_room(std::uint64_t room) {
+  const std::uint64_t first = shelf().rooms.find(room / smallest_room);
+  os::check_file_size((first * smallest_room) + room);
+  shelf().rooms.take(first, room / smallest_room);
+  return first * smallest_room;
 }
 
 Blob BlobStore::put(std::span<const std::byte> bytes) {
@@ -119,7 +129,21 @@ Blob BlobStore::put(std::span<const std::byte> bytes) {
 }
 
 void BlobStore::discard(Blob blob) const {
-  if (generation_ == os::fork_generation()) os::punch_hole(file_, blob.offset, room_for(blob.size));
+  if (generation_ == os::fork_generation()) free_range(blob.offset, room_for(blob.size));
+}
+
+void BlobStore::free_range(std::uint64_t offset, std::uint64_t bytes) const {
+  os::punch_hole(file_, offset, bytes);
+  shelf().rooms.release(offset / smallest_room, bytes / smallest_room);
+}
+
+void BlobStore::clear_shelf() {
+  for (const Blob blob : std::exchange(viewed_, {})) recycle_unless_viewed(blob);
+  for (auto& place : shelf().blobs) {
+    // Acquire: pairs with the release in recycle_unless_viewed().
+    const std::uint64_t word = place.exchange(0, std::memory_order_acquire);
+    if (word != 0) discard(blob_in(word));
+  }
 }
 
 MappedBlob BlobStore::open(Blob blob) const {
@@ -154,6 +178,7 @@ void BlobStore::give_back(Blob blob) {
 
 void BlobStore::recycle_unless_viewed(Blob blob) {
   if (blob.size >= smallest_view && os::is_pinned(file_, blob.offset)) {
+    held_.emplace(blob.offset, blob.size);
     viewed_.push_back(blob);
     return;
   }
@@ -182,17 +207,16 @@ void BlobStore::age() {
 
 void BlobStore::sweep() {
   const std::scoped_lock lock(mutex_);
-  for (const Blob blob : std::exchange(viewed_, {})) recycle_unless_viewed(blob);
-  for (auto& place : shelf().blobs) place.store(0, std::memory_order_relaxed);
-  std::uint64_t gap = smallest_room;
+  clear_shelf();
+  std::uint64_t gap = os::round_up(sizeof(Shelf), smallest_room);
   const auto free_up_to = [&](std::uint64_t end) {
-    if (end > gap) os::punch_hole(file_, gap, end - gap);
+    if (end > gap) free_range(gap, end - gap);
   };
   for (const auto& [offset, size] : held_) {
     free_up_to(offset);
     gap = offset + room_for(size);
   }
-  free_up_to(shelf().top.load(std::memory_order_relaxed));
+  free_up_to(shelf().rooms.top() * smallest_room);
 }
 
 void BlobStore::close() {

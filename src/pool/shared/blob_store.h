@@ -11,6 +11,7 @@
 
 #include "os/memory.h"
 #include "os/self.h"
+#include "pool/shared/room_map.h"
 
 namespace shoal::pool {
 
@@ -30,7 +31,8 @@ struct MappedBlob {
 /// the kernel lets a file have one writer at a time.
 ///
 /// Filling new memory is several times slower than refilling, so the parent puts used blobs on a
-/// shelf, once no process has a view of them. Any thread may make any call.
+/// shelf, once no process has a view of them. The room of a freed blob is used again too, so the
+/// file grows only with what it holds at one time. Any thread may make any call.
 class BlobStore : public std::enable_shared_from_this<BlobStore> {
  public:
   BlobStore();
@@ -62,12 +64,15 @@ class BlobStore : public std::enable_shared_from_this<BlobStore> {
 
  private:
   struct Shelf {
-    std::atomic<std::uint64_t> top;
     std::array<std::atomic<std::uint64_t>, 255> blobs;
+    RoomMap rooms;
   };
 
   [[nodiscard]] Shelf& shelf() const { return *reinterpret_cast<Shelf*>(mapping_.data()); }
   std::uint64_t find_room(std::uint64_t bytes);
+  std::uint64_t take_new_room(std::uint64_t room);
+  void free_range(std::uint64_t offset, std::uint64_t bytes) const;
+  void clear_shelf();
   void recycle_unless_viewed(Blob blob);
 
   os::Fd file_;

@@ -11,7 +11,7 @@
 // A pool's shared memory. Zeros are its initial state.
 namespace shoal::pool {
 
-inline constexpr std::uint32_t layout_version = 3;
+inline constexpr std::uint32_t layout_version = 4;
 inline constexpr int most_workers = 4096;
 inline constexpr std::size_t cell_count = std::size_t{1} << 15U;
 inline constexpr std::size_t arena_bytes = std::size_t{16} << 20U;
@@ -110,10 +110,11 @@ struct Slot {
   os::Bell room;
 
   alignas(line) std::atomic<Phase> phase;
-  std::atomic<bool> is_paused;  ///< By a signal. The fork server sets it.
-  std::atomic<bool> has_ended;  ///< The fork server sets it, after the two below.
+  std::atomic<std::int32_t> pid;  ///< The fork server sets it.
+  std::atomic<bool> is_paused;    ///< By a signal. The fork server sets it.
+  std::atomic<bool> has_ended;    ///< The fork server sets it, after the two below.
   os::Ending ending;
-  std::array<char, 240> start_error;  ///< Why there was no process at all.
+  std::array<char, 232> start_error;  ///< Why there was no process at all.
 
   alignas(line) std::array<char, result_ring_bytes> result_ring;
 };

@@ -8,7 +8,9 @@
 #include "env/launcher.h"
 #include "os/child.h"
 #include "os/guardian.h"
+#include "os/shared_memory.h"
 #include "os/signals.h"
+#include "pool/shared/lending.h"
 
 namespace shoal::pool {
 namespace {
@@ -30,25 +32,28 @@ env::ThreadPlan prepare_environment(const Settings& settings) {
 }
 
 class ForkServer {
+  using Kind = WorkerCommand::Kind;
+
  public:
   ForkServer(std::span<const int> inherited, os::FunctionRef<int()> fork)
       : fork_(fork),
-        segment_(std::make_unique<Segment>(os::adopt(inherited[segment_file]))),
+        segment_(std::make_shared<Segment>(os::adopt(inherited[segment_file]))),
         lifeline_(os::adopt(inherited[lifeline_pipe])),
+        requests_(std::make_shared<os::Fd>(os::adopt(inherited[lending_socket]))),
         pids_(static_cast<std::size_t>(segment_->workers())) {
     for (const int fd : inherited.subspan(input_store)) stores_.push_back(os::adopt(fd));
     for (int worker = 0; worker < segment_->workers(); ++worker) {
-      commands_.push_back(
-          {.kind = WorkerCommand::Kind::start, .worker = static_cast<std::uint16_t>(worker)});
+      commands_.push_back({.kind = Kind::start, .worker = static_cast<std::uint16_t>(worker)});
     }
   }
 
-  // Returns a context in a new worker, and nothing when the pool is over.
+  // Returns a context in a new worker, and nothing when all descendants must end.
   std::optional<WorkerContext> run() {
     do {
       for (const WorkerCommand command : commands_) {
-        if (command.kind == WorkerCommand::Kind::finish) return std::nullopt;
-        if (command.kind != WorkerCommand::Kind::start) {
+        if (command.kind == Kind::finish_all) return std::nullopt;
+        if (command.kind == Kind::finish) finish();
+        if (command.kind != Kind::start) {
           signal(command);
         } else if (start(command.worker)) {
           return context(command.worker);
@@ -70,21 +75,39 @@ class ForkServer {
       report(worker, {});
       return false;
     }
-    if (pid_of(worker) != 0) return false;
+    if (pid_of(worker) != 0) {
+      segment_->slot(worker).pid.store(pid_of(worker), std::memory_order_relaxed);
+      return false;
+    }
     if (!os::die_with(fork_server)) os::exit_child(1);
     return true;
   }
 
   WorkerContext context(int worker) {
+    os::SharedMemory::borrow_from(segment_->settings().parent,
+                                  [segment = segment_, requests = requests_](std::uint64_t inode) {
+                                    return borrow_file(*segment, *requests, inode);
+                                  });
     os::Fd& own = stores_[1 + static_cast<std::size_t>(worker)];
     return {worker, std::move(segment_), std::make_shared<BlobStore>(std::move(stores_[0])),
             std::make_shared<BlobStore>(std::move(own)), plan_};
   }
 
   void signal(WorkerCommand command) {
+    // This process leads the group, and blocks all signals.
+    if (command.kind == Kind::interrupt_all) return os::signal_with_group(os::process_id(), SIGINT);
     const int pid = pid_of(command.worker);
-    if (pid != 0)
-      os::signal_process(pid, command.kind == WorkerCommand::Kind::kill ? SIGKILL : SIGTERM);
+    if (pid == 0) return;
+    if (command.kind == Kind::terminate_if_uninterruptible && !os::ignores_signal(pid, SIGINT))
+      return;
+    os::signal_process(pid, command.kind == Kind::kill ? SIGKILL : SIGTERM);
+  }
+
+  [[noreturn]] void finish() const {
+    for (const int pid : pids_) {
+      if (pid != 0) os::end_child(pid);
+    }
+    os::exit_now(0);
   }
 
   void report(int worker, os::Ending ending) {
@@ -135,8 +158,9 @@ class ForkServer {
   int& pid_of(int worker) { return pids_[static_cast<std::size_t>(worker)]; }
 
   os::FunctionRef<int()> fork_;
-  std::unique_ptr<Segment> segment_;
+  std::shared_ptr<Segment> segment_;
   os::Fd lifeline_;
+  std::shared_ptr<os::Fd> requests_;
   std::vector<os::Fd> stores_;
   std::vector<int> pids_;
   std::vector<WorkerCommand> commands_;

@@ -16,15 +16,15 @@ namespace shoal::pool {
 /// What a new worker has of its pool.
 struct WorkerContext {
   int worker;
-  std::unique_ptr<Segment> segment;
+  std::shared_ptr<Segment> segment;
   std::shared_ptr<BlobStore> inputs;
   std::shared_ptr<BlobStore> results;
   env::ThreadPlan plan;  ///< Already applied. Its changes are all the variables that were set.
 };
 
 /// Makes this process, which has one thread, the pool's fork server. It starts each worker and each
-/// replacement with `fork`, reports their ends, and ends all its descendants when the parent orders
-/// that or dies. Returns only in a new worker.
+/// replacement with `fork`, and reports their ends. It ends all its descendants if the parent
+/// orders that or dies. Returns only in a new worker.
 WorkerContext run_fork_server(std::span<const int> inherited, os::FunctionRef<int()> fork);
 
 }  // namespace shoal::pool
