@@ -11,6 +11,7 @@ import numpy as np
 
 from shoal import _core
 from shoal._base.arrays import parse_shape
+from shoal._pool.values import module_arrays
 
 
 def shared_array(shape: int | tuple[int, ...], dtype: Any = float) -> np.ndarray[Any, Any]:
@@ -23,6 +24,7 @@ def shared_array(shape: int | tuple[int, ...], dtype: Any = float) -> np.ndarray
     if dtype.hasobject:
         raise TypeError("shared_array: Python objects cannot be shared between processes.")
     memory = _core.shared_bytes(min(math.prod(sizes) * dtype.itemsize, sys.maxsize))
+    module_arrays.note(memory)
     return np.ndarray(sizes, dtype, memory)
 
 
@@ -74,20 +76,3 @@ def _view_of(
     array = np.ndarray(shape, dtype, memory, offset, strides)
     array.flags.writeable = writable
     return array if kind is np.ndarray else array.view(kind)
-
-
-def reduce_tensor(tensor: Any) -> Any:
-    """A plain tensor travels as an array."""
-    torch = sys.modules["torch"]
-    is_plain = tensor.is_cpu and tensor.layout is torch.strided and not vars(tensor)
-    if not is_plain or tensor.requires_grad or tensor.is_quantized or tensor.is_nested:
-        return NotImplemented
-    if tensor.numel() == 0:
-        return NotImplemented
-    tensor = (tensor.contiguous() if 0 in tensor.stride() else tensor).resolve_conj().resolve_neg()
-    memory = tensor.unsqueeze(-1).view(torch.uint8).numpy()
-    return _tensor_of, (memory, tensor.dtype)
-
-
-def _tensor_of(memory: Any, dtype: Any) -> Any:
-    return sys.modules["torch"].from_numpy(memory).view(dtype).squeeze(-1)

@@ -6,10 +6,13 @@ import ast
 import dis
 import functools
 import sys
+import threading
 import tokenize
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
+
+CachedFunction: Any = type(functools.cache(int))
 
 
 def main_namespace() -> dict[str, Any]:
@@ -36,6 +39,25 @@ def names_after_import() -> set[str]:
     guarded = (each for guard in _main_guards(tree) for each in guard.body)
     rebound = (each.names for each in ast.walk(tree) if isinstance(each, ast.Global))
     return names.difference(*map(_bound_by, guarded), *rebound)
+
+
+def names_in_frozen_app() -> set[str]:
+    """Those that a frozen app has bound when it calls `freeze_support`, which starts its workers.
+
+    It has no source, so this reads the code that the main thread is running.
+    """
+    frame: Any = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame and (frame.f_code.co_name != "<module>" or frame.f_globals is not main_namespace()):
+        frame = frame.f_back
+    before: set[str] = set()
+    after: set[str] = set()
+    bound = before
+    for each in dis.get_instructions(frame.f_code) if frame else ():
+        if each.opname.startswith("LOAD") and each.argval in ("__main__", "freeze_support"):
+            bound = after
+        elif each.opname == "STORE_NAME":
+            bound.add(each.argval)
+    return before - after if bound is after else set()
 
 
 class Definitions:
@@ -69,8 +91,8 @@ class Definitions:
         return name in self._set_at_start or (name in self._read_at_start and self.is_same(name))
 
     def has(self, definition: Any) -> bool:
-        """Whether workers find this function or class under its name, with all that it calls."""
-        first, *rest = definition.__qualname__.split(".")
+        """Whether workers find this definition under its name, with all that it calls."""
+        first, *rest = getattr(definition, "__qualname__", definition.__name__).split(".")
         found = self.namespace.get(first)
         for name in rest:
             found = getattr(found, name, None)
@@ -87,7 +109,9 @@ class Definitions:
         seen: set[object] = set()
         waiting = [start]
         while waiting:
-            each = waiting.pop()
+            each: Any = waiting.pop()
+            if type(each) is CachedFunction:
+                each = each.__wrapped__
             if type(each) is not types.FunctionType or each in seen:
                 continue
             seen.add(each)
@@ -97,7 +121,8 @@ class Definitions:
 
 
 def _is_definition(value: Any) -> bool:
-    return issubclass(type(value), types.FunctionType | type) and value.__module__ == "__main__"
+    kinds = (types.FunctionType, type, CachedFunction)
+    return issubclass(type(value), kinds) and value.__module__ == "__main__"
 
 
 def _function_in(value: Any) -> object:

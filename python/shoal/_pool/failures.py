@@ -22,10 +22,42 @@ Packed = tuple[bytes, str, str, str | None]
 
 def pack(dumps: Dumps, error: BaseException, *unsent_result: object) -> Packed:
     """Never raises."""
-    line = "".join(traceback.format_exception_only(error)).strip()
-    text = "".join(traceback.format_exception(error))
-    result = reprlib.repr(unsent_result[0]) if unsent_result else None
-    return _pickle(error, dumps), line, text, result
+    line = _text(_line_of, error) or _text(_plain_line_of, error) or "an error"
+    text = _text(_traceback_of, error) or f"{_text(_plain_traceback_of, error)}{line}\n"
+    result = _repr_of(unsent_result[0], reprlib.repr) if unsent_result else None
+    try:
+        return _pickle(error, dumps), line, text, result
+    except BaseException:
+        return b"", line, text, result
+
+
+def _text(describe: Callable[[Any], str], value: object) -> str:
+    """Empty if that fails in any way. It is never of a subclass, which might not travel."""
+    try:
+        return "".join(("", describe(value)))
+    except BaseException:
+        return ""
+
+
+def _line_of(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(error)).strip()
+
+
+def _plain_line_of(error: BaseException) -> str:
+    return f"{type(error).__name__}: {_text(str, error)}".removesuffix(": ")
+
+
+def _traceback_of(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error))
+
+
+def _plain_traceback_of(error: BaseException) -> str:
+    frames = traceback.format_tb(error.__traceback__)
+    return "".join(["Traceback (most recent call last):\n", *frames])
+
+
+def _repr_of(value: object, describe: Callable[[Any], str] = repr) -> str:
+    return _text(describe, value) or object.__repr__(value)
 
 
 def _pickle(error: BaseException, dumps: Dumps) -> bytes:
@@ -36,7 +68,7 @@ def _pickle(error: BaseException, dumps: Dumps) -> bytes:
             return data
     _, arguments, *_ = _builtin_base(type(error)).__reduce__(error)
     if not _travels(arguments, dumps):
-        arguments = (_str_of(error),)
+        arguments = (_text(str, error) or type(error).__name__,)
     attributes = {name: value for name, value in vars(error).items() if _travels(value, dumps)}
     rebuilt = Reduced(_rebuild, type(error), arguments, attributes)
     return _in_band(rebuilt, dumps) if _travels(rebuilt, dumps) else b""
@@ -62,13 +94,6 @@ def _load(data: bytes) -> Any:
 def _is_alike(copy: BaseException, error: BaseException) -> bool:
     has_own_way = type(error).__reduce__ is not BaseException.__reduce__
     return isinstance(copy, BaseException) and (has_own_way or str(copy) == str(error))
-
-
-def _str_of(error: BaseException) -> str:
-    try:
-        return str(error)
-    except Exception:
-        return type(error).__name__
 
 
 def _builtin_base(kind: type) -> Any:
@@ -150,7 +175,8 @@ class Translator:
         return error
 
     def _of_unsent(self, error: BaseException, result: str) -> BaseException:
-        return multiprocessing.pool.MaybeEncodingError(error, _Shown(result))  # type: ignore[attr-defined,no-any-return]
+        shown = _Shown(_repr_of(error)), _Shown(result)
+        return multiprocessing.pool.MaybeEncodingError(*shown)  # type: ignore[attr-defined,no-any-return]
 
 
 class ExecutorTranslator(Translator):
@@ -164,7 +190,7 @@ class ExecutorTranslator(Translator):
         return True
 
     def _of_initializer(self, error: BaseException) -> BaseException:
-        broken = BrokenPoolError(f"a worker could not start: {error!r}")
+        broken = BrokenPoolError(f"a worker could not start: {_repr_of(error)}")
         broken.__cause__ = error
         return broken
 

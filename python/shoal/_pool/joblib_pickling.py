@@ -19,6 +19,8 @@ _UNSENT = "Could not pickle the task to send it to the workers"
 class JoblibPickler(Pickler):
     """Its users catch PicklingError, and have workers write into memory-mapped files."""
 
+    watches_tensors = False  # joblib's own backend copies them too.
+
     def dumps(self, value: object) -> tuple[bytes, list[memoryview]]:
         try:
             return super().dumps(value)

@@ -3,6 +3,7 @@ out of band."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import copyreg
 import functools
@@ -16,12 +17,13 @@ import uuid
 import weakref
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from typing import Any, ClassVar
 
 import cloudpickle
 
 from shoal import _core
 from shoal._pool.definitions import Definitions, main_namespace
+from shoal._pool.values import by_value, tensor_writes
 
 # multiprocessing's reducers are for connections, sockets and the like, apart from these.
 _HANDLE_REDUCERS: dict[type, Callable[[Any], Any]] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
@@ -44,8 +46,35 @@ def loads(data: memoryview, buffers: list[Any]) -> Any:
     return pickle.loads(data, buffers=buffers)
 
 
+def _reduce_text_file(file: io.TextIOWrapper) -> tuple[Any, ...]:
+    """cloudpickle would send a StringIO with the contents, and writes to that would be lost."""
+    for name in ("stdout", "stderr", "__stdout__", "__stderr__"):
+        if file is getattr(sys, name):
+            return getattr, (sys, name)
+    raise TypeError("cannot pickle '_io.TextIOWrapper' object: pass the file's path instead")
+
+
+def _reduce_memoryview(view: memoryview) -> tuple[Any, ...]:
+    """As in cloudpickle, it arrives as bytes, but only if those hold the same values."""
+    if view.format != "B" or view.ndim != 1:
+        raise TypeError("cannot pickle a memoryview that is not of plain bytes: pass an array")
+    return bytes, (view.tobytes(),)
+
+
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """For one thread at a time. This one is for what a parent sends."""
+
+    dispatch_table: ClassVar[Any] = collections.ChainMap(
+        {
+            **cloudpickle.Pickler._dispatch_table,
+            **by_value.REPLACED_REDUCERS,
+            io.TextIOWrapper: _reduce_text_file,
+            memoryview: _reduce_memoryview,
+        },
+        copyreg.dispatch_table,
+    )
+    watches_tensors = True
+    """Whether it is an error if a task changes a tensor from this pickler, and returns None."""
 
     def __init__(self, definitions: Definitions) -> None:
         self._definitions = definitions
@@ -96,6 +125,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             kind in (types.FunctionType, types.CodeType)
             or issubclass(kind, (type, numpy.ndarray) if numpy else type)
             or kind in _HANDLE_REDUCERS
+            or kind in by_value.REDUCERS
         )
 
     def reducer_override(self, value: Any) -> Any:
@@ -106,12 +136,23 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         if issubclass(kind, type):
             return self._reduce_class(value)
+        if kind in by_value.REDUCERS and not self._is_found_by_name(value):
+            return by_value.REDUCERS[kind](value)
         if kind in _HANDLE_REDUCERS and kind not in _NOT_HANDLES:
             return self._reduce_handle(value)
         numpy = sys.modules.get("numpy")
         if numpy and issubclass(kind, numpy.ndarray) and _pickles_as(kind, numpy.ndarray):
             return self._reduce_array(value)
         return NotImplemented
+
+    def _is_found_by_name(self, definition: Any) -> bool:
+        if not hasattr(definition, "__name__"):
+            return False
+        if definition.__module__ == "__main__":
+            return self._definitions.has(definition)
+        with contextlib.suppress(Exception):
+            return bool(pickle.dumps(definition))
+        return False
 
     def _reduce_array(self, array: Any) -> Any:
         if reduced := _arrays().reduce_shared(array):
@@ -123,8 +164,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(value)
         # PyTorch's reducers would move every tensor into a shared file.
         if kind.__module__.startswith("torch") and not _is_shared(value):
-            is_tensor = kind is sys.modules["torch"].Tensor
-            return _arrays().reduce_tensor(value) if is_tensor else NotImplemented
+            torch = sys.modules["torch"]
+            if kind not in (torch.Tensor, torch.nn.Parameter):
+                return NotImplemented
+            return _tensors().reduce(value, is_watched=self.watches_tensors)
         self.sent_handle = True
         return _HANDLE_REDUCERS[kind](value)
 
@@ -132,13 +175,18 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         is_in_main = function.__globals__ is self._definitions.namespace
         if function.__module__ == "__main__" and self._definitions.has(function):
             return NotImplemented
-        reduced = self._reduce_definition(function)
+        try:
+            reduced = self._reduce_definition(function)
+        except Exception:
+            if sys.version_info < (3, 14):  # From then on, reading annotations runs them.
+                raise
+            reduced = self._dynamic_function_reduce(by_value.with_plain_annotations(function))
         if reduced is NotImplemented or not (is_in_main or self._has_module_of(function)):
             return reduced
         # A copy of the globals would miss what an initializer has set.
         make, (code, _, *arguments), (attributes, slots), *rest = reduced
         sent = self._globals_to_send(slots["__globals__"]) if is_in_main else {}
-        slots["__globals__"] = Reduced(_without_initialized, sent)
+        slots["__globals__"] = Reduced(_received_globals, Reduced(_count_watched), sent)
         namespace = self._namespace("__main__" if is_in_main else function.__globals__["__name__"])
         return make, (code, namespace, *arguments), (attributes, slots), *rest
 
@@ -154,15 +202,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         module = sys.modules.get(name)
         if getattr(module, "__spec__", None) is None or vars(module) is not function.__globals__:
             return False
-        by_value = cloudpickle.list_registry_pickle_by_value()
-        return not any(f"{name}.".startswith(f"{each}.") for each in by_value)
+        registered = cloudpickle.list_registry_pickle_by_value()
+        return not any(f"{name}.".startswith(f"{each}.") for each in registered)
 
     def _globals_to_send(self, used: dict[str, Any]) -> dict[str, Any]:
         known = self._definitions
         sent = {
             name: value
             for name, value in used.items()
-            if not known.is_initializers(name) and name not in self._withheld
+            if not known.is_initializers(name)
+            and name not in self._withheld
+            and not (known.is_same(name) and _writes_to_file(value))
         }
         for name, value in sent.items():
             if known.is_same(name) and type(value) is not types.FunctionType:
@@ -179,8 +229,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind.__module__ == "__main__" and self._definitions.has(kind):
             return NotImplemented
         reduced = self._reduce_definition(kind)
-        is_by_value = reduced is not NotImplemented and len(reduced) > 2
-        return self._with_token(kind, reduced) if is_by_value else reduced
+        if reduced is NotImplemented or len(reduced) == 2:
+            return reduced
+        if sys.version_info >= (3, 14):  # cloudpickle leaves out what would make them.
+            attributes = reduced[2][0]
+            attributes.pop("__annotations_cache__", None)
+            attributes["__annotations__"] = by_value.annotations_of(kind)
+        return self._with_token(kind, reduced)
 
     def _with_token(self, kind: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
         self.sent_classes.add(kind)
@@ -191,6 +246,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 class InitializerPickler(Pickler):
     """What an initializer is sent with goes into the workers' main module itself."""
+
+    watches_tensors = False
 
     def __init__(self, definitions: Definitions) -> None:
         super().__init__(definitions)
@@ -205,6 +262,8 @@ class InitializerPickler(Pickler):
 
 class ResultPickler(Pickler):
     """For what a worker sends."""
+
+    watches_tensors = False
 
     def __init__(self) -> None:
         super().__init__(Definitions(main_namespace()))
@@ -254,7 +313,12 @@ def _globals_of_module(name: str, is_copy: bool) -> dict[str, Any]:
     return dict(names) if is_copy else names
 
 
-def _without_initialized(sent: dict[str, Any]) -> dict[str, Any]:
+def _count_watched() -> int:
+    return len(tensor_writes.watched)
+
+
+def _received_globals(watched_before: int, sent: dict[str, Any]) -> dict[str, Any]:
+    del tensor_writes.watched[watched_before:]  # multiprocessing does not share a global either.
     return {name: value for name, value in sent.items() if name not in initialized_names}
 
 
@@ -278,6 +342,16 @@ def _is_shared(value: Any) -> bool:
         return bool(getattr(value, "_untyped_storage", value).is_shared())
     except (AttributeError, NotImplementedError, RuntimeError):  # It has no storage.
         return False
+
+
+def _writes_to_file(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return bool(numpy and issubclass(type(value), numpy.memmap) and value.mode in ("r+", "w+"))
+
+
+@functools.cache
+def _tensors() -> Any:
+    return importlib.import_module("shoal._pool.values.tensors")
 
 
 @functools.cache

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
+import pickle
 import sys
+import types
 from collections.abc import Iterator
 from multiprocessing import context, forkserver, resource_tracker, spawn, util
 from typing import Any
 
 from shoal import _core
 from shoal._pool import worker
-from shoal._pool.definitions import Definitions, main_namespace, names_after_import
+from shoal._pool.definitions import (
+    Definitions,
+    main_namespace,
+    names_after_import,
+    names_in_frozen_app,
+)
 from shoal._pool.pickling import InitializerPickler
+from shoal._pool.process import signals
 
 
 def start(
@@ -27,11 +36,12 @@ def start(
         _fork(engine, process)
         return Definitions(main_namespace() if shares_main else (), initializer[0])
     preparation = spawn.get_preparation_data(process.name) | {"start_method": method}
-    if shares_main and _is_main_importable(preparation):
+    if shares_main and not _is_frozen() and _is_main_importable(preparation):
         definitions = Definitions(names_after_import(), initializer[0])
     else:
         preparation = {key: value for key, value in preparation.items() if "init_main" not in key}
-        definitions = Definitions((), initializer[0])
+        same = names_in_frozen_app() if shares_main and _is_frozen() else ()
+        definitions = Definitions(same, initializer[0])
     pickler = InitializerPickler(definitions)
     with _spawning() as passed:
         engine.greet((preparation, process), pickler.dumps)
@@ -43,24 +53,49 @@ def start(
 def _fork(engine: _core.PoolEngine, process: worker.WorkerProcess) -> None:
     util._flush_std_streams()  # type: ignore[attr-defined]
     _core.prepare_to_fork()
-    if (pid := worker.fork()) == 0:
-        engine.close_parents_end()
-        worker.guard(engine.inherited(), process)
-    engine.supervise(pid)
+    blocked = signals.block_all()  # The child must not run this process's handlers.
+    try:
+        if (pid := worker.fork()) == 0:
+            engine.close_parents_end()
+            worker.guard_in_fork(engine.inherited(), process, blocked)
+        engine.supervise(pid)
+    finally:
+        signals.block_only(blocked)
 
 
 def _spawn(engine: _core.PoolEngine, passed: list[int], preload: list[str]) -> None:
     tracker = resource_tracker.getfd()
     assert tracker is not None
+    arguments = (engine.inherited(), tracker, preload)
+    launch = _launch_frozen_app if _is_frozen() else _launch_python
+    engine.supervise(launch(arguments, list({*engine.inherited(), *passed, tracker})))
+
+
+def _launch_python(arguments: tuple[Any, ...], fds: list[int]) -> int:
     path = [each for each in sys.path if isinstance(each, str)]
     program = (
         f"import sys; sys.path[:] = {path!r}; from shoal._pool import worker; "
-        f"worker.guard_in_new_interpreter({engine.inherited()}, {tracker}, {preload})"
+        f"worker.guard_in_new_interpreter{arguments}"
     )
     python = spawn.get_executable()
     flags = util._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    fds = list({*engine.inherited(), *passed, tracker})
-    engine.supervise(util.spawnv_passfds(python, [python, *flags, "-c", program], fds))  # type: ignore[arg-type]
+    return util.spawnv_passfds(python, [python, *flags, "-c", program], fds)  # type: ignore[arg-type]
+
+
+def _launch_frozen_app(arguments: tuple[Any, ...], fds: list[int]) -> int:
+    """It takes no `-c`. Its `freeze_support` reads settings and a process from a descriptor."""
+    guard = functools.partial(worker.guard_in_new_interpreter, *arguments)
+    read_end, write_end = os.pipe()
+    with open(read_end, "rb"):
+        with open(write_end, "wb") as pipe:
+            pickle.dump({}, pipe)
+            pickle.dump(types.SimpleNamespace(_bootstrap=guard), pipe)
+        command: Any = spawn.get_command_line(pipe_handle=read_end)
+        return util.spawnv_passfds(os.fsencode(command[0]), command, [*fds, read_end])
+
+
+def _is_frozen() -> bool:
+    return bool(getattr(sys, "frozen", False))
 
 
 def _is_main_importable(preparation: dict[str, Any]) -> bool:

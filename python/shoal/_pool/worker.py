@@ -10,6 +10,7 @@ import multiprocessing
 import multiprocessing.process
 import os
 import random
+import signal
 import sys
 import traceback
 import types
@@ -22,6 +23,9 @@ from shoal._base import thread_limits as _thread_limits
 from shoal._pool import failures, nested_loky
 from shoal._pool.definitions import main_namespace
 from shoal._pool.pickling import ResultPickler, initialized_names
+from shoal._pool.process import signals
+from shoal._pool.process.open_files import OpenFiles
+from shoal._pool.values import module_arrays
 
 Initializer = tuple[Callable[..., object] | None, Sequence[Any]]
 
@@ -33,8 +37,9 @@ class WorkerProcess(multiprocessing.process.BaseProcess):
         super().__init__(daemon=False)
         self._start_method = start_method
         self._initializer = initializer
+        self.parents_arrays = {} if start_method == "fork" else module_arrays.names()
 
-    def become(self, worker: _core.PoolWorker) -> int:
+    def become(self, worker: _core.PoolWorker, files: OpenFiles) -> int:
         """Returns the exit status."""
         self._worker = worker
         self._identity = (*self._identity[:-1], worker.number + 1)
@@ -43,9 +48,20 @@ class WorkerProcess(multiprocessing.process.BaseProcess):
         status = int(self._bootstrap(parent_sentinel=os.pipe()[0]))  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
         util._flush_std_streams()  # type: ignore[attr-defined]
+        files.finish()
+        util._flush_std_streams()  # type: ignore[attr-defined]
         return status
 
     def run(self) -> None:
+        # The pool sends at most one SIGINT, and that must not cut the worker's exit short.
+        try:
+            self._serve()
+            signals.disregard(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise SystemExit(128 + signal.SIGINT) from None
+
+    def _serve(self) -> None:
+        module_arrays.refuse_more(sys._getframe())
         _start_own_random_streams()
         nested_loky.prepare()
         initialized_names.clear()
@@ -75,17 +91,42 @@ def fork() -> int:
         intent.preserve_fd = False
 
 
-def guard(inherited: list[int], process: WorkerProcess | None) -> NoReturn:
-    """Becomes the fork server, and in each of its children a worker.
-
-    Without `process`, this is a new interpreter, and each worker is sent one.
-    """
+def guard_in_fork(inherited: list[int], process: WorkerProcess, blocked: set[int]) -> NoReturn:
+    """All signals must be blocked. In the workers, only those in `blocked` stay so."""
     status = 1
     try:
-        if process is not None:  # The parent's exit handlers are not a worker's.
-            atexit._clear()
-            atexit.register(util._exit_function)  # type: ignore[attr-defined]
+        atexit._clear()  # The parent's exit handlers are not a worker's.
+        atexit.register(util._exit_function)  # type: ignore[attr-defined]
+        signals.drop_parents_handlers()
+        status = _guard(inherited, process, blocked)
+    finally:
+        os._exit(status)
+
+
+def guard_in_new_interpreter(
+    inherited: list[int], tracker: int, preload: list[str], *_: object
+) -> NoReturn:
+    resource_tracker._resource_tracker._fd = tracker  # type: ignore[attr-defined]
+    for name in preload:
+        with contextlib.suppress(ImportError):  # As the standard fork server does.
+            importlib.import_module(name)
+    util._flush_std_streams()  # type: ignore[attr-defined]
+    status = 1
+    try:
+        status = _guard(inherited, None, signals.block_all())
+    finally:
+        _core.exit_child(status)  # Here the C library's buffers hold nothing of the parent's.
+
+
+def _guard(inherited: list[int], process: WorkerProcess | None, blocked: set[int]) -> int:
+    """Becomes the fork server, and in each of its children a worker, whose exit status it returns.
+
+    Without `process`, each worker is sent one.
+    """
+    try:
+        files = OpenFiles()
         worker = _core.guard_pool(inherited, fork)
+        signals.block_only(blocked - {signal.SIGTERM})
         try:
             changes, exact = worker.thread_plan()
             _thread_limits.follow_core(changes, exactly=exact)
@@ -93,19 +134,12 @@ def guard(inherited: list[int], process: WorkerProcess | None) -> NoReturn:
         except BaseException as error:
             _fail_to_start(worker, error)
         else:
-            status = process.become(worker)
+            return process.become(worker, files)
+    except KeyboardInterrupt:
+        pass
     except BaseException:
         traceback.print_exc()
-    finally:
-        os._exit(status)
-
-
-def guard_in_new_interpreter(inherited: list[int], tracker: int, preload: list[str]) -> NoReturn:
-    resource_tracker._resource_tracker._fd = tracker  # type: ignore[attr-defined]
-    for name in preload:
-        with contextlib.suppress(ImportError):  # As the standard fork server does.
-            importlib.import_module(name)
-    guard(inherited, None)
+    return 1
 
 
 def _receive_process(worker: _core.PoolWorker) -> WorkerProcess:
@@ -113,6 +147,7 @@ def _receive_process(worker: _core.PoolWorker) -> WorkerProcess:
     vars(multiprocessing.current_process())["_inheriting"] = True
     spawn.prepare(worker.greeting(0))
     process: WorkerProcess = worker.greeting(1)
+    module_arrays.share(process.parents_arrays)
     del vars(multiprocessing.current_process())["_inheriting"]
     return process
 

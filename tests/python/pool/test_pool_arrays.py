@@ -181,21 +181,70 @@ def test_impossible_shared_arrays_are_refused():
             shoal.shared_array(*arguments)
 
 
-def test_tensors_are_private_unless_they_are_shared(script):
+def test_a_pool_does_not_wear_out_under_a_limit_on_file_sizes(script):
     program = script("""
-        import functools, torch, shoal
-        def add_one(x, _=None):
-            with torch.no_grad():
-                return x.add_(1).clone()
-        large = torch.rand(500, 500)
-        with shoal.Pool(2) as pool:
-            tensors = [large.T, large.bfloat16(), torch.tensor(3), large[:0]]
-            tensors += [torch.nn.Parameter(large), large[0].expand(500, 500)]
-            for sent, back in zip(tensors, pool.map(add_one, tensors)):
-                assert torch.equal(back, sent + 1)
-            shared = torch.zeros(1).share_memory_()
-            for x in range(3):
-                pool.map(functools.partial(add_one, shared), [x])
-            assert shared == 3
+        import resource, numpy as np, shoal
+        resource.setrlimit(resource.RLIMIT_FSIZE, (32 << 20, 32 << 20))
+        with shoal.Pool(1) as pool:
+            for size, count in [(70_000, 100), (300_000, 40), (9 << 20, 1), (1 << 20, 20)] * 3:
+                arrays = pool.map(np.negative, [np.full(size, x, "i1") for x in range(count)])
+                assert all((each == -x).all() for x, each in enumerate(arrays))
+                del arrays
     """)
     output_of(sys.executable, program)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can change its user")
+def test_shared_arrays_work_in_a_process_that_has_dropped_root(script):
+    program = script("""
+        import multiprocessing, numpy as np, shoal
+        def use_a_pool():
+            with shoal.Pool(2, context=multiprocessing.get_context("fork")) as pool:
+                for _ in range(20):
+                    table = shoal.shared_array((4, 2))
+                    pool.map(lambda row: row.fill(1), table)
+                    assert table.sum() == 8
+        use_a_pool()  # Another user may be unable to import.
+        os.setgid(65534), os.setuid(65534)
+        use_a_pool()
+    """)
+    output_of(sys.executable, program)
+
+
+def test_a_shared_array_that_a_module_makes_is_shared_or_refused(script, tmp_path):
+    for name in "early", "late":
+        source = "import shoal\ntable = shoal.shared_array(2)\ndef fill(): table[1] = 5\n"
+        (tmp_path / f"{name}.py").write_text(source)
+    program = script("""
+        import multiprocessing, shoal
+        tables = [shoal.shared_array((2, 2), int) for _ in range(2)]
+        tables[1][:] = 1
+        def add(x, row=tables[1][1]):
+            row[x] += 1
+        def error_of(call):
+            try:
+                call()
+            except shoal.Error as error:
+                return str(error)
+
+        if __name__ == "__main__":
+            import early
+            for method in "fork", "spawn", "forkserver":
+                context = multiprocessing.get_context(method)
+                tables[1][:], early.table[:] = 7, 0
+                with shoal.Pool(1, maxtasksperchild=2, context=context) as pool:
+                    pool.map(add, range(2), 1)
+                    pool.apply(early.fill)
+                    assert "module late" in error_of(lambda: pool.apply(exec, ["import late"]))
+                    assert pool.apply(lambda: len(shoal.shared_array(3))) == 3
+                assert [each.tolist() for each in tables] == [[[0, 0]] * 2, [[7, 7], [8, 8]]]
+                assert early.table.tolist() == [0, 5]
+            tables[0] = shoal.shared_array((2, 2), int)
+            with shoal.Pool(1, context=context) as pool:
+                assert "module __main__" in error_of(lambda: pool.apply(add, [0]))
+    """)
+    output_of(sys.executable, program)
+
+
+def test_tensors():
+    output_of(sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("tensor_suite.py"))

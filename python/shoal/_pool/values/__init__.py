@@ -1,0 +1,1 @@
+"""Kinds of value that need care on their way to a worker."""

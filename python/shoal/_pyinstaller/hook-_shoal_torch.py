@@ -1,0 +1,3 @@
+"""An app gets PyTorch only if it imports that itself."""
+
+excludedimports = ["torch"]
