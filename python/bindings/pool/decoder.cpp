@@ -3,6 +3,7 @@
 #include <array>
 #include <functional>
 #include <string_view>
+#include <utility>
 
 #include "bindings/array.h"
 #include "bindings/pool/calling.h"
@@ -290,7 +291,13 @@ nb::object Decoder::decode(const pool::Message& message) {
   std::string_view body = message.body;
   const Tag tag = pool::take<Tag>(body);
   if (tag == Tag::integer) return checked(PyLong_FromLongLong(pool::take<std::int64_t>(body)));
-  if (tag == Tag::pickle) return unpickle(message);
+  if (tag == Tag::constant && pool::take<Tag>(body) == Tag::common_bytes) {
+    return constant_of(common_string(body.substr(1), false));
+  }
+  return tag == Tag::pickle ? unpickle(message) : read(message);
+}
+
+nb::object Decoder::read(const pool::Message& message) {
   Objects objects{.all = std::move(spare_), .containers = {}};
   nb::object value = Reader(*this, message, objects, false).read();
   objects.all.clear();
@@ -299,8 +306,10 @@ nb::object Decoder::decode(const pool::Message& message) {
 }
 
 nb::object Decoder::constant_of(nb::handle pickled) {
-  if (!constants_.is_valid() || nb::len(constants_) > most_constants) constants_ = nb::dict();
-  if (PyObject* known = PyDict_GetItem(constants_.ptr(), pickled.ptr())) return nb::borrow(known);
+  if (!constants_.is_valid() || std::cmp_greater(PyDict_GET_SIZE(constants_.ptr()), most_constants))
+    constants_ = nb::dict();
+  if (PyObject* known = PyDict_GetItemWithError(constants_.ptr(), pickled.ptr()))
+    return nb::borrow(known);
   static LazyImport loads{"pickle", "loads"};
   nb::object constant = call_python(loads.get(), pickled);
   constants_[pickled] = constant;

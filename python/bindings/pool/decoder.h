@@ -38,6 +38,7 @@ class Decoder {
     bool was_used = true;
   };
 
+  nb::object read(const pool::Message& message);
   nb::object constant_of(nb::handle pickled);
   nb::object repeated_at(const RepeatedPlace& place);
 

@@ -48,6 +48,13 @@ bool has_ordinary_names(PyObject* attributes) {
   return true;
 }
 
+bool write_short_constant(PyObject* pickled, pool::Bytes& bytes) {
+  if (pickled == Py_None || view_of_bytes(pickled).size() > longest_common_bytes) return false;
+  bytes.put(Tag::constant, Tag::common_bytes, static_cast<std::uint8_t>(PyBytes_GET_SIZE(pickled)));
+  bytes.append(view_of_bytes(pickled));
+  return true;
+}
+
 nb::object reduce_itself(PyObject* value) {
   static Name method{"__reduce_ex__"};
   PyObject* name = method.get().ptr();
@@ -60,7 +67,8 @@ nb::object reduce_itself(PyObject* value) {
 Encoder::Encoder(nb::handle pickler, Sender sender, std::optional<Repeats::Options> repeats)
     : pickler_(nb::borrow(pickler)), sender_(sender), repeats_(repeats) {}
 
-void Encoder::encode_object(nb::handle value, pool::MessageWriter& writer) {
+bool Encoder::encode_object(nb::handle value, pool::MessageWriter& writer) {
+  if (write_known_constant(value.ptr(), writer.body())) return false;
   bool is_written = false;
   try {
     write_item(value, writer);
@@ -80,6 +88,7 @@ void Encoder::encode_object(nb::handle value, pool::MessageWriter& writer) {
     pickles_.clear();
   }
   if (!is_written) pickle(value, pickler_.attr("dumps"), writer, sender_);
+  return true;
 }
 
 // A new piece may hold what the item has written before it, so the item is then written anew.
@@ -332,15 +341,15 @@ bool Encoder::write_constant(PyObject* value) {
   }
   PyObject* pickled = pickles_[*known].ptr();
   if (pickled == Py_None) return false;
-  const std::string_view bytes = view_of_bytes(pickled);
-  if (bytes.size() <= longest_common_bytes) {
-    body_->put(Tag::constant, Tag::common_bytes, static_cast<std::uint8_t>(bytes.size()));
-    body_->append(bytes);
-  } else {
-    body_->put(Tag::constant);
-    write_numbered(nb::borrow(pickled).ptr());
-  }
+  if (write_short_constant(pickled, *body_)) return true;
+  body_->put(Tag::constant);
+  write_numbered(nb::borrow(pickled).ptr());
   return true;
+}
+
+bool Encoder::write_known_constant(PyObject* value, pool::Bytes& bytes) const {
+  const auto known = constants_.find(value);
+  return known && write_short_constant(pickles_[*known].ptr(), bytes);
 }
 
 void Encoder::write_by_pickler(PyObject* value, std::uint32_t number) {

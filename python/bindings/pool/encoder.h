@@ -14,11 +14,9 @@ class Encoder {
   /// `pickler` is one of shoal._pool.pickling. Only the parent can have `repeats`.
   Encoder(nb::handle pickler, Sender sender, std::optional<Repeats::Options> repeats = {});
 
-  /// Writes `value` as the writer's current message. Returns whether it was more than a number.
+  /// Writes `value` as the writer's current message. Returns whether that may have taken a while.
   bool encode(nb::handle value, pool::MessageWriter& writer) {
-    if (write_number(value.ptr(), writer.body())) return false;
-    encode_object(value, writer);
-    return true;
+    return !write_number(value.ptr(), writer.body()) && encode_object(value, writer);
   }
 
  private:
@@ -55,7 +53,7 @@ class Encoder {
     return value == Py_None;
   }
 
-  void encode_object(nb::handle value, pool::MessageWriter& writer);
+  bool encode_object(nb::handle value, pool::MessageWriter& writer);
   void write_item(nb::handle value, pool::MessageWriter& writer);
   void write_piece(Repeats& repeats, const pool::MessageWriter& items);
   void begin_message(pool::MessageWriter& writer, Pass pass);
@@ -77,6 +75,7 @@ class Encoder {
   void write_instance(PyObject* value, std::uint32_t number);
   bool write_plain(PyObject* value, std::uint32_t number);
   bool write_constant(PyObject* value);
+  bool write_known_constant(PyObject* value, pool::Bytes& bytes) const;
   void write_by_pickler(PyObject* value, std::uint32_t number);
   void write_reduced(PyObject* value, nb::handle reduced, std::uint32_t number);
   void write_buffer(PyObject* value);

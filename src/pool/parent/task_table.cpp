@@ -11,6 +11,25 @@ std::uint32_t flags_of(const JobOptions& options) {
          (options.is_bounded ? Task::bounded : 0U) | (options.fails_fast ? Task::fails_fast : 0U);
 }
 
+// An item with attachments has a block to itself, so that those are freed as soon as it is done.
+std::size_t end_of_block(const MessageWriter& items, std::size_t begin) {
+  constexpr std::size_t largest_block = 16384;
+  const auto is_alone = [&](std::size_t at) {
+    std::string_view wire = items.wire(at, at + 1);
+    return items.has_holds() && MessageReader(wire).has_attachments();
+  };
+  std::size_t end = begin + 1;
+  if (is_alone(begin)) return end;
+  if (!items.has_holds() && items.wire(begin, items.count()).size() <= largest_block) {
+    return items.count();
+  }
+  while (end < items.count() && !is_alone(end) &&
+         items.wire(begin, end + 1).size() <= largest_block) {
+    ++end;
+  }
+  return end;
+}
+
 }  // namespace
 
 TaskTable::TaskTable(const Segment& segment, Arena& arena) : segment_(segment), arena_(arena) {
@@ -18,40 +37,57 @@ TaskTable::TaskTable(const Segment& segment, Arena& arena) : segment_(segment), 
 }
 
 void TaskTable::add(Job& job, const MessageWriter& items) {
-  const auto step = static_cast<std::uint32_t>(job.options.chunk == 0 ? 1 : items.count());
-  const std::uint32_t flags = flags_of(job.options);
-  const std::shared_ptr<const void> kept = items.kept();
   if (job.tasks == 0) job.first_ticket = publisher_.next_ticket();
-  for (std::size_t at = 0; at < items.count(); at += step) {
+  for (std::size_t at = 0; at < items.count();) at = add_block(job, items, at);
+}
+
+std::size_t TaskTable::add_block(Job& job, const MessageWriter& items, std::size_t begin) {
+  const auto step = static_cast<std::uint32_t>(job.options.chunk == 0 ? 1 : items.count());
+  const std::size_t end = job.options.chunk == 0 ? end_of_block(items, begin) : items.count();
+  const std::string_view all = items.wire(begin, end);
+  Block made{.items = all.size() > sizeof(Task::inline_items) ? arena_.put(all) : ArenaRef{},
+             .holds = items.holds(begin, end),
+             .kept = items.kept(),
+             .tasks = 0,
+             .place = {}};
+  std::uint64_t more_bytes = end == items.count() ? items.newly_kept_bytes() : 0;
+  for (const Hold& hold : made.holds) more_bytes += hold.blob.size;
+  Block& block = blocks_.emplace_front(std::move(made));
+  block.place = blocks_.begin();
+  const std::uint32_t flags = step | flags_of(job.options);
+  for (std::size_t at = begin; at < end; at += step) {
     const std::string_view wire = items.wire(at, at + step);
     const bool is_inline = wire.size() <= sizeof(Task::inline_items);
     Entry& entry = free_entry();
-    entry.items = is_inline ? ArenaRef{} : arena_.put(wire);
-    entry.next_index = job.submitted;
-    entry.left = step;
-    entry.attempts = 0;
-    entry.bytes = wire.size();
-    if (items.has_holds()) {
-      entry.holds = std::make_unique<std::vector<Hold>>(items.holds(at, at + step));
-      for (const Hold& hold : *entry.holds) entry.bytes += hold.blob.size;
-    }
-    if (kept) {
-      entry.kept = kept;
-      if (at + step == items.count()) entry.bytes += items.newly_kept_bytes();
-    }
+    entry = {.block = &block,
+             .next_index = job.submitted,
+             .bytes = wire.size() + std::exchange(more_bytes, 0),
+             .left = step};
     Task& task = publisher_.next_task();
     task.first_index = job.submitted;
     task.function = job.function;
-    task.count_and_flags = step | flags | (is_inline ? Task::in_place : 0U);
+    task.count_and_flags = flags | (is_inline ? Task::in_place : 0U);
     task.done = 0;
-    task.items = entry.items;
-    if (is_inline) wire.copy(task.inline_items.data(), wire.size());
+    if (is_inline) {
+      wire.copy(task.inline_items.data(), wire.size());
+    } else {
+      const auto within = static_cast<std::uint64_t>(wire.data() - all.data());
+      task.items = {block.items.offset + within, wire.size(), block.items.is_stored};
+    }
     job.submitted += step;
+    ++block.tasks;
     ++job.tasks;
     ++tasks_;
     bytes_ += entry.bytes;
     put(job, entry);
   }
+  return end;
+}
+
+void TaskTable::free(Block& block) {
+  arena_.release(block.items);
+  arena_.release(block.holds);
+  blocks_.erase(block.place);
 }
 
 // That of the next ticket.
@@ -78,9 +114,9 @@ void TaskTable::add_again(Entry& entry) {
   publisher_.publish();
 }
 
-void TaskTable::put_back(const Task& task, Entry entry) {
+void TaskTable::put_back(const Task& task, const Entry& entry) {
   Job& job = *entry.job;
-  Entry& moved = free_entry() = std::move(entry);
+  Entry& moved = free_entry() = entry;
   publisher_.next_task() = task;
   put(job, moved);
 }
@@ -105,7 +141,7 @@ void TaskTable::resume(Job& job, std::uint64_t end) {
        next = parked_.erase(next)) {
     ++tasks_;
     bytes_ += next->second.entry.bytes;
-    put_back(next->second.task, std::move(next->second.entry));
+    put_back(next->second.task, next->second.entry);
   }
   job.parked_from = has_more() ? next->first.second : unbounded;
   publisher_.publish();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -17,17 +18,25 @@ namespace shoal::pool {
 /// may use it.
 class TaskTable {
  public:
+  /// What some neighbouring tasks need, until the last of them is released. Finding room for each
+  /// would take longer than a short item does.
+  struct Block {
+    ArenaRef items{};  ///< Empty if its only item is in the cell.
+    std::vector<Hold> holds;
+    std::shared_ptr<const void> kept;
+    std::uint64_t tasks = 0;
+    std::list<Block>::iterator place;
+  };
+
   /// What is known of the task in a cell.
   struct Entry {
     Job* job = nullptr;  ///< Null if the cell is free.
+    Block* block = nullptr;
     std::uint64_t ticket = 0;
     std::uint64_t next_index = 0;
+    std::uint64_t bytes = 0;
     std::uint32_t left = 0;  ///< Items without a result.
     int attempts = 0;        ///< Failed ones, of the next item.
-    ArenaRef items{};        ///< Empty if they are in the cell.
-    std::uint64_t bytes = 0;
-    std::unique_ptr<std::vector<Hold>> holds;
-    std::shared_ptr<const void> kept;  ///< What its items refer to, beside their attachments.
   };
 
   TaskTable(const Segment& segment, Arena& arena);
@@ -73,6 +82,7 @@ class TaskTable {
   void clear() {
     entries_ = std::vector<Entry>();
     parked_.clear();
+    blocks_.clear();
   }
 
  private:
@@ -82,12 +92,13 @@ class TaskTable {
   };
 
   void free(Entry& entry) {
-    arena_.release(entry.items);
-    if (entry.holds) arena_.release(*std::exchange(entry.holds, {}));
-    entry.kept.reset();
+    if (--entry.block->tasks == 0) free(*entry.block);
     --std::exchange(entry.job, nullptr)->tasks;
   }
-  void put_back(const Task& task, Entry entry);
+  void free(Block& block);
+  /// Adds the tasks that begin with the item `begin` and fit one block, and returns their end.
+  std::size_t add_block(Job& job, const MessageWriter& items, std::size_t begin);
+  void put_back(const Task& task, const Entry& entry);
   Entry& free_entry();
   void put(Job& job, Entry& entry);
 
@@ -95,6 +106,7 @@ class TaskTable {
   Arena& arena_;
   Publisher publisher_{segment_};
   std::vector<Entry> entries_;  ///< By cell.
+  std::list<Block> blocks_;
   /// By their job's id and their first item.
   std::map<std::pair<std::uint64_t, std::uint64_t>, Parked> parked_;
   std::uint64_t tasks_ = 0;
