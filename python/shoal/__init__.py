@@ -6,7 +6,7 @@ from importlib import import_module as _import_module
 from shoal import _core
 from shoal._base import cpu_count as _cpu_count  # noqa: F401
 from shoal._base import exit as _exit  # noqa: F401
-from shoal._pool import joblib_hook as _joblib_hook  # noqa: F401
+from shoal._pool.joblib import hook as _joblib_hook  # noqa: F401
 
 __version__: str = _core.version
 
@@ -29,7 +29,7 @@ _NAMES_BY_MODULE = {
     "_job.setup": ["cpu_count", "setup", "world"],
     "_plan.overhead": ["Overhead"],
     "_plan.plan": ["plan"],
-    "_pool.arrays": ["shared_array"],
+    "_pool.values.arrays": ["shared_array"],
     "_pool.executor": ["ProcessPoolExecutor"],
     "_pool.pool": ["Pool"],
     "_schedule.picture": ["Picture"],

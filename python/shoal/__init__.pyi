@@ -11,9 +11,9 @@ from shoal._job.named_groups import create_group, get_group
 from shoal._job.setup import cpu_count, setup, world
 from shoal._plan.overhead import Overhead
 from shoal._plan.plan import plan
-from shoal._pool.arrays import shared_array
 from shoal._pool.executor import ProcessPoolExecutor
 from shoal._pool.pool import Pool
+from shoal._pool.values.arrays import shared_array
 from shoal._schedule.picture import Picture
 from shoal._schedule.schedule import Schedule
 from shoal._tiles.tiled import tiled

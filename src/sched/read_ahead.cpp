@@ -1,6 +1,7 @@
 #include "sched/read_ahead.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace shoal::sched {
 namespace {
@@ -27,7 +28,17 @@ void ReadAhead::record(std::uint64_t bytes) {
   recent_bytes_ = std::max(bytes + bytes_to_keep, recent_bytes_ - (recent_bytes_ / 64));
 }
 
+void ReadAhead::hold(std::uint64_t place, std::uint64_t bytes) {
+  held_.emplace_back(place, bytes);
+  std::ranges::push_heap(held_, std::greater());
+  held_bytes_ += bytes;
+}
+
 void ReadAhead::note_use(std::uint64_t used, double now) {
+  for (; !held_.empty() && held_.front().first < used; held_.pop_back()) {
+    held_bytes_ -= held_.front().second;
+    std::ranges::pop_heap(held_, std::greater());
+  }
   if (used != used_ || used_at_ == 0) used_at_ = now;
   used_ = used;
   if (now - period_start_ < period) return;
@@ -48,6 +59,14 @@ std::uint64_t ReadAhead::most_items(std::uint64_t workers, std::uint64_t chunk) 
   // Nothing is known of the sizes before the first result.
   const std::uint64_t fitting = finished_ == 0 ? 0 : most_bytes / recent_bytes_;
   return workers * std::max(fitting, fewest_chunks * chunk);
+}
+
+std::uint64_t ReadAhead::fewest_items(std::uint64_t workers, std::uint64_t chunk) {
+  return workers * fewest_chunks * chunk;
+}
+
+bool ReadAhead::is_full(std::uint64_t workers, std::uint64_t chunk) const {
+  return held_bytes_ > workers * most_bytes && held_.size() >= fewest_items(workers, chunk);
 }
 
 bool ReadAhead::is_stalled(double now, bool is_awaited) const {

@@ -12,7 +12,6 @@
 namespace shoal::python {
 namespace {
 
-constexpr const char* python_half = "shoal._pool.encoding";
 // The reader recurses as well, perhaps on a small stack.
 constexpr int deepest = 400;
 constexpr std::size_t longest_common_text = 40;
@@ -288,7 +287,7 @@ void Encoder::write_iterable(PyObject* iterable, bool as_pairs) {
 std::uint32_t Encoder::class_of(PyObject* value) {
   auto* type = reinterpret_cast<PyObject*>(Py_TYPE(value));
   if (const auto known = classes_.find(type)) return *known;
-  static LazyImport way_of{python_half, "way_of"};
+  static LazyImport way_of{"shoal._pool.values.encoding", "way_of"};
   const nb::object way = call_python(way_of.get(), pickler_, nb::handle(value));
   known_classes_.push_back({static_cast<Way>(nb::cast<std::uint8_t>(way))});
   return classes_.add(type);
@@ -335,8 +334,7 @@ bool Encoder::write_plain(PyObject* value, std::uint32_t number) {
 bool Encoder::write_constant(PyObject* value) {
   auto known = constants_.find(value);
   if (!known) {
-    static LazyImport pickle_alone{python_half, "pickle_alone"};
-    pickles_.push_back(call_python(pickle_alone.get(), pickler_, nb::handle(value)));
+    pickles_.push_back(call_python(pickler_.attr("pickle_alone"), nb::handle(value)));
     known = constants_.add(value);
   }
   PyObject* pickled = pickles_[*known].ptr();
@@ -353,8 +351,9 @@ bool Encoder::write_known_constant(PyObject* value, pool::Bytes& bytes) const {
 }
 
 void Encoder::write_by_pickler(PyObject* value, std::uint32_t number) {
-  static LazyImport reduce{python_half, "reduce"};
-  const auto found = nb::borrow<nb::tuple>(call_python(reduce.get(), pickler_, nb::handle(value)));
+  static Name method{"reduce"};
+  const nb::object reduce = nb::getattr(pickler_, method.get());
+  const auto found = nb::borrow<nb::tuple>(call_python(reduce, nb::handle(value)));
   if (found[1].is(Py_True)) ++handles_;
   write_reduced(value, found[0], number);
 }

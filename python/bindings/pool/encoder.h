@@ -11,7 +11,7 @@ namespace shoal::python {
 /// Writes the items or the results of one job, in the format of format.h.
 class Encoder {
  public:
-  /// `pickler` is one of shoal._pool.pickling. Only the parent can have `repeats`.
+  /// `pickler` is one of shoal._pool.values.pickling. Only the parent can have `repeats`.
   Encoder(nb::handle pickler, Sender sender, std::optional<Repeats::Options> repeats = {});
 
   /// Writes `value` as the writer's current message. Returns whether that may have taken a while.
@@ -20,7 +20,7 @@ class Encoder {
   }
 
  private:
-  /// How the instances of a class are written, as in shoal._pool.encoding.
+  /// How the instances of a class are written, as in shoal._pool.values.encoding.
   enum class Way : std::uint8_t {
     plain,
     reduce,

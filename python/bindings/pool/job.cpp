@@ -150,7 +150,7 @@ void PythonJob::wait(double timeout) const {
   without_gil([&] { dispatcher().wait(*job_, os::Seconds(timeout), takes); });
 }
 
-bool PythonJob::collect(nb::handle values, bool by_index, nb::handle fail) {
+bool PythonJob::collect(nb::handle values, nb::handle fail) {
   if (collector_ == std::this_thread::get_id()) {
     throw Error("a signal handler cannot wait for the results whose reading it has interrupted.");
   }
@@ -164,7 +164,7 @@ bool PythonJob::collect(nb::handle values, bool by_index, nb::handle fail) {
     results.pop_all([&](const pool::Result& result) {
       nb::object value = value_of(result, fail);
       if (result.index == pool::whole_job) return;
-      store(values, by_index ? result.index : collected_, std::move(value));
+      store(values, job_->options.is_ordered ? result.index : collected_, std::move(value));
       ++collected_;
     });
   } catch (...) {

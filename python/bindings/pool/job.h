@@ -38,7 +38,7 @@ class PythonJob {
   void wait(double timeout) const;
   /// Puts each value into the list, at its index or in order of arrival. For any other result, it
   /// puts there what `fail` returns. Returns whether all have come.
-  bool collect(nb::handle values, bool by_index, nb::handle fail);
+  bool collect(nb::handle values, nb::handle fail);
 
   /// For a stream: whether the next value is in the list, and that value, which leaves it.
   [[nodiscard]] bool has_next(nb::handle values) const;

@@ -71,10 +71,11 @@ StoredBuffer store(const PythonEngine& self, nb::handle view) {
 }
 
 void make_job_options(pool::JobOptions* self, bool is_map, std::uint64_t chunk, bool is_prompt,
-                      bool fails_fast, std::optional<std::uint64_t> bound) {
+                      bool is_ordered, bool fails_fast, std::optional<std::uint64_t> bound) {
   new (self) pool::JobOptions{.chunk = chunk,
                               .is_map = is_map,
                               .is_prompt = is_prompt,
+                              .is_ordered = is_ordered,
                               .fails_fast = fails_fast,
                               .is_bounded = bound.has_value(),
                               .bound = bound.value_or(0)};
@@ -86,7 +87,7 @@ void bind_engine(nb::module_& module) {
   const nb::class_<StoredBuffer> stored_buffer(module, "StoredBuffer");
   nb::class_<pool::JobOptions>(module, "JobOptions")
       .def("__init__", make_job_options, nb::arg("is_map"), nb::arg("chunk"), nb::arg("is_prompt"),
-           nb::arg("fails_fast"), nb::arg("bound").none());
+           nb::arg("is_ordered"), nb::arg("fails_fast"), nb::arg("bound").none());
   nb::class_<PythonEngine>(module, "PoolEngine")
       .def("__init__", make_engine, any, any, any, any, nb::arg())
       .def_prop_ro("workers", [](Self self) { return self.engine->workers(); })
@@ -105,6 +106,7 @@ void bind_engine(nb::module_& module) {
            [](Self self) {
              return value_without_gil([&] { return self.engine->dispatcher().jobs_with_news(); });
            })
+      .def("has_stopped", [](Self self) { return self.engine->dispatcher().has_stopped(); })
       .def("cancel_streams", [](Self self) { self.engine->dispatcher().cancel_streams(); })
       .def("close", [](Self self) { self.engine->dispatcher().close(); })
       .def("terminate", [](Self self, bool interrupted) { self.engine->terminate(interrupted); })

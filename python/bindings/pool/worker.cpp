@@ -18,8 +18,10 @@ using pool::Outcome;
 
 // The parts of a worker that are written in Python.
 struct Helpers {
-  nb::object dumps;
+  nb::object pickler;
   nb::object pack_error;  // Of an exception, and of the result if that could not be sent.
+  nb::list watched;       // As in shoal._pool.values.tensor_writes.
+  nb::object check_watched;
 };
 
 // As in shoal._pool.calls.
@@ -28,9 +30,7 @@ enum class ArgumentStyle : std::uint8_t { one, star, call };
 class PythonFunction : public pool::Function {
  public:
   PythonFunction(const pool::Message& message, const Helpers& helpers, pool::Worker& worker)
-      : helpers_(helpers),
-        items_(&worker),
-        results_(helpers.dumps.attr("__self__"), Sender::worker) {
+      : helpers_(helpers), items_(&worker), results_(helpers.pickler, Sender::worker) {
     if (message.body.empty()) return;
     try {
       const auto parts = nb::borrow<nb::tuple>(unpickle(message));
@@ -57,11 +57,14 @@ class PythonFunction : public pool::Function {
       }
       const nb::object argument = items_.decode(item);
       if (!seed_.is_none()) seed_(index);
-      value = watch.time([&] { return run(argument); });
+      nb::object returned = watch.time([&] { return run(argument); });
+      check_tensors(returned);
+      value = std::move(returned);
       results_.encode(value, result);
       return Outcome::value;
     } catch (const nb::python_error& error) {
       result.restart_message();
+      check_tensors(error.value());
       // Describing an error takes far longer than a small item, and the parent raises the first.
       if (!reports_all_ && first_reported_ && *first_reported_ < index) return Outcome::error;
       first_reported_ = index;
@@ -73,6 +76,10 @@ class PythonFunction : public pool::Function {
   }
 
  private:
+  void check_tensors(nb::handle result) const {
+    if (!helpers_.watched.empty()) call_python(helpers_.check_watched, result);
+  }
+
   [[nodiscard]] nb::object run(nb::handle item) const {
     if (style_ == ArgumentStyle::one) return call_python(function_, item);
     if (style_ == ArgumentStyle::star) return apply(function_, item, {});
@@ -143,8 +150,11 @@ void bind_pool_worker(nb::module_& module) {
                pickle(packed_error, dumps, writer, Sender::worker);
              });
            })
-      .def("serve", [](Worker& worker, nb::object dumps, nb::object pack_error) {
-        PythonRuntime runtime({std::move(dumps), std::move(pack_error)}, worker);
+      .def("serve", [](Worker& worker, nb::object pickler, nb::object pack_error, nb::list watched,
+                       nb::object check_watched) {
+        PythonRuntime runtime({std::move(pickler), std::move(pack_error), std::move(watched),
+                               std::move(check_watched)},
+                              worker);
         worker.serve(runtime);
       });
   module.def("guard_pool", [](const std::vector<int>& inherited, nb::handle fork) {

@@ -18,8 +18,8 @@ from shoal import _core
 from shoal._core import Feeding
 from shoal._errors import WorkerError
 from shoal._pool.interrupts import is_interruption
-from shoal._pool.pickling import Pickler
 from shoal._pool.runtime import PoolRuntime
+from shoal._pool.values.pickling import Pickler
 
 _PROGRESS_INTERVAL = 0.1
 # For so many seconds, a thread sends items without letting others run.
@@ -27,7 +27,9 @@ _FEEDING_TIME = 0.002
 # Reading from these runs none of the program's code.
 _CONTAINERS = {list, tuple, range, str, bytes, dict, set, frozenset, collections.deque}
 _CONTAINERS |= {type({}.keys()), type({}.values()), type({}.items())}
-_SINGLE = _core.JobOptions(is_map=False, chunk=1, is_prompt=False, fails_fast=False, bound=None)
+_SINGLE = _core.JobOptions(
+    is_map=False, chunk=1, is_prompt=False, is_ordered=True, fails_fast=False, bound=None
+)
 
 
 class ArgumentStyle(enum.IntEnum):
@@ -102,7 +104,7 @@ class Call:
 
     def collect(self) -> bool:
         """Takes the results that have come. Returns whether those are all."""
-        return self.job.collect(self.values, True, self._fail)
+        return self.job.collect(self.values, self._fail)
 
     def wait(self, timeout: float | None, is_enough: Callable[[], bool] = bool) -> bool:
         """Collects until `is_enough` or the end. Returns False if the time ran out first."""
@@ -234,7 +236,7 @@ class MapCall(Call):
         return None
 
     def collect(self) -> bool:
-        is_over = self.job.collect(self.values, self._options.is_ordered, self._fail)
+        is_over = super().collect()
         if self._bar is not None:
             self._bar.update(self.job.collected - self._bar.n)
             if is_over:
@@ -269,6 +271,7 @@ class MapCall(Call):
             is_map=True,
             chunk=chunk,
             is_prompt=options.is_stream,
+            is_ordered=options.is_ordered,
             fails_fast=options.fail_fast,
             bound=options.read_ahead,
         )

@@ -124,6 +124,7 @@ class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
                 retries=retries,
                 seed=seed,
                 progress=progress,
+                logger="concurrent.futures",
                 translator=ExecutorTranslator(),
             )
         )
@@ -203,6 +204,12 @@ class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
             self.terminate_workers()
         self.shutdown()
 
+    @property
+    def _broken(self) -> bool:  # type: ignore[override]
+        """Whether no worker can start. Libraries read this of the standard executor."""
+        engine = self._runtime.engine if self._runtime else None
+        return engine is not None and not self._is_shut_down and engine.has_stopped()
+
     def _running(self) -> PoolRuntime:
         with self._starting:
             if self._runtime is None and not self._is_shut_down:
@@ -217,9 +224,12 @@ class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
 
     def _open(self, kind: Callable[..., C], *arguments: Any) -> C:
         try:
-            return kind(self._runtime or self._running(), *arguments)
+            call = kind(self._runtime or self._running(), *arguments)
         except PoolClosedError:
             raise RuntimeError(_AFTER_SHUTDOWN) from None
+        if call.job.is_over and call.wait(None) and call.fatal is not None:  # It is broken.
+            raise call.fatal
+        return call
 
     def _close(self) -> PoolRuntime | None:
         with self._starting:

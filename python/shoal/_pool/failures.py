@@ -9,26 +9,30 @@ import pickle
 import reprlib
 import traceback
 from collections.abc import Callable
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures.process import BrokenProcessPool, _RemoteTraceback
 from typing import Any
 
 from shoal._errors import Error, TimeoutError, WorkerError
-from shoal._pool.pickling import Reduced
+from shoal._pool.interrupts import ignoring_errors
+from shoal._pool.values.pickling import Reduced
 
 Dumps = Callable[[object], tuple[bytes, list[memoryview]]]
-# The pickled exception, its last line, its traceback, and the result if that could not be sent.
-Packed = tuple[bytes, str, str, str | None]
+# The pickled exception, its last line, its traceback and, if a result could not be sent, the repr
+# of each of the two.
+Packed = tuple[bytes, str, str, tuple[str, str] | None]
 
 
 def pack(dumps: Dumps, error: BaseException, *unsent_result: object) -> Packed:
     """Never raises."""
     line = _text(_line_of, error) or _text(_plain_line_of, error) or "an error"
     text = _text(_traceback_of, error) or f"{_text(_plain_traceback_of, error)}{line}\n"
-    result = _repr_of(unsent_result[0], reprlib.repr) if unsent_result else None
+    unsent = (
+        (_repr_of(error, repr), _repr_of(unsent_result[0], reprlib.repr)) if unsent_result else None
+    )
     try:
-        return _pickle(error, dumps), line, text, result
+        return _pickle(error, dumps), line, text, unsent
     except BaseException:
-        return b"", line, text, result
+        return b"", line, text, unsent
 
 
 def _text(describe: Callable[[Any], str], value: object) -> str:
@@ -56,7 +60,7 @@ def _plain_traceback_of(error: BaseException) -> str:
     return "".join(["Traceback (most recent call last):\n", *frames])
 
 
-def _repr_of(value: object, describe: Callable[[Any], str] = repr) -> str:
+def _repr_of(value: object, describe: Callable[[Any], str]) -> str:
     return _text(describe, value) or object.__repr__(value)
 
 
@@ -130,6 +134,7 @@ class Translator:
     crashed: type[WorkerError] = WorkerError
     timed_out: type[WorkerError] = TaskTimeoutError
     stopped: type[Error] = Error
+    remote_traceback: type[Exception] = multiprocessing.pool.RemoteTraceback  # type: ignore[attr-defined]
 
     def of_item(self, index: int, outcome: str, content: Any) -> BaseException:
         if outcome == "unreadable":
@@ -146,37 +151,36 @@ class Translator:
 
     def of_job(self, outcome: str, content: Any) -> BaseException:
         if outcome == "start_failure":
-            return self._of_initializer(self._unpack(content, None))
+            return self._of_initializer(self._unpack(content, None), content[1])
         if outcome == "cancelled":
             return concurrent.futures.CancelledError()
         return self.stopped(content)
 
     def _unpack(self, packed: Packed, index: int | None) -> BaseException:
-        data, line, text, unsent_result = packed
+        data, line, text, unsent = packed
         error: BaseException | None = None
-        with contextlib.suppress(Exception):
+        with ignoring_errors():
             error = _load(data)
-        if error is not None and unsent_result is not None:
-            error = self._of_unsent(error, unsent_result)
+        if error is not None and unsent is not None:
+            error = self._of_unsent(error, unsent)
         if error is None or not self._may_raise(error):
             error = (
                 Error(f"a worker could not start: {line}")
                 if index is None
                 else WorkerError(f"item {index} failed: {line}", index)
             )
-        error.__cause__ = multiprocessing.pool.RemoteTraceback(f'\n"""\n{text}"""')  # type: ignore[attr-defined]
+        error.__cause__ = self.remote_traceback(f'\n"""\n{text}"""')
         return error
 
     def _may_raise(self, error: BaseException) -> bool:
         """A task's SystemExit would end the caller without a word."""
         return isinstance(error, Exception)
 
-    def _of_initializer(self, error: BaseException) -> BaseException:
+    def _of_initializer(self, error: BaseException, line: str) -> BaseException:
         return error
 
-    def _of_unsent(self, error: BaseException, result: str) -> BaseException:
-        shown = _Shown(_repr_of(error)), _Shown(result)
-        return multiprocessing.pool.MaybeEncodingError(*shown)  # type: ignore[attr-defined,no-any-return]
+    def _of_unsent(self, error: BaseException, shown: tuple[str, str]) -> BaseException:
+        return multiprocessing.pool.MaybeEncodingError(*map(_Shown, shown))  # type: ignore[attr-defined,no-any-return]
 
 
 class ExecutorTranslator(Translator):
@@ -185,16 +189,17 @@ class ExecutorTranslator(Translator):
     crashed = BrokenWorkerError
     timed_out = BrokenTimeoutError
     stopped = BrokenPoolError
+    remote_traceback = _RemoteTraceback
 
     def _may_raise(self, error: BaseException) -> bool:
         return True
 
-    def _of_initializer(self, error: BaseException) -> BaseException:
-        broken = BrokenPoolError(f"a worker could not start: {_repr_of(error)}")
+    def _of_initializer(self, error: BaseException, line: str) -> BaseException:
+        broken = BrokenPoolError(f"a worker could not start: {line}")
         broken.__cause__ = error
         return broken
 
-    def _of_unsent(self, error: BaseException, result: str) -> BaseException:
+    def _of_unsent(self, error: BaseException, shown: tuple[str, str]) -> BaseException:
         return error
 
 

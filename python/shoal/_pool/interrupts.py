@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import signal
 import threading
 import traceback
 import types
+from collections.abc import Iterator
 
 
 def is_interruption(error: BaseException) -> bool:
@@ -15,6 +17,16 @@ def is_interruption(error: BaseException) -> bool:
     if not isinstance(error, Exception):
         return True
     return any(_is_handler(frame) for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+@contextlib.contextmanager
+def ignoring_errors() -> Iterator[None]:
+    """Like `contextlib.suppress(Exception)`, but an interruption passes."""
+    try:
+        yield
+    except Exception as error:
+        if is_interruption(error):
+            raise
 
 
 def _is_handler(frame: types.FrameType) -> bool:

@@ -18,7 +18,8 @@ from shoal._pool import start, worker
 from shoal._pool.courier import Courier
 from shoal._pool.failures import Translator
 from shoal._pool.feeders import Backlog, StreamFeeders
-from shoal._pool.pickling import Pickler
+from shoal._pool.values.definitions import Definitions
+from shoal._pool.values.pickling import Pickler
 from shoal._schedule.schedule import Schedule
 
 # That of multiprocessing's own pool, so that its queues and managers are still there.
@@ -38,7 +39,9 @@ class Options:
     seed: int | None = None
     progress: bool | Mapping[str, Any] = False
     shares_main: bool = True
-    pickler: type[Pickler] = Pickler
+    logger: str | None = None
+    """The name of that to which a worker reports its initializer's error."""
+    pickler: Callable[[Definitions], Pickler] = Pickler
     translator: Translator = dataclasses.field(default_factory=Translator)
 
     def __post_init__(self) -> None:
@@ -69,7 +72,7 @@ class PoolRuntime:
         self.definitions = start.start(
             engine,
             (options.context or multiprocessing.get_context()).get_start_method(),
-            (options.initializer, tuple(options.initargs)),
+            worker.Initializer(options.initializer, tuple(options.initargs), options.logger),
             shares_main=options.shares_main,
         )
         self.engine: _core.PoolEngine | None = engine

@@ -15,14 +15,14 @@ from typing import Any
 
 from shoal import _core
 from shoal._pool import worker
-from shoal._pool.definitions import (
+from shoal._pool.process import signals
+from shoal._pool.values.definitions import (
     Definitions,
     main_namespace,
     names_after_import,
     names_in_frozen_app,
 )
-from shoal._pool.pickling import InitializerPickler
-from shoal._pool.process import signals
+from shoal._pool.values.pickling import InitializerPickler
 
 
 def start(
@@ -34,14 +34,14 @@ def start(
     process = worker.WorkerProcess(method, initializer)
     if method == "fork":
         _fork(engine, process)
-        return Definitions(main_namespace() if shares_main else (), initializer[0])
+        return Definitions(main_namespace() if shares_main else (), initializer.function)
     preparation = spawn.get_preparation_data(process.name) | {"start_method": method}
     if shares_main and not _is_frozen() and _is_main_importable(preparation):
-        definitions = Definitions(names_after_import(), initializer[0])
+        definitions = Definitions(names_after_import(), initializer.function)
     else:
         preparation = {key: value for key, value in preparation.items() if "init_main" not in key}
         same = names_in_frozen_app() if shares_main and _is_frozen() else ()
-        definitions = Definitions(same, initializer[0])
+        definitions = Definitions(same, initializer.function)
     pickler = InitializerPickler(definitions)
     with _spawning() as passed:
         engine.greet((preparation, process), pickler.dumps)

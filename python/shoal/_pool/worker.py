@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import functools
 import importlib
+import logging
 import multiprocessing
 import multiprocessing.process
 import os
@@ -16,18 +17,22 @@ import traceback
 import types
 from collections.abc import Callable, Sequence
 from multiprocessing import resource_tracker, spawn, util
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from shoal import _core
 from shoal._base import thread_limits as _thread_limits
-from shoal._pool import failures, nested_loky
-from shoal._pool.definitions import main_namespace
-from shoal._pool.pickling import ResultPickler, initialized_names
-from shoal._pool.process import signals
+from shoal._pool import failures
+from shoal._pool.process import nested_loky, signals
 from shoal._pool.process.open_files import OpenFiles
-from shoal._pool.values import module_arrays
+from shoal._pool.values import module_arrays, tensor_writes
+from shoal._pool.values.definitions import main_namespace
+from shoal._pool.values.pickling import ResultPickler, initialized_names
 
-Initializer = tuple[Callable[..., object] | None, Sequence[Any]]
+
+class Initializer(NamedTuple):
+    function: Callable[..., object] | None
+    arguments: Sequence[Any]
+    logger: str | None
 
 
 class WorkerProcess(multiprocessing.process.BaseProcess):
@@ -65,16 +70,19 @@ class WorkerProcess(multiprocessing.process.BaseProcess):
         _start_own_random_streams()
         nested_loky.prepare()
         initialized_names.clear()
-        function, arguments = self._initializer
+        function, arguments, logger = self._initializer
         try:
             if function is not None:
                 _initialize(function, arguments)
         except BaseException as error:
+            if logger is not None:
+                logging.getLogger(logger).critical("Exception in initializer:", exc_info=True)
             _fail_to_start(self._worker, error)
             return
         vars(sys.modules["__main__"]).update(main_namespace())
-        dumps = ResultPickler().dumps
-        self._worker.serve(dumps, functools.partial(failures.pack, dumps))
+        pickler = ResultPickler()
+        pack_error = functools.partial(failures.pack, pickler.dumps)
+        self._worker.serve(pickler, pack_error, tensor_writes.watched, tensor_writes.check)
 
 
 def fork() -> int:

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shoal import _core
-from shoal._pool.arrays import is_shared, shared_array
 from shoal._pool.pool import Pool
+from shoal._pool.values.arrays import is_shared, shared_array
 from shoal._tiles.results import Array, Outputs
 from shoal._tiles.task import Sizing, StoppedError, TileTask
 

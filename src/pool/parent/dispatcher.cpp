@@ -96,10 +96,10 @@ void Dispatcher::add(Job& job, MessageWriter& items, bool are_last) {
   settle(job);
 }
 
-void Dispatcher::submit_soon(const std::shared_ptr<Job>& job, std::shared_ptr<Batch> batch) {
+void Dispatcher::submit_soon(const std::shared_ptr<Job>& job, const std::shared_ptr<Batch>& batch) {
   const std::scoped_lock lock(mutex_);
   if (is_over(*job)) return;
-  batches_.try_emplace(job, std::move(batch));
+  batches_.try_emplace(job, batch);
   segment_.announce_results_soon();
 }
 
@@ -257,8 +257,7 @@ inline void Dispatcher::accept(const Record& record, BlobStore& store) {
   } else {
     job.results.push(index, record.outcome, record.wire);
   }
-  if (job.options.is_bounded)
-    job.read_ahead.record(bytes + (entry.bytes / std::max<std::uint64_t>(job.options.chunk, 1)));
+  if (job.options.is_bounded) Intake::count(job, index, entry.bytes, bytes);
   if (changed_.empty() || changed_.back().get() != &job) changed_.push_back(jobs_.at(job.id));
   if (record.outcome != Outcome::value && record.outcome != Outcome::dropped) job.has_failed = true;
   entry.attempts = 0;

@@ -40,7 +40,7 @@ class Dispatcher {
   /// How many items `job` may read now. Nothing if it is over.
   std::optional<std::uint64_t> room_for(Job& job);
   /// Submits what is in `batch` within a few milliseconds, in case its owner does not.
-  void submit_soon(const std::shared_ptr<Job>& job, std::shared_ptr<Batch> batch);
+  void submit_soon(const std::shared_ptr<Job>& job, const std::shared_ptr<Batch>& batch);
 
   /// For a job without a bound. Ignores signals, and ends with the job at the latest.
   void wait_for_room(Job& job);

@@ -38,6 +38,7 @@ Intake::Allowance Intake::allowance(const Job& job, double now) const {
   const std::uint64_t window = ahead.items(workers_, chunk);
   // Such jobs may never end, so all together they get no more of the queue than one does.
   if (job.is_abandoned) return {less_by(window, task_table_.tasks() * chunk), window};
+  if (ahead.is_full(workers_, chunk)) return {less_by(end_of_runs(job), job.submitted), window};
   if (!ahead.is_stalled(now, job.is_awaited)) return {less_by(window, unused), window};
   return {std::min(less_by(window, job.tasks * chunk),
                    less_by(ahead.most_items(workers_, chunk), unused)),
@@ -50,6 +51,14 @@ std::uint64_t Intake::room_for(const Job& job) const {
   return job.options.chunk != 0 ? job.options.chunk : std::min(items, largest_batch);
 }
 
+void Intake::count(Job& job, std::uint64_t index, std::uint64_t item_bytes, std::uint64_t bytes) {
+  constexpr std::uint64_t smallest_held = 4096;
+  if (bytes >= smallest_held && !job.is_abandoned) {
+    job.read_ahead.hold(job.options.is_ordered ? index : job.read_ahead.finished(), bytes);
+  }
+  job.read_ahead.record(bytes + (item_bytes / items_per_task(job)));
+}
+
 void Intake::review(Job& job) {
   if (!job.options.is_bounded || is_over(job)) return;
   const double now = os::now();
@@ -60,13 +69,24 @@ void Intake::review(Job& job) {
   job.used_worth_telling.store(used + step, std::memory_order_relaxed);
 }
 
+// The index from which a stream's items must wait.
+std::uint64_t Intake::end_of_runs(const Job& job) const {
+  const sched::ReadAhead& ahead = job.read_ahead;
+  const std::uint64_t chunk = items_per_task(job);
+  if (is_closed_ || job.is_abandoned) return unbounded;
+  if (!ahead.is_full(workers_, chunk)) return ahead.used() + ahead.most_items(workers_, chunk);
+  // The results that wait may all be behind the one that the reader needs.
+  return job.options.is_ordered ? ahead.used() + sched::ReadAhead::fewest_items(workers_, chunk)
+                                : 0;
+}
+
 // Results that turn large find many items in the queue already, which must wait.
 void Intake::park_or_resume(Job& job) {
-  const bool is_free = is_closed_ || job.is_abandoned;
-  const std::uint64_t most = job.read_ahead.most_items(workers_, items_per_task(job));
-  const std::uint64_t end = is_free ? unbounded : job.read_ahead.used() + most;
+  const std::uint64_t end = end_of_runs(job);
   if (job.parked_from < end) task_table_.resume(job, end);
-  if (!is_free && job.queued_until > end + (most / 2)) task_table_.park(job, end);
+  // Some slack keeps tasks from going back and forth as the estimate wavers.
+  const std::uint64_t slack = less_by(end, job.read_ahead.used()) / 2;
+  if (less_by(job.queued_until, slack) > end) task_table_.park(job, end);
 }
 
 void Intake::enlist(std::shared_ptr<Job> job) {

@@ -27,6 +27,8 @@ class Intake {
   /// Whether the queue has so much room that it is worth waking a thread to fill it.
   [[nodiscard]] bool has_plenty_of_room() const;
 
+  /// Counts a result of a bounded job, with the bytes of its item and its own.
+  static void count(Job& job, std::uint64_t index, std::uint64_t item_bytes, std::uint64_t bytes);
   /// Follows a change in a bounded job's results, or in their use.
   void review(Job& job);
 
@@ -56,6 +58,7 @@ class Intake {
 
   [[nodiscard]] bool has_room(std::uint64_t task_limit) const;
   [[nodiscard]] Allowance allowance(const Job& job, double now) const;
+  [[nodiscard]] std::uint64_t end_of_runs(const Job& job) const;
   void park_or_resume(Job& job);
   Streams::iterator find_hungry();
 

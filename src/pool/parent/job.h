@@ -17,6 +17,7 @@ struct JobOptions {
   std::uint64_t chunk = 0;  ///< Zero for adaptive.
   bool is_map = true;       ///< Rather than a single call.
   bool is_prompt = false;   ///< Whether each result is wanted as soon as it exists.
+  bool is_ordered = true;   ///< Whether results are used by their index, rather than as they come.
   bool fails_fast = false;  ///< Whether the first item that fails ends the job.
   bool is_bounded = false;  ///< Whether items wait for earlier results to be used.
   std::uint64_t bound = 0;  ///< How many may be ahead. Zero leaves that to sched::ReadAhead.

@@ -100,6 +100,16 @@ TEST(ReadAhead, is_stalled_while_results_lie_unused) {
   EXPECT_FALSE(ahead.is_stalled(2.0, true));
 }
 
+TEST(ReadAhead, is_full_until_its_large_results_are_used) {
+  sched::ReadAhead ahead;
+  for (std::uint64_t place = 10; place > 4; --place) ahead.hold(place, 8 << 20U);
+  ahead.note_use(5, 1.0);
+  EXPECT_TRUE(ahead.is_full(2, 1));
+  EXPECT_FALSE(ahead.is_full(2, 2));
+  ahead.note_use(6, 1.0);
+  EXPECT_FALSE(ahead.is_full(2, 1));
+}
+
 TEST(Arena, a_full_one_cuts_a_freed_piece_into_smaller_ones_that_do_not_overlap) {
   const pool::Segment segment(pool::Settings{});
   pool::BlobStore store;

@@ -11,9 +11,9 @@ import torch
 
 import shoal
 from pools import echo
-from shoal._pool.definitions import Definitions
-from shoal._pool.pickling import Pickler, ResultPickler
 from shoal._pool.values import tensor_writes
+from shoal._pool.values.definitions import Definitions
+from shoal._pool.values.pickling import Pickler, ResultPickler
 
 
 @pytest.fixture
@@ -135,3 +135,16 @@ def test_a_tensor_that_outlives_its_item_is_still_watched():
     del bound
     tensor_writes.check(None)
     assert tensor_writes.watched == []
+
+
+def test_each_item_whose_only_work_would_be_lost_raises(pool):
+    def fill(row, value):
+        row.fill_(value) if value else row.sum()
+
+    table = torch.zeros(300, 4)
+    for rows in table, [table] * 300:
+        items = [(row, x % 2) for x, row in enumerate(rows)]
+        results = pool.starmap(fill, items, return_exceptions=True)
+        assert list(map(type, results)) == [type(None), shoal.Error] * 150
+    pool.starmap(fill, zip(table.share_memory_()[:3], range(3), strict=True))
+    assert table[:3, 0].tolist() == [0, 1, 2]

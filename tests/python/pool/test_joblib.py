@@ -149,7 +149,7 @@ def test_workers_end_when_they_no_longer_fit_leak_or_are_idle_for_long(program):
                 wait_for(lambda: is_gone(pool))
                 assert parallel([delayed(abs)(-1)]) == [1]
 
-        from shoal._pool import joblib_batch
+        from shoal._pool.joblib import batch as joblib_batch
         joblib_batch._LEAK_BYTES, joblib_batch._LEAK_CHECK_INTERVAL = 10**7, 0
         def leak():
             pools.state = (pools.state, b"x" * 10**6)
@@ -298,3 +298,20 @@ def test_loky_max_cpu_count_limits_workers_and_their_threads(program):
             say(*counts, one(os.getenv, "OMP_NUM_THREADS"))
     """
     assert output_of(*program(source), env={"PYTHON_CPU_COUNT": "6"}) == "6 5 20 3\n4 3 20 2\n"
+
+
+def test_a_large_array_is_stored_once_for_each_call(script):
+    program = script("""
+        import joblib, numpy as np, pools, shoal
+        def look(array):
+            found, array[0, 0] = array[0, 0] + array[-1, -1], -100
+            return found, pools.shared_bytes()
+        table = np.ones((1024, 1024))
+        with joblib.Parallel(2, "shoal", batch_size=1) as parallel:
+            for array in table, table[:, :600]:
+                for x in range(2):
+                    array[-1, -1] = x
+                    found, used = zip(*parallel(joblib.delayed(look)(array) for _ in range(20)))
+                    assert found == (1 + x,) * 20 and max(used) < 9 << 20, (found, used)
+    """)
+    output_of(sys.executable, program, env={"PYTHONPATH": ":".join(TEST_FOLDERS)})

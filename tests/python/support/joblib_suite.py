@@ -13,12 +13,12 @@ MODULES += ["joblib.test.test_store_backends"]
 
 # Workers run this too, and so do the programs that the tests start.
 SITE = """\
-from shoal._pool import joblib_import
+from shoal._pool.joblib.imports import on_import
 
 def replace_loky(parallel):
     parallel.BACKENDS["loky"] = parallel.BACKENDS.pop("shoal")
 
-joblib_import.on_import(replace_loky)
+on_import(replace_loky)
 """
 
 LEFT_OUT = {

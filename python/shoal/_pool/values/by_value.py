@@ -10,7 +10,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from shoal._pool.definitions import CachedFunction
+from shoal._pool.values.definitions import CachedFunction
 
 
 def _reduce_cached(cached: Any) -> tuple[Any, ...]:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from joblib.externals.loky import process_executor
 
-from shoal._pool.joblib_pickling import return_mapped_files_by_name
+from shoal._pool.joblib.pickling import return_mapped_files_by_name
 
 # Those of loky.
 _LEAK_BYTES = 300_000_000

@@ -4,7 +4,6 @@ out of band."""
 from __future__ import annotations
 
 import collections
-import contextlib
 import copyreg
 import functools
 import importlib
@@ -22,8 +21,9 @@ from typing import Any, ClassVar
 import cloudpickle
 
 from shoal import _core
-from shoal._pool.definitions import Definitions, main_namespace
+from shoal._pool.interrupts import ignoring_errors, is_interruption
 from shoal._pool.values import by_value, tensor_writes
+from shoal._pool.values.definitions import Definitions, main_namespace
 
 # multiprocessing's reducers are for connections, sockets and the like, apart from these.
 _HANDLE_REDUCERS: dict[type, Callable[[Any], Any]] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
@@ -93,7 +93,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._inherited.clear()
         try:
             return self._dump_once(value)
-        except Exception:
+        except Exception as error:
+            if is_interruption(error):
+                raise
             # A lock or a connection, say, that the workers have of their own.
             inherited, self._inherited = self._inherited, {}
             refused = {name for name, held in inherited.items() if not self._can_dump(held)}
@@ -113,10 +115,28 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.clear_memo()
 
     def _can_dump(self, value: object) -> bool:
-        with contextlib.suppress(Exception):
+        with ignoring_errors():
             self._dump_once(value)
             return True
         return False
+
+    def reduce(self, value: Any) -> tuple[Any, bool]:
+        """What pickle would go by, and whether that holds a handle."""
+        self.sent_handle = False
+        reduced = self.reducer_override(value)
+        self._out_of_band.reset()
+        if reduced is not NotImplemented:
+            return reduced, self.sent_handle
+        if isinstance(value, type | types.FunctionType):
+            return value.__qualname__, False
+        reducer = self.dispatch_table.get(type(value))
+        return reducer(value) if reducer else value.__reduce_ex__(5), False
+
+    def pickle_alone(self, value: object) -> bytes | None:
+        """A pickle that any process may load at any time, if the value has one."""
+        self.sent_handle = False
+        data, buffers = self.dumps(value)
+        return None if buffers or self.sent_handle else data
 
     def may_override(self, kind: type) -> bool:
         """Whether `reducer_override` does anything for instances of this class."""
@@ -150,13 +170,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return False
         if definition.__module__ == "__main__":
             return self._definitions.has(definition)
-        with contextlib.suppress(Exception):
+        with ignoring_errors():
             return bool(pickle.dumps(definition))
         return False
 
     def _reduce_array(self, array: Any) -> Any:
         if reduced := _arrays().reduce_shared(array):
-            self._out_of_band.shared.append(reduced[1][0])
+            self._out_of_band.add(reduced[1][0], reduced[1][0].raw())
             return reduced
         return _arrays().reduce_private(array)
 
@@ -193,7 +213,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _reduce_definition(self, definition: Any) -> Any:
         # Unlike pickle, cloudpickle does not import a definition's module to look for it there.
         if definition.__module__ not in sys.modules:
-            with contextlib.suppress(Exception):
+            with ignoring_errors():
                 importlib.import_module(definition.__module__)
         return super().reducer_override(definition)
 
@@ -287,14 +307,20 @@ class _OutOfBand:
         self.reset()
 
     def reset(self) -> None:
-        self.buffers: list[memoryview] = []
-        self.shared: list[pickle.PickleBuffer] = []
+        self.buffers: list[Any] = []
+        self._added: dict[pickle.PickleBuffer, object] = {}
+
+    def add(self, buffer: pickle.PickleBuffer, sent: memoryview | _core.StoredBuffer) -> None:
+        """However small `buffer` is, `sent` then goes out of band in its place."""
+        self._added[buffer] = sent
 
     def is_in_band(self, buffer: pickle.PickleBuffer) -> bool:
-        raw = buffer.raw()
-        if len(raw) < _core.large_bytes and not (self.shared and self.shared[-1] is buffer):
+        if buffer in self._added:
+            self.buffers.append(self._added[buffer])
+        elif len(raw := buffer.raw()) >= _core.large_bytes:
+            self.buffers.append(raw)
+        else:
             return True
-        self.buffers.append(raw)
         return False
 
 
@@ -357,4 +383,4 @@ def _tensors() -> Any:
 @functools.cache
 def _arrays() -> Any:
     """A program without arrays does not import NumPy."""
-    return importlib.import_module("shoal._pool.arrays")
+    return importlib.import_module("shoal._pool.values.arrays")

@@ -10,8 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from shoal._pool.arrays import address_of
-from shoal._pool.pickling import Pickler
+from shoal._pool.interrupts import is_interruption
+from shoal._pool.joblib.large_arrays import LargeArrays
+from shoal._pool.values.arrays import address_of, is_shared
+from shoal._pool.values.definitions import Definitions
+from shoal._pool.values.pickling import Pickler
 
 _UNSENT = "Could not pickle the task to send it to the workers"
 
@@ -21,11 +24,15 @@ class JoblibPickler(Pickler):
 
     watches_tensors = False  # joblib's own backend copies them too.
 
+    def __init__(self, large_arrays: LargeArrays, definitions: Definitions) -> None:
+        super().__init__(definitions)
+        self._large_arrays = large_arrays
+
     def dumps(self, value: object) -> tuple[bytes, list[memoryview]]:
         try:
             return super().dumps(value)
         except Exception as error:
-            if str(error).startswith(_UNSENT):
+            if is_interruption(error) or str(error).startswith(_UNSENT):
                 raise
             raise pickle.PicklingError(f"{_UNSENT}: {error!r}") from error
 
@@ -33,7 +40,12 @@ class JoblibPickler(Pickler):
         return False  # Its globals go along, as under joblib's own backend.
 
     def _reduce_array(self, array: Any) -> Any:
-        return _reduce_mapped(array) or super()._reduce_array(array)
+        if mapped := _reduce_mapped(array):
+            return mapped
+        if is_shared(array) or (stored := self._large_arrays.find(array)) is None:
+            return super()._reduce_array(array)
+        self._out_of_band.add(stand_in := pickle.PickleBuffer(bytearray()), stored.buffer)
+        return stored.rebuild, (stand_in, *stored.layout)
 
 
 def return_mapped_files_by_name() -> None:

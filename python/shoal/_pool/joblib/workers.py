@@ -9,6 +9,7 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 import dataclasses
+import functools
 import os
 import queue
 import threading
@@ -16,9 +17,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from shoal import _core
 from shoal._base.background import never, start_thread
-from shoal._pool import joblib_batch
 from shoal._pool.executor import ProcessPoolExecutor
+from shoal._pool.joblib import batch as joblib_batch
+from shoal._pool.joblib.large_arrays import LargeArrays
+from shoal._pool.joblib.pickling import JoblibPickler
 from shoal._pool.runtime import Options
 
 Future = concurrent.futures.Future[joblib_batch.Outcome]
@@ -49,7 +53,9 @@ class _Workers(ProcessPoolExecutor):
         self._first_paths: joblib_batch.Paths | None = joblib_batch.Paths.now()
         self._idle_since = time.monotonic()
         self._has_ended = threading.Event()
-        self._start(needs.options)
+        self._large_arrays = LargeArrays(self._store)
+        pickler = functools.partial(JoblibPickler, self._large_arrays)
+        self._start(dataclasses.replace(needs.options, pickler=pickler))
         start_thread("shoal-pool", self._end_when_idle_for_long, never)
 
     def run(self, batch: Callable[[], Any], paths: joblib_batch.Paths) -> Future:
@@ -59,6 +65,7 @@ class _Workers(ProcessPoolExecutor):
         return self.submit(joblib_batch.run, news, joblib_batch.depth(), batch)
 
     def make_idle(self) -> None:
+        self._large_arrays.forget()
         self._idle_since = time.monotonic()
         _idle.append(self)
 
@@ -73,10 +80,18 @@ class _Workers(ProcessPoolExecutor):
     def end(self, *, wait: bool = True) -> None:
         self._has_ended.set()
         self.shutdown(wait)
+        self._large_arrays.forget()
 
     def kill(self) -> None:
         self._has_ended.set()
         self.terminate_workers()
+        self._large_arrays.forget()
+
+    def _store(self, memory: memoryview) -> _core.StoredBuffer:
+        engine = self._runtime.engine if self._runtime else None
+        if engine is None:
+            raise concurrent.futures.CancelledError
+        return engine.store(memory)
 
     def _end_when_idle_for_long(self) -> None:
         left = timeout = min(self.needs.idle_timeout, threading.TIMEOUT_MAX)

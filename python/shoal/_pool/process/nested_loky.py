@@ -5,7 +5,7 @@ import threading
 from multiprocessing import util
 from types import ModuleType
 
-from shoal._pool import joblib_import
+from shoal._pool.joblib.imports import on_import
 
 _PACKAGES = ("joblib.externals.loky", "loky")
 _BEFORE_ALL_FINALIZERS = sys.maxsize
@@ -20,7 +20,7 @@ def prepare() -> None:
         if reusable := sys.modules.get(f"{package}.reusable_executor"):
             _forget_executor(reusable, sys.modules[f"{package}.process_executor"])
     if sys.modules["__main__"].__name__ == "__mp_main__":
-        joblib_import.on_import(_share_main_module)
+        on_import(_share_main_module)
     util.Finalize(None, _finish, exitpriority=_BEFORE_ALL_FINALIZERS)
 
 

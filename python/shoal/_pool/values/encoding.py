@@ -1,4 +1,4 @@
-"""What the core's encoder asks about the objects that it meets."""
+"""Tells the core's encoder how to write the instances of each class that it meets."""
 
 from __future__ import annotations
 
@@ -6,10 +6,8 @@ import copyreg
 import enum
 import pickle
 import sys
-import types
-from typing import Any
 
-from shoal._pool.pickling import Pickler
+from shoal._pool.values.pickling import Pickler
 
 _HOOKS = (
     "__reduce_ex__",
@@ -33,9 +31,9 @@ class Way(enum.IntEnum):
     REDUCE = 1
     """By their own `__reduce_ex__`."""
     PICKLER = 2
-    """By `reduce` below."""
+    """By `Pickler.reduce`."""
     DEFINITION = 3
-    """By `pickle_alone`, once for each job."""
+    """By `Pickler.pickle_alone`, once for each job."""
     IMMUTABLE = 4
     """The same, but only those that recur."""
     ARRAY = 5
@@ -81,24 +79,3 @@ def _is_plain(value: object) -> bool:
         return False
     # It raises for a class that has a state in C.
     return object.__reduce_ex__(value, 5)[3:] == (None, None)
-
-
-def reduce(pickler: Pickler, value: Any) -> tuple[Any, bool]:
-    """What pickle would go by, and whether that holds a handle, which only one process may open."""
-    pickler.sent_handle = False
-    reduced = pickler.reducer_override(value)
-    if reduced is NotImplemented:
-        if isinstance(value, type | types.FunctionType):
-            reduced = value.__qualname__
-        elif (reducer := pickler.dispatch_table.get(type(value))) is not None:
-            reduced = reducer(value)
-        else:
-            reduced = value.__reduce_ex__(5)
-    return reduced, pickler.sent_handle
-
-
-def pickle_alone(pickler: Pickler, value: object) -> bytes | None:
-    """A pickle that any process may load at any time, if the value has one."""
-    pickler.sent_handle = False
-    data, buffers = pickler.dumps(value)
-    return None if buffers or pickler.sent_handle else data

@@ -21,8 +21,7 @@ from joblib.parallel import (
 
 from shoal import _core
 from shoal._pool.failures import BrokenWorkerError, ExecutorTranslator
-from shoal._pool.joblib_pickling import JoblibPickler
-from shoal._pool.joblib_workers import Future, Lease, Needs
+from shoal._pool.joblib.workers import Future, Lease, Needs
 from shoal._pool.runtime import Options
 
 _POOL_OPTIONS = ("initializer", "initargs", "task_timeout", "retries")
@@ -133,7 +132,6 @@ class ShoalBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
             threads=threads,
             # Functions of the main module go by value, unless this process has it by another name.
             shares_main=sys.modules["__main__"].__name__ == "__mp_main__",
-            pickler=JoblibPickler,
             translator=_TRANSLATOR,
             **{name: settings[name] for name in _POOL_OPTIONS if name in settings},
         )

@@ -1,0 +1,1 @@
+"""The joblib backend "shoal"."""
