@@ -67,7 +67,8 @@ def cells(times: Times) -> list[str]:
 def schedules(options: argparse.Namespace) -> None:
     def rows() -> Iterator[Row]:
         for label, (costs, allowed) in work.SCHEDULES.items():
-            times = lasting(options, list(CONTENDERS), work.spin, costs, costs.__eq__, [1e-3] * 8)
+            names = list(CONTENDERS)[: 2 if len(costs) > 10_000 else None]  # The rest take minutes.
+            times = lasting(options, names, work.spin, costs, costs.__eq__, [1e-3] * 8)
             ideal = max(sum(costs) / options.workers, max(costs))
             over = times["shoal"] / ideal - 1
             target = Target(label, f"at most {allowed:.0%} over the ideal", over <= allowed)

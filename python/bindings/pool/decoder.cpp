@@ -297,7 +297,7 @@ nb::object Decoder::decode(const pool::Message& message) {
   return tag == Tag::pickle ? unpickle(message) : read(message);
 }
 
-nb::object Decoder::read(const pool::Message& message) {
+[[gnu::noinline]] nb::object Decoder::read(const pool::Message& message) {
   Objects objects{.all = std::move(spare_), .containers = {}};
   nb::object value = Reader(*this, message, objects, false).read();
   objects.all.clear();
@@ -305,7 +305,7 @@ nb::object Decoder::read(const pool::Message& message) {
   return value;
 }
 
-nb::object Decoder::constant_of(nb::handle pickled) {
+[[gnu::noinline]] nb::object Decoder::constant_of(nb::handle pickled) {
   if (!constants_.is_valid() || std::cmp_greater(PyDict_GET_SIZE(constants_.ptr()), most_constants))
     constants_ = nb::dict();
   if (PyObject* known = PyDict_GetItemWithError(constants_.ptr(), pickled.ptr()))
@@ -332,7 +332,7 @@ nb::object Decoder::repeated_at(const RepeatedPlace& place) {
 }
 
 // A piece refers only to earlier ones, and must go with them.
-void Decoder::renew_repeats() {
+[[gnu::noinline]] void Decoder::renew_repeats() {
   bool has_dropped = false;
   for (auto each = pieces_.begin(); each != pieces_.end();) {
     Piece& piece = each->second;

@@ -66,7 +66,7 @@ nb::object reduce_itself(PyObject* value) {
 Encoder::Encoder(nb::handle pickler, Sender sender, std::optional<Repeats::Options> repeats)
     : pickler_(nb::borrow(pickler)), sender_(sender), repeats_(repeats) {}
 
-bool Encoder::encode_object(nb::handle value, pool::MessageWriter& writer) {
+[[gnu::noinline]] bool Encoder::encode_object(nb::handle value, pool::MessageWriter& writer) {
   if (write_known_constant(value.ptr(), writer.body())) return false;
   bool is_written = false;
   try {

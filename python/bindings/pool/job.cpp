@@ -108,7 +108,8 @@ pool::Feeding PythonJob::feed(nb::handle iterator, nb::handle unsent, double sec
   return state;
 }
 
-pool::Feeding PythonJob::feed_batch(nb::handle iterator, nb::handle unsent) {
+// The compiler stops inlining in a unit of this size, which costs an integer a tenth of its time.
+[[gnu::flatten]] pool::Feeding PythonJob::feed_batch(nb::handle iterator, nb::handle unsent) {
   Sending& sending = *sending_;
   nb::object item;
   bool has_raised = false;
@@ -150,7 +151,7 @@ void PythonJob::wait(double timeout) const {
   without_gil([&] { dispatcher().wait(*job_, os::Seconds(timeout), takes); });
 }
 
-bool PythonJob::collect(nb::handle values, nb::handle fail) {
+[[gnu::flatten]] bool PythonJob::collect(nb::handle values, nb::handle fail) {
   if (collector_ == std::this_thread::get_id()) {
     throw Error("a signal handler cannot wait for the results whose reading it has interrupted.");
   }

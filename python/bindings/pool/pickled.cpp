@@ -35,7 +35,7 @@ void pickle(nb::handle value, nb::handle dumps, pool::MessageWriter& writer, Sen
   }
 }
 
-nb::object unpickle(const pool::Message& message) {
+[[gnu::noinline]] nb::object unpickle(const pool::Message& message) {
   static LazyImport lazy_loads{"shoal._pool.values.pickling", "loads"};
   PyObject* loads = lazy_loads.get().ptr();
   nb::list buffers;

@@ -44,8 +44,8 @@ class PythonFunction : public pool::Function {
     }
   }
 
-  Outcome call(std::uint64_t index, const pool::Message& item, pool::MessageWriter& result,
-               pool::Stopwatch& watch) override {
+  [[gnu::flatten]] Outcome call(std::uint64_t index, const pool::Message& item,
+                                pool::MessageWriter& result, pool::Stopwatch& watch) override {
     if (load_error_.is_valid()) return send(load_error_, result);
     // The parent could not send this item, and knows why.
     if (item.body.empty()) return Outcome::error;
@@ -94,7 +94,7 @@ class PythonFunction : public pool::Function {
     return checked(PyObject_Call(function.ptr(), nb::tuple(arguments).ptr(), keywords.ptr()));
   }
 
-  Outcome send(nb::handle packed_error, pool::MessageWriter& result) {
+  [[gnu::noinline]] Outcome send(nb::handle packed_error, pool::MessageWriter& result) {
     results_.encode(packed_error, result);
     return Outcome::error;
   }

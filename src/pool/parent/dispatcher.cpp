@@ -10,6 +10,7 @@ namespace {
 
 using Entry = TaskTable::Entry;
 
+constexpr double tiny_item_seconds = 4e-6;
 // A short call is answered without a wake-up on either side.
 constexpr os::Seconds polling_time{200e-6};
 
@@ -80,7 +81,7 @@ void Dispatcher::submit(Job& job, MessageWriter& items, bool are_last) {
 }
 
 bool Dispatcher::has_cells_for(const MessageWriter& items) const {
-  return task_table_.tasks() + std::min(items.count(), largest_batch) < cell_count;
+  return task_table_.tasks() + std::min(items.count(), largest_batch) < usable_cells;
 }
 
 void Dispatcher::add(Job& job, MessageWriter& items, bool are_last) {
@@ -93,6 +94,7 @@ void Dispatcher::add(Job& job, MessageWriter& items, bool are_last) {
   }
   items.mark_sent();
   task_table_.publish();
+  if (task_table_.has_packs()) segment_.announce_results_soon();
   settle(job);
 }
 
@@ -216,6 +218,10 @@ void Dispatcher::receive() {
   const std::scoped_lock lock(mutex_);
   receive_all();
   if (!batches_.empty()) submit_batches();
+  if (task_table_.has_packs() && cause_.empty()) {
+    task_table_.cut_slow_packs();
+    segment_.announce_results_soon();
+  }
   for (Job* job : task_table_.parked_jobs()) intake_.review(*job);  // Cells may have been lacking.
   intake_.offer_streams();
 }
@@ -257,7 +263,7 @@ inline void Dispatcher::accept(const Record& record, BlobStore& store) {
   } else {
     job.results.push(index, record.outcome, record.wire);
   }
-  if (job.options.is_bounded) Intake::count(job, index, entry.bytes, bytes);
+  if (job.options.is_bounded) Intake::count(job, index, entry.bytes / entry.items, bytes);
   if (changed_.empty() || changed_.back().get() != &job) changed_.push_back(jobs_.at(job.id));
   if (record.outcome != Outcome::value && record.outcome != Outcome::dropped) job.has_failed = true;
   entry.attempts = 0;
@@ -268,7 +274,14 @@ inline void Dispatcher::accept(const Record& record, BlobStore& store) {
 void Dispatcher::accept_timing(const Record& record, int worker) {
   std::string_view wire = record.wire;
   Job& job = *task_table_.at(record.ticket).job;
-  if (!is_over(job)) job.job_log.add(worker, pool::take<Timing>(wire));
+  if (is_over(job)) return;
+  const auto timing = pool::take<Timing>(wire);
+  job.job_log.add(worker, timing);
+  const sched::Lap& lap = timing.lap;
+  if (lap.skipped == 0 && lap.busy > tiny_item_seconds) job.has_tiny_items = false;
+  if (lap.skipped >= largest_pack / 2) {  // Fewer say little.
+    job.has_tiny_items = lap.done - lap.since < tiny_item_seconds * lap.skipped;
+  }
 }
 
 void Dispatcher::lose_worker(int worker, Outcome outcome, std::string_view how) {

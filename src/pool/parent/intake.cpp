@@ -56,7 +56,7 @@ void Intake::count(Job& job, std::uint64_t index, std::uint64_t item_bytes, std:
   if (bytes >= smallest_held && !job.is_abandoned) {
     job.read_ahead.hold(job.options.is_ordered ? index : job.read_ahead.finished(), bytes);
   }
-  job.read_ahead.record(bytes + (item_bytes / items_per_task(job)));
+  job.read_ahead.record(bytes + item_bytes);
 }
 
 void Intake::review(Job& job) {

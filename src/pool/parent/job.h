@@ -31,7 +31,7 @@ struct Job {
   std::vector<Hold> holds;
 
   std::uint64_t submitted = 0;  ///< Items.
-  std::uint64_t tasks = 0;      ///< In the queue, in a worker or parked.
+  std::uint64_t tasks = 0;  ///< In the queue, in a worker or parked. A pack counts as its items.
   std::uint64_t first_ticket = 0;
   std::uint64_t end_ticket = 0;
   bool is_sealed = false;  ///< No more items will come.
@@ -39,6 +39,7 @@ struct Job {
   bool is_watched = false;
   bool has_failed = false;
   bool is_awaited = false;
+  bool has_tiny_items = false;  ///< Of late.
 
   sched::ReadAhead read_ahead;
   std::uint64_t queued_until = 0;         ///< No task from this index on waits in the queue.

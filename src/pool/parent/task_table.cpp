@@ -1,6 +1,7 @@
 #include "pool/parent/task_table.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 namespace shoal::pool {
@@ -32,7 +33,8 @@ std::size_t end_of_block(const MessageWriter& items, std::size_t begin) {
 
 }  // namespace
 
-TaskTable::TaskTable(const Segment& segment, Arena& arena) : segment_(segment), arena_(arena) {
+TaskTable::TaskTable(const Segment& segment, Arena& arena)
+    : segment_(segment), arena_(arena), packs_seen_(static_cast<std::size_t>(segment.workers())) {
   entries_.reserve(cell_count);
 }
 
@@ -42,7 +44,6 @@ void TaskTable::add(Job& job, const MessageWriter& items) {
 }
 
 std::size_t TaskTable::add_block(Job& job, const MessageWriter& items, std::size_t begin) {
-  const auto step = static_cast<std::uint32_t>(job.options.chunk == 0 ? 1 : items.count());
   const std::size_t end = job.options.chunk == 0 ? end_of_block(items, begin) : items.count();
   const std::string_view all = items.wire(begin, end);
   Block made{.items = all.size() > sizeof(Task::inline_items) ? arena_.put(all) : ArenaRef{},
@@ -54,34 +55,86 @@ std::size_t TaskTable::add_block(Job& job, const MessageWriter& items, std::size
   for (const Hold& hold : made.holds) more_bytes += hold.blob.size;
   Block& block = blocks_.emplace_front(std::move(made));
   block.place = blocks_.begin();
-  const std::uint32_t flags = step | flags_of(job.options);
+  const bool may_pack = job.has_tiny_items && block.items.is_stored == 0;
+  const std::size_t adaptive_step = may_pack ? largest_pack : 1;
+  const std::size_t step = job.options.chunk == 0 ? adaptive_step : items.count();
   for (std::size_t at = begin; at < end; at += step) {
-    const std::string_view wire = items.wire(at, at + step);
-    const bool is_inline = wire.size() <= sizeof(Task::inline_items);
-    Entry& entry = free_entry();
-    entry = {.block = &block,
-             .next_index = job.submitted,
-             .bytes = wire.size() + std::exchange(more_bytes, 0),
-             .left = step};
-    Task& task = publisher_.next_task();
-    task.first_index = job.submitted;
-    task.function = job.function;
-    task.count_and_flags = flags | (is_inline ? Task::in_place : 0U);
-    task.done = 0;
-    if (is_inline) {
-      wire.copy(task.inline_items.data(), wire.size());
-    } else {
-      const auto within = static_cast<std::uint64_t>(wire.data() - all.data());
-      task.items = {block.items.offset + within, wire.size(), block.items.is_stored};
-    }
-    job.submitted += step;
-    ++block.tasks;
-    ++job.tasks;
-    ++tasks_;
-    bytes_ += entry.bytes;
-    put(job, entry);
+    const auto count = static_cast<std::uint32_t>(std::min(step, end - at));
+    const std::string_view wire = items.wire(at, at + count);
+    const auto within = static_cast<std::uint64_t>(wire.data() - all.data());
+    const ArenaRef place{block.items.offset + within, wire.size(), block.items.is_stored};
+    add_task(job, block, wire, place, job.submitted, count).bytes += more_bytes;
+    bytes_ += std::exchange(more_bytes, 0);
+    job.submitted += count;
   }
   return end;
+}
+
+inline TaskTable::Entry& TaskTable::add_task(Job& job, Block& block, std::string_view wire,
+                                             ArenaRef place, std::uint64_t first,
+                                             std::uint32_t count) {
+  const bool is_pack = job.options.chunk == 0 && count > 1;
+  const bool is_inline = wire.size() <= sizeof(Task::inline_items) && !is_pack;
+  Entry& entry = free_entry();
+  entry = {.block = &block,
+           .next_index = first,
+           .bytes = wire.size(),
+           .items = count,
+           .weight = is_pack ? count : 1,
+           .is_pack = is_pack,
+           .left = count};
+  Task& task = publisher_.next_task();
+  task.first_index = first;
+  task.function = job.function;
+  task.count_and_flags = count | flags_of(job.options) | (is_inline ? Task::in_place : 0U) |
+                         (is_pack ? Task::packed : 0U);
+  task.done = 0;
+  task.items = place;
+  if (is_inline) wire.copy(task.inline_items.data(), wire.size());
+  ++block.tasks;
+  job.tasks += entry.weight;
+  count_in(entry);
+  put(job, entry);
+  return entry;
+}
+
+void TaskTable::cut_slow_packs() {
+  constexpr std::chrono::microseconds slow{500};
+  const auto now = os::Clock::now();
+  if (!publisher_.is_all_taken() || now - packs_seen_at_ < slow) return;
+  packs_seen_at_ = now;
+  for (int worker = 0; worker < segment_.workers(); ++worker) {
+    const auto ticket = publisher_.pack_of(worker);
+    const auto before = std::exchange(packs_seen_[static_cast<std::size_t>(worker)], ticket);
+    if (ticket && ticket == before && at(*ticket).ticket == *ticket) cut(at(*ticket), worker);
+  }
+  publisher_.publish();
+}
+
+void TaskTable::cut(Entry& pack, int worker) {
+  if (pack.job == nullptr || !pack.is_pack || is_over(*pack.job)) return;
+  if (const auto begun = publisher_.cut_pack(worker, pack.ticket)) unpack(pack, *begun);
+}
+
+void TaskTable::unpack(Entry& pack, std::uint32_t position) {
+  Task& task = segment_.cell(pack.ticket).task;
+  const std::uint32_t moved = task.count() - position;
+  count_out(pack);
+  pack.job->tasks -= pack.weight - 1;
+  pack.weight = 1;
+  pack.is_pack = false;
+  pack.left -= moved;
+  count_in(pack);
+  std::string_view rest(segment_.arena() + task.items.offset, task.items.size);
+  for (std::uint32_t at = 0; at < task.count(); ++at) {
+    const char* begin = rest.data();
+    std::ignore = MessageReader(rest);
+    const std::string_view wire(begin, rest.data());
+    const ArenaRef place{static_cast<std::uint64_t>(begin - segment_.arena()), wire.size(), 0};
+    if (at >= position) add_task(*pack.job, *pack.block, wire, place, task.first_index + at, 1);
+  }
+  task.count_and_flags = (task.count_and_flags - moved) & ~Task::packed;
+  if (pack.left == 0) release(pack);
 }
 
 void TaskTable::free(Block& block) {
@@ -103,7 +156,7 @@ inline void TaskTable::put(Job& job, Entry& entry) {
   entry.job = &job;
   entry.ticket = publisher_.next_ticket();
   job.end_ticket = entry.ticket + 1;
-  job.queued_until = std::max(job.queued_until, entry.next_index + 1);
+  job.queued_until = std::max(job.queued_until, entry.next_index + entry.weight);
   publisher_.put(job.id);
 }
 
@@ -122,25 +175,37 @@ void TaskTable::put_back(const Task& task, const Entry& entry) {
 }
 
 void TaskTable::park(Job& job, std::uint64_t first) {
-  job.queued_until = first;
+  std::vector<Entry*> packs;
+  for_each_of(job, [&](Entry& entry) {
+    if (entry.is_pack && entry.next_index + entry.left > first) packs.push_back(&entry);
+  });
+  bool is_one_left = false;
+  for (Entry* pack : packs) {
+    if (publisher_.withdraw(pack->ticket)) {
+      unpack(*pack, segment_.cell(pack->ticket).task.done);
+    } else if (const auto worker = claimant(*pack)) {
+      cut(*pack, *worker);
+      is_one_left = is_one_left || pack->is_pack;  // Its worker has yet to begin it, or is done.
+    }
+  }
+  job.queued_until = is_one_left ? job.submitted : first;
   for_each_of(job, [&](Entry& entry) {
     if (entry.next_index < first || !publisher_.withdraw(entry.ticket)) return;
     job.parked_from = std::min(job.parked_from, entry.next_index);
     Parked& parked = parked_[{job.id, entry.next_index}];
-    --tasks_;
-    bytes_ -= entry.bytes;
+    count_out(entry);
     parked.task = segment_.cell(entry.ticket).task;
     parked.entry = std::exchange(entry, {});
   });
+  publisher_.publish();
 }
 
 void TaskTable::resume(Job& job, std::uint64_t end) {
   auto next = parked_.lower_bound({job.id, 0});
   const auto has_more = [&] { return next != parked_.end() && next->first.first == job.id; };
-  for (; has_more() && next->first.second < end && tasks_ + 1 < cell_count;
+  for (; has_more() && next->first.second < end && tasks_ + 1 < usable_cells;
        next = parked_.erase(next)) {
-    ++tasks_;
-    bytes_ += next->second.entry.bytes;
+    count_in(next->second.entry);
     put_back(next->second.task, next->second.entry);
   }
   job.parked_from = has_more() ? next->first.second : unbounded;

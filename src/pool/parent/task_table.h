@@ -14,6 +14,9 @@
 
 namespace shoal::pool {
 
+/// Unpacking needs one more for a moment.
+inline constexpr std::uint64_t usable_cells = cell_count - 1;
+
 /// The parent's accounts of the tasks that are in the queue or in a worker. One thread at a time
 /// may use it.
 class TaskTable {
@@ -35,6 +38,10 @@ class TaskTable {
     std::uint64_t ticket = 0;
     std::uint64_t next_index = 0;
     std::uint64_t bytes = 0;
+    std::uint32_t items = 0;
+    std::uint32_t weight =
+        0;  ///< As how many tasks it counts. A pack may need a cell for each item.
+    bool is_pack = false;
     std::uint32_t left = 0;  ///< Items without a result.
     int attempts = 0;        ///< Failed ones, of the next item.
   };
@@ -52,6 +59,10 @@ class TaskTable {
   /// Queues and publishes the rest of a task whose worker has died.
   void add_again(Entry& entry);
 
+  [[nodiscard]] bool has_packs() const { return packs_ > 0; }
+  /// Once no task waits, cuts the packs that have been running since the call before.
+  void cut_slow_packs();
+
   /// Takes the job's unclaimed tasks from the item `first` on out of the queue.
   void park(Job& job, std::uint64_t first);
   /// Queues its parked tasks before the item `end` again, as far as there are cells.
@@ -61,8 +72,7 @@ class TaskTable {
   void withdraw_all(Job& job);
 
   void release(Entry& entry) {
-    --tasks_;
-    bytes_ -= entry.bytes;
+    count_out(entry);
     free(entry);
   }
   /// Releases the task, unless a worker has claimed it.
@@ -82,6 +92,7 @@ class TaskTable {
   void clear() {
     entries_ = std::vector<Entry>();
     parked_.clear();
+    packs_ = 0;
     blocks_.clear();
   }
 
@@ -91,13 +102,29 @@ class TaskTable {
     Entry entry;
   };
 
+  void count_in(const Entry& entry) {
+    tasks_ += entry.weight;
+    bytes_ += entry.bytes;
+    packs_ += entry.is_pack ? 1 : 0;
+  }
+  void count_out(const Entry& entry) {
+    tasks_ -= entry.weight;
+    bytes_ -= entry.bytes;
+    packs_ -= entry.is_pack ? 1 : 0;
+  }
   void free(Entry& entry) {
     if (--entry.block->tasks == 0) free(*entry.block);
-    --std::exchange(entry.job, nullptr)->tasks;
+    std::exchange(entry.job, nullptr)->tasks -= entry.weight;
   }
   void free(Block& block);
   /// Adds the tasks that begin with the item `begin` and fit one block, and returns their end.
   std::size_t add_block(Job& job, const MessageWriter& items, std::size_t begin);
+  /// `wire` lies at `place`, and has the items from the index `first` on.
+  Entry& add_task(Job& job, Block& block, std::string_view wire, ArenaRef place,
+                  std::uint64_t first, std::uint32_t count);
+  /// Queues each item of a pack from `position` on as a task. Releases the pack if none is left.
+  void unpack(Entry& pack, std::uint32_t position);
+  void cut(Entry& pack, int worker);
   void put_back(const Task& task, const Entry& entry);
   Entry& free_entry();
   void put(Job& job, Entry& entry);
@@ -111,6 +138,9 @@ class TaskTable {
   std::map<std::pair<std::uint64_t, std::uint64_t>, Parked> parked_;
   std::uint64_t tasks_ = 0;
   std::uint64_t bytes_ = 0;
+  std::uint64_t packs_ = 0;
+  std::vector<std::optional<std::uint64_t>> packs_seen_;  ///< By worker.
+  os::Clock::time_point packs_seen_at_;
 };
 
 }  // namespace shoal::pool

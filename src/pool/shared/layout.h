@@ -30,14 +30,15 @@ struct ArenaRef {
   std::uint64_t is_stored : 1;
 };
 
-/// One item, or under a fixed chunk size one chunk.
+/// One item, a pack of tiny ones, or under a fixed chunk size one chunk.
 struct Task {
   static constexpr std::uint32_t in_place = 1U << 31U;  ///< The items are `inline_items`.
   static constexpr std::uint32_t prompt = 1U << 30U;    ///< Somebody may wait for each result.
   static constexpr std::uint32_t adaptive = 1U << 29U;
   static constexpr std::uint32_t bounded = 1U << 28U;  ///< Large results may hold later tasks back.
   static constexpr std::uint32_t fails_fast = 1U << 27U;
-  static constexpr std::uint32_t most_items = fails_fast - 1;
+  static constexpr std::uint32_t packed = 1U << 26U;
+  static constexpr std::uint32_t most_items = packed - 1;
 
   [[nodiscard]] std::uint32_t count() const { return count_and_flags & most_items; }
   [[nodiscard]] bool is(std::uint32_t flag) const { return (count_and_flags & flag) != 0; }
@@ -105,6 +106,8 @@ struct Slot {
   alignas(line) std::atomic<std::uint64_t> written;
   /// When its item started, in ticks of os::Clock; zero between items; or `doomed`.
   std::atomic<std::int64_t> started;
+  /// The ticket of its last pack, and how many items of that it has begun. Zero once that is cut.
+  std::atomic<std::uint64_t> pack;
 
   alignas(line) std::atomic<std::uint64_t> read;
   os::Bell room;

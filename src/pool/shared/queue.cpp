@@ -35,6 +35,27 @@ std::optional<int> Publisher::claimant(std::uint64_t ticket) const {
   return by >= first_worker ? std::optional(static_cast<int>(by - first_worker)) : std::nullopt;
 }
 
+bool Publisher::is_all_taken() const {
+  return segment_.header().head.load(std::memory_order_relaxed) >= tail_;
+}
+
+std::optional<std::uint64_t> Publisher::pack_of(int worker) const {
+  const std::uint64_t state = segment_.slot(worker).pack.load(std::memory_order_relaxed);
+  return state != 0 ? std::optional(state >> pack_bits) : std::nullopt;
+}
+
+std::optional<std::uint32_t> Publisher::cut_pack(int worker, std::uint64_t ticket) const {
+  auto& pack = segment_.slot(worker).pack;
+  std::uint64_t state = pack.load(std::memory_order_relaxed);
+  while (state != 0 && state >> pack_bits == ticket) {
+    if (pack.compare_exchange_weak(state, 0, std::memory_order_acquire,
+                                   std::memory_order_relaxed)) {
+      return static_cast<std::uint32_t>(state - pack_state(ticket, 0));
+    }
+  }
+  return std::nullopt;
+}
+
 Claimer::Claimer(const Segment& segment, int worker)
     : segment_(segment), worker_(worker), slot_(segment.slot(worker)) {}
 

@@ -13,6 +13,10 @@
 // A chunk is just a range of tickets to try, so it does no harm if two workers hold the same one.
 // A worker writes a range into its slot before it takes that from the queue or from a victim. So
 // wherever it is killed, every unclaimed ticket is still in the queue or in a slot.
+//
+// A cell of its own costs a tiny item more than its work, so such items share one as a pack. The
+// worker then claims each item in its own slot, which stays in its cache. Should one of them take
+// long, the parent cuts the pack there, and queues the rest as single items.
 namespace shoal::pool {
 
 // The low bits of a cell's claim are one of these, or `first_worker` plus the worker.
@@ -23,6 +27,14 @@ inline constexpr unsigned claimant_bits = 16;
 static_assert(first_worker + most_workers < 1U << claimant_bits);
 
 inline constexpr std::uint64_t cells_ahead = 8;
+
+inline constexpr std::uint32_t largest_pack = 64;
+inline constexpr unsigned pack_bits = 8;
+static_assert(largest_pack < 1U << pack_bits);
+
+inline std::uint64_t pack_state(std::uint64_t ticket, std::uint32_t begun) {
+  return (ticket << pack_bits) | begun;
+}
 
 inline std::uint64_t claim_of(std::uint64_t ticket, std::uint64_t by) {
   return (ticket << claimant_bits) | by;
@@ -52,6 +64,14 @@ class Publisher {
   /// Claims a ticket so that no worker can. Returns false if one has.
   [[nodiscard]] bool withdraw(std::uint64_t ticket) const;
   [[nodiscard]] std::optional<int> claimant(std::uint64_t ticket) const;
+  /// Whether every ticket is in some worker's chunk.
+  [[nodiscard]] bool is_all_taken() const;
+
+  /// Of the pack that `worker` has begun last, unless that was cut.
+  [[nodiscard]] std::optional<std::uint64_t> pack_of(int worker) const;
+  /// Lets `worker` begin no more items of that pack. Returns how many it has begun, or nothing if
+  /// it is not at work on it.
+  [[nodiscard]] std::optional<std::uint32_t> cut_pack(int worker, std::uint64_t ticket) const;
 
  private:
   const Segment& segment_;
@@ -65,6 +85,18 @@ class Claimer {
 
   /// Claims the next ticket of this worker's chunk that nobody else has.
   std::optional<std::uint64_t> claim();
+
+  /// Says that this worker begins a pack at `position`. It must have copied the task.
+  void begin_pack(std::uint64_t ticket, std::uint32_t position) {
+    // Release: pairs with the acquire in cut_pack(), whose caller then changes the task.
+    slot_.pack.store(pack_state(ticket, position + 1), std::memory_order_release);
+  }
+  /// Claims each of its later items. Returns false if the pack was cut.
+  bool claim_in_pack(std::uint64_t ticket, std::uint32_t position) {
+    std::uint64_t expected = pack_state(ticket, position);
+    return slot_.pack.compare_exchange_strong(expected, expected + 1, std::memory_order_relaxed);
+  }
+  [[nodiscard]] bool is_pack_cut() const { return slot_.pack.load(std::memory_order_relaxed) == 0; }
 
   [[nodiscard]] bool has_more() const {
     return slot_.next.load(std::memory_order_relaxed) < slot_.end.load(std::memory_order_relaxed);

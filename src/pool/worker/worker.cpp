@@ -69,7 +69,9 @@ bool Worker::find_chunk() {
   const auto size = [&](std::uint64_t job, std::uint64_t waiting) -> std::uint64_t {
     const KnownJob* known = find(job);
     if (known == nullptr || !known->is_adaptive) return 1;
-    return known->chunks.next(waiting, static_cast<std::uint64_t>(segment_.workers()));
+    const std::uint64_t items = known->chunks.next(waiting * known->items_per_task,
+                                                   static_cast<std::uint64_t>(segment_.workers()));
+    return std::max<std::uint64_t>(items / known->items_per_task, 1);
   };
   return claimer_.take_chunk(size) || claimer_.steal_chunk();
 }
@@ -78,14 +80,16 @@ void Worker::run_chunk(Runtime& runtime) {
   const double start = os::now();
   watch_.open_chunk(start);
   const std::uint64_t before = tasks_done_;
+  items_taken_ = 0;
   while (!is_done()) {
     const auto ticket = claimer_.claim();
     if (!ticket) break;
     run_task(runtime, *ticket);
     ++tasks_done_;
   }
-  if (KnownJob* known = find(last_job_)) {
-    known->chunks.record(tasks_done_ - before, os::now() - start);
+  if (KnownJob* known = tasks_done_ > before ? find(last_job_) : nullptr) {
+    known->chunks.record(items_taken_, os::now() - start);
+    known->items_per_task = items_taken_ / (tasks_done_ - before);
   }
 }
 
@@ -102,15 +106,22 @@ inline void Worker::run_task(Runtime& runtime, std::uint64_t ticket) {
                               ? std::string_view(task.inline_items.data(), task.inline_items.size())
                               : bytes_of(task.items, task_bytes_);
   unannounced_bytes_ += wire.size();
+  items_taken_ += task.count();
+  const bool is_pack = task.is(Task::packed);
+  if (is_pack) claimer_.begin_pack(ticket, task.done);
   for (std::uint32_t position = 0; position < task.count() && !segment_.is_stopping(); ++position) {
     const MessageReader item(wire);
     if (position < task.done) continue;
+    if (is_pack && position > task.done && !claimer_.claim_in_pack(ticket, position)) break;
     const std::uint64_t index = task.first_index + position;
-    const auto closes_chunk = [&] { return position + 1 == task.count() && !claimer_.has_more(); };
-    if (item.has_attachments() || closes_chunk()) watch_.stop_skimming();
+    const bool is_at_end = position + 1 == task.count();
+    if (item.has_attachments() || (is_at_end && !claimer_.has_more())) watch_.stop_skimming();
     const Outcome outcome = run_item(runtime, job, task, index, item);
-    if (watch_.ends_lap()) send_timing(ticket, index, closes_chunk());
-    const bool is_last = position + 1 == task.count() || outcome == Outcome::dropped;
+    if (watch_.ends_lap()) {
+      const bool ends_task = is_at_end || (is_pack && claimer_.is_pack_cut());
+      send_timing(ticket, index, ends_task && !claimer_.has_more());
+    }
+    const bool is_last = is_at_end || outcome == Outcome::dropped;
     if (is_last && task_bytes_.memory) task_bytes_ = {};
     send(ticket, outcome);
     tell_parent(job, task, item, outcome);
@@ -126,7 +137,7 @@ inline void Worker::tell_parent(std::uint64_t job, const Task& task, const Messa
   if (ends_job) segment_.mark_ended(job);
   if (ends_job || item.has_attachments() || unannounced_bytes_ > result_ring_bytes / 2) {
     announce();
-  } else if (task.is(Task::prompt)) {
+  } else if (task.is(Task::prompt) && !task.is(Task::packed)) {  // The parent watches packs anyway.
     segment_.announce_results_soon();
   }
   if (unreceived_bytes_ < most_unreceived_bytes) return;

@@ -60,6 +60,7 @@ class Worker {
     std::uint64_t id;
     std::unique_ptr<Function> function;
     sched::AdaptiveChunks chunks{};
+    std::uint64_t items_per_task = 1;  ///< In its last chunk.
     bool is_adaptive;
   };
 
@@ -97,6 +98,7 @@ class Worker {
   MappingCache mappings_;
   std::uint64_t last_job_ = 0;
   std::uint64_t tasks_done_ = 0;
+  std::uint64_t items_taken_ = 0;  ///< In this chunk.
   std::uint64_t unannounced_bytes_ = 0;
   std::uint64_t unreceived_bytes_ = 0;  ///< Of attachments, as far as this worker knows.
 };

@@ -21,9 +21,10 @@ class Reverse : public pool::Function, public pool::Runtime {
     return std::make_unique<Reverse>();
   }
 
-  Outcome call(std::uint64_t /*index*/, const pool::Message& item, pool::MessageWriter& result,
+  Outcome call(std::uint64_t index, const pool::Message& item, pool::MessageWriter& result,
                pool::Stopwatch& watch) override {
     watch.time([&] { result.body().append(std::string(item.body.rbegin(), item.body.rend())); });
+    if (index % 3000 == 20) os::sleep_for(os::Seconds(0.015));  // Its pack is cut.
     return Outcome::value;
   }
 };
@@ -55,6 +56,7 @@ class PoolOfThreads {
     writer.body().append("reverse");
     writer.finish_message();
     const auto job = dispatcher.open(options, "map", writer);
+    job->has_tiny_items = true;  // Under the sanitizer, none would be quick enough for a pack.
     std::size_t sent = 0;
     std::size_t received = 0;
     const auto read = [&](pool::MessageWriter& items) {

@@ -32,17 +32,20 @@ def test_lambdas_closures_and_local_classes_work(method):
         assert pool.apply(lambda: lambda: offset)() == 10
 
 
-def test_slow_items_after_thousands_of_instant_ones_are_spread():
-    arrived = shoal.shared_array(4, bool)
+@pytest.mark.parametrize("instant", [5000, 200_003])
+@pytest.mark.parametrize("method", ["map", "imap"])
+def test_slow_items_after_thousands_of_instant_ones_are_spread(instant, method):
+    arrived = shoal.shared_array(4, int)
 
     def meet(x):
-        if x >= 5000:
-            arrived[x - 5000] = True
+        if instant <= x < instant + 4:
+            arrived[x - instant] += 1
             wait_for(arrived.all, "the slow items to run side by side")
         return x
 
     with shoal.Pool(4) as pool:
-        assert pool.map(meet, range(5004)) == list(range(5004))
+        assert list(getattr(pool, method)(meet, range(instant + 99))) == list(range(instant + 99))
+    assert arrived.tolist() == [1] * 4
 
 
 def test_a_function_is_loaded_once_per_worker_and_map():

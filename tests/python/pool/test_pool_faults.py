@@ -82,6 +82,25 @@ def test_a_crash_fails_only_its_own_item(method, chunksize):
         assert pickle.loads(pickle.dumps(caught.value)).index == 3
 
 
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_crash_among_tiny_items_fails_only_its_own(retries):
+    count, crashing = 300_000, {100_001, 100_002, 200_000, 299_990}
+    starts = shoal.shared_array(count, "u1")
+
+    def work(x, counts=[]):  # noqa: B006
+        counts or counts.append(memoryview(starts))
+        counts[0][x] += 1
+        if x in crashing:
+            time.sleep(0.03 if x > 200_000 else 0)  # Others take over its neighbours meanwhile.
+            die()
+        return x
+
+    with shoal.Pool(2, retries=retries) as pool:
+        results = pool.map(work, range(count), return_exceptions=True)
+    assert {x for x, result in enumerate(results) if result != x} == crashing
+    assert (starts == [1 + retries * (x in crashing) for x in range(count)]).all()
+
+
 def test_awkward_errors_keep_their_message_and_traceback():
     def with_lock():
         error = KeyError("held")

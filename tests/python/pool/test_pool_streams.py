@@ -33,19 +33,21 @@ def test_imap_reads_a_bounded_amount_ahead(size, bound):
 
 
 @pytest.mark.parametrize("method", ["imap", "imap_unordered"])
-def test_results_that_turn_large_hold_back_the_items_that_are_queued(method):
+@pytest.mark.parametrize("small", [50, 100_000])
+def test_results_that_turn_large_hold_back_the_items_that_are_queued(method, small):
     def make(x):
-        return x, np.ones(MIB if 50 <= x < 400 else 0, "u1")
+        return np.full(MIB // 8, x) if small <= x < small + 350 else x
 
     seen, most = [], 0
     with shoal.Pool(2) as pool:
-        for x, _ in getattr(pool, method)(make, range(3000)):
-            seen.append(x)
-            if len(seen) == 30:
-                time.sleep(1)  # For them to run, if they would.
+        for result in getattr(pool, method)(make, range(small + 3000)):
+            if len(seen) == small - 20:
+                time.sleep(0.7)  # For them to run, if they would.
                 assert pool.apply(square, (3,)) == 9
-            most = max(most, pools.shared_bytes() if len(seen) < 400 else 0)
-    assert (seen if method == "imap" else sorted(seen)) == list(range(3000))
+            if isinstance(result, np.ndarray):
+                result, most = result[0], max(most, pools.shared_bytes())
+            seen.append(result)
+    assert (seen if method == "imap" else sorted(seen)) == list(range(small + 3000))
     assert most < 64 * MIB
 
 
