@@ -91,6 +91,7 @@ void bind_engine(nb::module_& module) {
   nb::class_<PythonEngine>(module, "PoolEngine")
       .def("__init__", make_engine, any, any, any, any, nb::arg())
       .def_prop_ro("workers", [](Self self) { return self.engine->workers(); })
+      .def("pid_of", [](Self self, int worker) { return self.engine->pid_of(worker); })
       .def("inherited", [](Self self) { return self.engine->inherited(); })
       .def("greet", greet)
       .def("close_parents_end", [](Self self) { self.engine->close_parents_end(); })

@@ -18,6 +18,7 @@ from shoal import _core
 from shoal._errors import Error
 from shoal._pool.calls import ArgumentStyle, Call, MapCall, MapOptions, PoolClosedError, SingleCall
 from shoal._pool.failures import ExecutorTranslator
+from shoal._pool.handles import WorkerHandle
 from shoal._pool.results import ExecutorIterator
 from shoal._pool.runtime import Options, PoolRuntime
 from shoal._schedule.schedule import Schedule
@@ -209,6 +210,12 @@ class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
         """Whether no worker can start. Libraries read this of the standard executor."""
         engine = self._runtime.engine if self._runtime else None
         return engine is not None and not self._is_shut_down and engine.has_stopped()
+
+    @property
+    def _processes(self) -> dict[int, WorkerHandle]:  # type: ignore[override]
+        """And this."""
+        handles = self._runtime.handles.current() if self._runtime else []
+        return {pid: each for each in handles if (pid := each.pid) and each.is_alive()}
 
     def _running(self) -> PoolRuntime:
         with self._starting:

@@ -8,6 +8,7 @@ from multiprocessing import util
 from typing import Any, NoReturn, TypeVar
 
 from shoal._pool.calls import ArgumentStyle, Call, MapCall, MapOptions, PoolClosedError, SingleCall
+from shoal._pool.handles import WorkerHandle
 from shoal._pool.results import AsyncResult, Callback, IMapIterator
 from shoal._pool.runtime import Options, PoolRuntime
 from shoal._schedule.schedule import Schedule
@@ -76,9 +77,7 @@ class Pool(multiprocessing.pool.Pool):
 
     def _launch(self, options: Options) -> None:
         self._runtime = PoolRuntime(options, at_exit=PoolRuntime.terminate)
-        # Libraries ask these two of the standard pool for its size.
-        self._processes = self._runtime.workers
-        self._pool = [None] * self._processes
+        self._processes = self._runtime.workers  # Libraries read this of the standard pool.
         self._state = "RUN"
         util.Finalize(self, _wind_up, (self._runtime,))
 
@@ -210,6 +209,11 @@ class Pool(multiprocessing.pool.Pool):
 
     def __repr__(self) -> str:
         return f"<shoal.Pool state={self._state} pool_size={self._processes}>"
+
+    @property
+    def _pool(self) -> list[WorkerHandle]:
+        """Libraries read this of the standard pool."""
+        return self._runtime.handles.current()
 
     def _check_running(self) -> None:
         if self._state != "RUN":

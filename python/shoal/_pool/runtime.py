@@ -18,6 +18,7 @@ from shoal._pool import start, worker
 from shoal._pool.courier import Courier
 from shoal._pool.failures import Translator
 from shoal._pool.feeders import Backlog, StreamFeeders
+from shoal._pool.handles import Handles
 from shoal._pool.values.definitions import Definitions
 from shoal._pool.values.pickling import Pickler
 from shoal._schedule.schedule import Schedule
@@ -83,6 +84,7 @@ class PoolRuntime:
         self._last_map: _core.RunLog | None = None
         self._single_calls = itertools.count()
         try:
+            self.handles = Handles(engine)
             self.backlog = Backlog()
             self.stream_feeders = StreamFeeders(engine)
             self._at_exit = util.Finalize(None, at_exit, (self,), exitpriority=_EXIT_PRIORITY)
@@ -143,6 +145,7 @@ class PoolRuntime:
     def _end(self) -> None:
         self._has_ended = True
         self._drop_engine_if_unneeded()
+        self.handles.end()
         self.stream_feeders.end()
         self.backlog.end()
         self._at_exit.cancel()

@@ -90,6 +90,14 @@ void Engine::supervise(int fork_server) {
   });
 }
 
+std::optional<int> Engine::pid_of(int worker) const {
+  if (is_inherited() || is_finished_.load(std::memory_order_relaxed)) return std::nullopt;
+  const Slot& slot = segment_.slot(worker);
+  const int pid = slot.pid.load(std::memory_order_relaxed);
+  if (pid != 0 && !slot.has_ended.load(std::memory_order_relaxed)) return pid;
+  return segment_.is_stopping() ? std::nullopt : std::optional(0);
+}
+
 Dispatcher& Engine::dispatcher() {
   if (is_inherited()) {
     throw Error("a pool cannot be used in a forked child or in its own workers. Make one there.");

@@ -37,6 +37,8 @@ class Engine {
   [[nodiscard]] int workers() const { return segment_.workers(); }
   [[nodiscard]] MessageWriter writer() const { return MessageWriter(stores_[0]); }
   [[nodiscard]] bool is_inherited() const { return generation_ != os::fork_generation(); }
+  /// Zero while that worker is about to start, and nothing if none will.
+  [[nodiscard]] std::optional<int> pid_of(int worker) const;
   /// Throws Error in a forked child.
   Dispatcher& dispatcher();
 

@@ -158,6 +158,7 @@ void Supervisor::replace(int worker) {
   if (segment_.is_stopping()) return;
   Slot& slot = segment_.slot(worker);
   slot.started.store(0, std::memory_order_relaxed);
+  slot.pid.store(0, std::memory_order_relaxed);
   slot.phase.store(Phase::starting, std::memory_order_relaxed);
   slot.has_ended.store(false, std::memory_order_relaxed);
   command(WorkerCommand::Kind::start, worker);

@@ -143,3 +143,13 @@ def test_a_map_that_is_left_or_fails_starts_no_more_items():
         gate[1] = True
         assert list(failing) == []
     assert ran.sum() <= 4
+
+
+def test_a_program_may_end_the_workers_through_their_processes(make):
+    with make(1) as executor:
+        worker = executor.submit(pid_of).result()
+        stuck = executor.submit(pools.stall)
+        wait_for(stuck.running)
+        assert list(executor._processes) == [worker]
+        executor._processes[worker].terminate()
+        assert isinstance(stuck.exception(), BrokenProcessPool)

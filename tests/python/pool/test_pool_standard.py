@@ -13,6 +13,7 @@ import pytest
 
 import pools
 import shoal
+from jobs import wait_for
 from pools import echo, invert, pid_of, square, subtract, wait_for_file
 
 
@@ -225,6 +226,22 @@ def test_leaving_the_block_ends_busy_workers(make):
         pool.map_async(pools.stall, range(3))
     pool.join()
     assert worker not in pools.descendants()
+
+
+def test_workers_are_among_the_active_children_until_they_end(make):
+    before = set(multiprocessing.active_children())
+
+    def children():
+        return set(multiprocessing.active_children()) - before
+
+    with make(1, maxtasksperchild=1) as pool:
+        for _ in range(2):
+            wait_for(children)
+            (worker,) = children()
+            assert (pool._pool, worker.is_alive(), worker.exitcode) == ([worker], True, None)
+            assert worker.pid == pool.apply(pid_of)
+            wait_for(lambda ended=worker: not ended.is_alive() and children() - {ended})
+    assert not children()
 
 
 def test_bad_arguments_are_refused(make, pool):

@@ -15,15 +15,16 @@ MODULE = "test_concurrent_futures"
 REPLACE = "import concurrent.futures as _, shoal; _.ProcessPoolExecutor = shoal.ProcessPoolExecutor"
 
 LEFT_OUT = {
-    "It reads the standard class's private list of processes, or its manager thread.": [
-        "test_context_manager_shutdown",
+    "The executor has no manager thread and no queue of calls, which is why a call is quick.": [
         "test_del_shutdown",
+        "test_shutdown_deadlock_pickle",
+        "test_shutdown_no_wait",
+    ],
+    "All workers start at the first call, so that no later call waits for one.": [
         "test_idle_process_reuse_multiple",
         "test_idle_process_reuse_one",
         "test_processes_terminate",
         "test_saturation",
-        "test_shutdown_deadlock_pickle",
-        "test_shutdown_no_wait",
     ],
     "A crash fails one future, and the executor goes on.": ["test_killed_child"],
     "What cannot be unpickled fails one future with its own error, and the executor goes on.": [
