@@ -29,7 +29,7 @@ nb::object common_string(std::string_view characters, bool is_text) {
     PyObject* string;
     std::string_view characters;
   };
-  static std::array<std::array<Entry, 1024>, 2> tables{};
+  static std::array<std::array<Entry, 8192>, 2> tables{};
   auto& table = tables[is_text ? 1 : 0];
   Entry& entry = table[std::hash<std::string_view>()(characters) % table.size()];
   if (entry.string != nullptr && entry.characters == characters) return nb::borrow(entry.string);
@@ -133,7 +133,9 @@ class Decoder::Reader {
     const Tag tag = take<Tag>();
     if (tag == Tag::integer) return checked(PyLong_FromLongLong(take<std::int64_t>()));
     if (tag == Tag::real) return checked(PyFloat_FromDouble(take<double>()));
-    return tag < Tag::numbered ? read_other(tag) : read_numbered(tag);
+    if (tag < Tag::numbered) return read_other(tag);
+    objects_.all.emplace_back();
+    return read_numbered(tag, objects_.all.size() - 1);
   }
 
  private:
@@ -159,8 +161,10 @@ class Decoder::Reader {
         return common_string(pool::take(rest_, take<std::uint8_t>()), tag == Tag::common_text);
       case Tag::tuple:
         return read_tuple();
-      case Tag::scalar:
-        return read_scalar(rest_);
+      case Tag::again: {
+        const auto number = take<std::uint32_t>();
+        return read_numbered(take<Tag>(), number);
+      }
       case Tag::earlier:
         return objects_.all[take<std::uint32_t>()];
       case Tag::repeated:
@@ -171,9 +175,7 @@ class Decoder::Reader {
     }
   }
 
-  nb::object read_numbered(Tag tag) {
-    const std::size_t number = objects_.all.size();
-    objects_.all.emplace_back();
+  nb::object read_numbered(Tag tag, std::size_t number) {
     switch (tag) {
       case Tag::numbered:
         return made(number, read());
@@ -185,6 +187,8 @@ class Decoder::Reader {
         return read_set(made_container(number, nb::set()));
       case Tag::frozenset:
         return made(number, read_set(checked(PyFrozenSet_New(nullptr))));
+      case Tag::scalar:
+        return made(number, read_scalar(rest_));
       case Tag::constant:
         return made(number, decoder_.constant_of(read()));
       case Tag::instance:
@@ -195,9 +199,11 @@ class Decoder::Reader {
     }
   }
 
+  // If it was made again meanwhile, that is the one which others hold.
   nb::object made(std::size_t number, nb::object object) {
-    objects_.all[number] = object;
-    return object;
+    nb::object& place = objects_.all[number];
+    if (!place.is_valid()) place = std::move(object);
+    return place;
   }
 
   nb::object made_container(std::size_t number, nb::object container) {

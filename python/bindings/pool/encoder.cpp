@@ -1,5 +1,6 @@
 #include "bindings/pool/encoder.h"
 
+#include <algorithm>
 #include <cstring>
 #include <exception>
 #include <limits>
@@ -13,12 +14,13 @@ namespace shoal::python {
 namespace {
 
 // The reader recurses as well, perhaps on a small stack.
-constexpr int deepest = 400;
+constexpr int deepest = 4000;
+// Further short strings of a message are numbered, so that each is made only once.
+constexpr std::uint32_t most_common_strings = 256;
 constexpr std::size_t longest_common_text = 40;
 constexpr std::size_t longest_common_bytes = 255;
 
-// The value is too deep or too long, has changed meanwhile, is needed for its own making, or its
-// class breaks the protocol.
+// The value is too deep or too long, has changed meanwhile, or its class breaks the protocol.
 struct LeftToPickle : std::exception {};
 
 std::string_view view_of_bytes(PyObject* bytes) {
@@ -64,7 +66,10 @@ nb::object reduce_itself(PyObject* value) {
 }  // namespace
 
 Encoder::Encoder(nb::handle pickler, Sender sender, std::optional<Repeats::Options> repeats)
-    : pickler_(nb::borrow(pickler)), sender_(sender), repeats_(repeats) {}
+    : pickler_(nb::borrow(pickler)),
+      sender_(sender),
+      repeats_(repeats),
+      deepest_(std::min(deepest, Py_GetRecursionLimit())) {}
 
 [[gnu::noinline]] bool Encoder::encode_object(nb::handle value, pool::MessageWriter& writer) {
   if (write_known_constant(value.ptr(), writer.body())) return false;
@@ -79,6 +84,8 @@ Encoder::Encoder(nb::handle pickler, Sender sender, std::optional<Repeats::Optio
   }
   objects_.clear();
   due_.clear();
+  handle_owners_.clear();
+  reduced_handles_.clear();
   if (repeats_) repeats_->end_item();
   if (classes_.size() + constants_.size() > most_constants) {
     classes_.clear();
@@ -106,8 +113,10 @@ void Encoder::write_piece(Repeats& repeats, const pool::MessageWriter& items) {
   pool::MessageWriter writer(items.store());
   begin_message(writer, Pass::piece);
   repeats.begin_piece(due_);
+  const std::uint64_t handles = handles_;
   body_->put(Tag::tuple, static_cast<std::uint32_t>(due_.size()));
   for (const nb::object& each : due_) write(each.ptr());
+  if (handles != handles_) return;  // Only one item may open it.
   writer.finish_message();
   repeats.add(writer, objects_.objects());
 }
@@ -118,7 +127,8 @@ void Encoder::begin_message(pool::MessageWriter& writer, Pass pass) {
   pass_ = pass;
   objects_.clear();
   is_made_.clear();
-  attachments_ = 0;
+  with_handle_.clear();
+  attachments_ = common_strings_ = 0;
   depth_ = 0;
 }
 
@@ -135,7 +145,7 @@ void Encoder::write_other(PyObject* value) {
     body_->put(Tag::long_integer);
     return write_characters(checked(PyNumber_ToBase(value, 16)).ptr());
   }
-  if (++depth_ > deepest) throw LeftToPickle();
+  if (++depth_ > deepest_) throw LeftToPickle();
   if (PyTuple_CheckExact(value) && (Py_REFCNT(value) == 1 || PyTuple_GET_SIZE(value) == 0)) {
     write_tuple(nb::borrow(value).ptr());
   } else {
@@ -147,7 +157,7 @@ void Encoder::write_other(PyObject* value) {
 void Encoder::write_string(PyObject* value) {
   if (Py_REFCNT(value) == 1) return write_characters(value);
   const bool is_text = PyUnicode_CheckExact(value);
-  if (!is_short(value)) return write_numbered(value);
+  if (!is_short(value) || ++common_strings_ > most_common_strings) return write_numbered(value);
   const std::string_view narrow = narrow_characters(value);
   body_->put(is_text ? Tag::common_text : Tag::common_bytes,
              static_cast<std::uint8_t>(narrow.size()));
@@ -175,13 +185,11 @@ void Encoder::write_tuple(PyObject* tuple) {
 
 void Encoder::write_numbered(PyObject* value) {
   if (write_reference(value)) return;
-  const bool may_repeat = repeats_ && pass_ != Pass::piece && Py_REFCNT(value) > 1;
+  Repeats* repeats =
+      repeats_ && pass_ != Pass::piece && Py_REFCNT(value) > 1 ? &*repeats_ : nullptr;
   const nb::object kept = nb::borrow(value);
-  if (is_scalar(value)) {
-    body_->put(Tag::scalar);
-    return write_scalar(value, *body_);
-  }
-  if (may_repeat && pass_ == Pass::first && repeats_->is_due(value)) return due_.push_back(kept);
+  if (repeats != nullptr && pass_ == Pass::first && repeats->is_due(value))
+    return due_.push_back(kept);
   const std::size_t start = body_->size();
   const std::uint64_t attached = attached_bytes_;
   const std::uint64_t handles = handles_;
@@ -189,24 +197,23 @@ void Encoder::write_numbered(PyObject* value) {
   is_made_.push_back(0);
   write_built_in_or_instance(value, number);
   is_made_[number] = 1;
-  if (may_repeat && handles == handles_ &&
-      static_cast<Tag>(body_->data()[start]) != Tag::constant) {
-    repeats_->note(value, body_->size() - start + attached_bytes_ - attached);
+  if (handles != handles_) {
+    with_handle_.insert(number);
+    return;
   }
-}
-
-bool Encoder::is_scalar(PyObject* value) {
-  const unsigned long others =
-      Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_UNICODE_SUBCLASS | Py_TPFLAGS_BYTES_SUBCLASS;
-  if (PyType_HasFeature(Py_TYPE(value), others) != 0) return false;
-  const std::uint32_t number = class_of(value);
-  return known_classes_[number].way == Way::scalar;
+  if (repeats != nullptr && static_cast<Tag>(body_->data()[start]) != Tag::constant) {
+    repeats->note(value, body_->size() - start + attached_bytes_ - attached);
+  }
 }
 
 bool Encoder::write_reference(PyObject* value) {
   if (const auto number = objects_.find(value)) {
-    if (is_made_[*number] == 0) throw LeftToPickle();
-    body_->put(Tag::earlier, *number);
+    if (with_handle_.contains(*number)) ++handles_;
+    const bool is_made = is_made_[*number] != 0;
+    body_->put(is_made ? Tag::earlier : Tag::again, *number);
+    // A list or the like has led back to it, and is referred to this time.
+    if (!is_made) write_built_in_or_instance(value, *number);
+    is_made_[*number] = 1;
     return true;
   }
   const auto place = repeats_ ? repeats_->find(value, *writer_) : std::nullopt;
@@ -313,6 +320,9 @@ void Encoder::write_instance(PyObject* value, std::uint32_t number) {
       if (!is_small_array(value, sender_)) break;
       body_->put(Tag::array);
       return write_array(value, *body_, [&](nb::handle dtype) { write(dtype.ptr()); });
+    case Way::scalar:
+      body_->put(Tag::scalar);
+      return write_scalar(value, *body_);
     case Way::buffer:
       return write_buffer(value);
     default:
@@ -351,10 +361,19 @@ bool Encoder::write_known_constant(PyObject* value, pool::Bytes& bytes) const {
 }
 
 void Encoder::write_by_pickler(PyObject* value, std::uint32_t number) {
+  // Reducing a handle duplicates it, and a copy that nobody opens would keep a pipe from closing.
+  if (const auto known = handle_owners_.find(value)) {
+    ++handles_;
+    return write_reduced(value, nb::object(reduced_handles_[*known]), number);
+  }
   static Name method{"reduce"};
   const nb::object reduce = nb::getattr(pickler_, method.get());
   const auto found = nb::borrow<nb::tuple>(call_python(reduce, nb::handle(value)));
-  if (found[1].is(Py_True)) ++handles_;
+  if (found[1].is(Py_True)) {
+    ++handles_;
+    handle_owners_.add(value);
+    reduced_handles_.emplace_back(found[0]);
+  }
   write_reduced(value, found[0], number);
 }
 
@@ -375,7 +394,7 @@ void Encoder::write_reduced(PyObject* value, nb::handle reduced, std::uint32_t n
   body_->put(Tag::tuple);
   put_count(is_new ? count - 1 : count);
   for (Py_ssize_t at = is_new ? 1 : 0; at < count; ++at) write(PyTuple_GET_ITEM(part(1), at));
-  is_made_[number] = 1;
+  if (std::exchange(is_made_[number], 1) != 0) return body_->put(std::uint8_t{0});  // Meanwhile.
   const auto flag = [&](Py_ssize_t at, unsigned extra) { return part(at) != Py_None ? extra : 0U; };
   const unsigned state = part(2) != Py_None ? with_state | flag(5, with_setter) : 0U;
   body_->put(static_cast<std::uint8_t>(flag(3, with_items) | flag(4, with_pairs) | state));

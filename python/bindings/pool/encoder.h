@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "bindings/pool/repeats.h"
@@ -66,7 +67,6 @@ class Encoder {
   void write_characters(PyObject* value);
   void write_tuple(PyObject* tuple);
   void write_numbered(PyObject* value);
-  bool is_scalar(PyObject* value);
   bool write_reference(PyObject* value);
   void write_built_in_or_instance(PyObject* value, std::uint32_t number);
   void write_list(PyObject* list);
@@ -89,7 +89,13 @@ class Encoder {
   std::vector<KnownClass> known_classes_;
   IdentityMap constants_;
   std::vector<nb::object> pickles_;  ///< Of each constant, or None if it is none after all.
-  std::uint64_t handles_ = 0;
+  int deepest_;
+
+  // Of the current item. A handle is something that only one process may open, such as a pipe's
+  // end.
+  std::uint64_t handles_ = 0;  ///< Grows whenever one is written.
+  IdentityMap handle_owners_;
+  std::vector<nb::object> reduced_handles_;
 
   // Of the current message.
   pool::MessageWriter* writer_ = nullptr;
@@ -98,7 +104,9 @@ class Encoder {
   std::vector<nb::object> due_;  ///< Repeats that the first pass has left out, for a piece.
   IdentityMap objects_;
   std::vector<char> is_made_;  ///< Whether the reader has each object, at this point.
+  std::set<std::uint32_t> with_handle_;
   std::uint32_t attachments_ = 0;
+  std::uint32_t common_strings_ = 0;
   std::uint64_t attached_bytes_ = 0;
   int depth_ = 0;
 };

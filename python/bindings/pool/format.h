@@ -27,8 +27,8 @@ enum class Tag : std::uint8_t {
   common_text,   ///< A count of 8 bits, and ASCII. Other messages probably have it too.
   common_bytes,  ///< The same for bytes.
   tuple,         ///< A count, and the values.
-  scalar,        ///< Of NumPy.
   earlier,       ///< An object's number.
+  again,         ///< An object's number, and that object once more, since its making needs it.
   repeated,      ///< A RepeatedPlace.
   pickle,        ///< Only for a whole message.
 
@@ -41,6 +41,7 @@ enum class Tag : std::uint8_t {
   bytearray,
   buffer,      ///< Whether it is read-only, and an attachment's position.
   array,       ///< Of NumPy.
+  scalar,      ///< Of NumPy.
   constant,    ///< A bytes value, which is a pickle of something that lasts for the job.
   instance,    ///< A class, a count, and the names and values in its `__dict__`.
   new_object,  ///< A class, a tuple for its `__new__`, and the Extras.

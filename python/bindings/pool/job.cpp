@@ -70,7 +70,9 @@ struct PythonJob::Receiving {
 };
 
 PythonJob::PythonJob(std::shared_ptr<pool::Engine> engine, std::shared_ptr<pool::Job> job)
-    : engine_(std::move(engine)), job_(std::move(job)) {}
+    : engine_(std::move(engine)), job_(std::move(job)) {
+  job_->is_tentative.store(true, std::memory_order_relaxed);
+}
 
 PythonJob::~PythonJob() {
   // The fork may have caught the supervisor in the middle of a change.
@@ -240,7 +242,9 @@ void bind_pool_job(nb::module_& module) {
       .def("wait_for_room",
            [](Self self) { without_gil([&] { self.dispatcher().wait_for_room(*self.job()); }); })
       .def("ask_for_room", [](Self self) { self.dispatcher().ask_for_room(self.job()); })
-      .def("enlist", [](Self self) { self.dispatcher().enlist(self.job()); })
+      .def("enlist", [](Self self, int lane) { self.dispatcher().enlist(self.job(), lane); })
+      .def("confirm",
+           [](Self self) { self.job()->is_tentative.store(false, std::memory_order_relaxed); })
       .def("wait", &PythonJob::wait)
       .def("collect", &PythonJob::collect)
       .def("has_next", &PythonJob::has_next)

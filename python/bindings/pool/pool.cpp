@@ -99,9 +99,10 @@ void bind_engine(nb::module_& module) {
       .def("open", open_job, any, any, nb::arg(), nb::arg())
       .def("store", store)
       .def("last_map", [](Self self) { return self.engine->dispatcher().last_map(); })
+      .def("leave_lane", [](Self self, int lane) { self.engine->dispatcher().leave(lane); })
       .def("next_stream",
-           [](Self self) {
-             return value_without_gil([&] { return self.engine->dispatcher().next_stream(); });
+           [](Self self, int lane) {
+             return value_without_gil([&] { return self.engine->dispatcher().next_stream(lane); });
            })
       .def("jobs_with_news",
            [](Self self) {

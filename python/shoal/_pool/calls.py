@@ -86,6 +86,7 @@ class Call:
 
     def start(self) -> None:
         """Never waits for the workers. If it raises, the caller must cancel the job."""
+        self.job.confirm()
         backlog = self.runtime.backlog
         if backlog.has_calls() or self._feed(0) is not Feeding.DONE:
             backlog.add(self)
@@ -195,7 +196,7 @@ class SingleCall(Call):
 
 
 class MapCall(Call):
-    __slots__ = ("_bar", "_items", "_options", "count")
+    __slots__ = ("_bar", "_items", "_may_block", "_options", "count")
 
     def __init__(
         self, runtime: PoolRuntime, function: Any, items: Iterable[Any], options: MapOptions
@@ -212,22 +213,22 @@ class MapCall(Call):
         self._classes = pickler.sent_classes
         self._bar = _bar_for(runtime.options.progress, count)
         self.job = self._open_map(function, pickler, chunk, span)
-        is_container = _is_container(items)
-        # The standard pool reads a whole chunk before it pickles that.
-        are_settled = is_container or (not options.is_stream and span > 1)
-        self.job.prepare_to_feed(pickler, not is_container, are_settled, max(span, 16))
+        self._may_block = not _is_container(items)
+        self.job.prepare_to_feed(pickler, self._may_block, _is_settled(items), max(span, 16))
 
     def start(self) -> None:
         if self._options.read_ahead is None:
             super().start()
         else:
-            self.runtime.stream_feeders.add(self)
+            self.job.confirm()
+            self.runtime.stream_feeders.add(self, may_block=self._may_block)
 
     def run(self) -> None:
         """In place of `start`, for a caller that would only wait. It spares two threads from taking
         turns with Python's lock."""
         if self.runtime.backlog.has_calls():
             return self.start()
+        self.job.confirm()
         while (state := self._feed(_FEEDING_TIME)) is not Feeding.DONE:
             if state is Feeding.BLOCKED:
                 self.job.ask_for_room()
@@ -336,6 +337,16 @@ def _is_container(items: object) -> bool:
     return type(items) in _CONTAINERS or type(items) is getattr(
         sys.modules.get("numpy"), "ndarray", None
     )
+
+
+def _is_settled(items: object) -> bool:
+    """Whether all its items exist already. If not, it may change one object for each of them."""
+    iterate = getattr(type(items), "__iter__", None)
+    library = str(getattr(iterate, "__module__", None)).partition(".")[0]
+    if library == "tqdm":
+        return _is_settled(getattr(items, "iterable", None))
+    is_sequence = iterate in (list.__iter__, tuple.__iter__) or type(items) is collections.UserList
+    return _is_container(items) or is_sequence or (library == "pandas" and hasattr(items, "array"))
 
 
 def _bar_for(progress: bool | Mapping[str, Any], count: int | None) -> Any:

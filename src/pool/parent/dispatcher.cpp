@@ -142,14 +142,19 @@ void Dispatcher::offer_room() {
   asking_for_room_.clear();
 }
 
-void Dispatcher::enlist(std::shared_ptr<Job> job) {
+void Dispatcher::enlist(std::shared_ptr<Job> job, int lane) {
   const std::scoped_lock lock(mutex_);
-  if (!is_finished_) intake_.enlist(std::move(job));
+  if (!is_finished_) intake_.enlist(std::move(job), lane);
 }
 
-std::optional<std::uint64_t> Dispatcher::next_stream() {
+std::optional<std::uint64_t> Dispatcher::next_stream(int lane) {
   std::unique_lock lock(mutex_);
-  return intake_.next_stream(lock);
+  return intake_.next_stream(lock, lane);
+}
+
+void Dispatcher::leave(int lane) {
+  const std::scoped_lock lock(mutex_);
+  intake_.leave(lane);
 }
 
 // A use that goes untold is noticed when the reader waits, or at the supervisor's next tick.
@@ -167,7 +172,6 @@ void Dispatcher::note_wait(Job& job, bool is_waiting) {
   job.is_awaited = is_waiting;
   if (!is_waiting) return;
   intake_.review(job);
-  intake_.end_turn();  // This thread may be reading another stream, whose items are these results.
   intake_.offer_streams();
 }
 
@@ -439,7 +443,16 @@ void Dispatcher::stop_all(Results cause) {
 
 bool Dispatcher::is_drained() {
   const std::scoped_lock lock(mutex_);
-  return is_closed_ && jobs_.empty();
+  const auto is_tentative = [](const auto& listed) {
+    return listed.second->is_tentative.load(std::memory_order_relaxed);
+  };
+  if (!is_closed_ || !std::ranges::all_of(jobs_, is_tentative)) return false;
+  while (!jobs_.empty()) {
+    const std::shared_ptr<Job> job = jobs_.begin()->second;
+    end_early(*job, cause_of(Outcome::stopped, "the pool was closed before this call had begun."));
+    settle(*job);
+  }
+  return true;
 }
 
 bool Dispatcher::has_stopped() {

@@ -46,9 +46,10 @@ class Dispatcher {
   void wait_for_room(Job& job);
   /// For the same: makes it news to wait() when there is room.
   void ask_for_room(std::shared_ptr<Job> job);
-  /// For a job with a bound. These two are Intake's.
-  void enlist(std::shared_ptr<Job> job);
-  std::optional<std::uint64_t> next_stream();
+  /// For a job with a bound. These three are Intake's.
+  void enlist(std::shared_ptr<Job> job, int lane);
+  std::optional<std::uint64_t> next_stream(int lane);
+  void leave(int lane);
   void mark_used(Job& job, std::uint64_t items);
 
   /// Returns when `job` is over or has results that are worth taking, or after `timeout`. It also
@@ -83,7 +84,7 @@ class Dispatcher {
   void receive();
   /// Fails or retries the item that a dead worker held.
   void lose_worker(int worker, Outcome outcome, std::string_view how);
-  /// Whether the pool is closed and has nothing left to do.
+  /// Whether the pool is closed and has nothing left to do. If so, it ends all tentative jobs.
   bool is_drained();
   bool has_stopped();
   /// The workers that hold a task.

@@ -10,7 +10,7 @@ namespace {
 constexpr std::uint64_t most_tasks = cell_count / 2;
 constexpr std::uint64_t tasks_to_resume_at = most_tasks / 4 * 3;
 constexpr std::uint64_t most_queued_bytes = arena_bytes / 2;
-constexpr std::chrono::milliseconds longest_turn{5};
+constexpr double seconds_until_stuck = 1;
 
 std::uint64_t less_by(std::uint64_t from, std::uint64_t taken) {
   return from - std::min(from, taken);
@@ -89,50 +89,48 @@ void Intake::park_or_resume(Job& job) {
   if (less_by(job.queued_until, slack) > end) task_table_.park(job, end);
 }
 
-void Intake::enlist(std::shared_ptr<Job> job) {
-  streams_.push_back(std::move(job));
+void Intake::enlist(std::shared_ptr<Job> job, int lane) {
+  streams_.push_back({std::move(job), lane});
   offer_streams();
 }
 
 // It asks for a good deal of room, so that the thread wakes less often.
-Intake::Streams::iterator Intake::find_hungry() {
-  const double now = os::now();
-  return std::ranges::find_if(streams_, [&](const std::shared_ptr<Job>& job) {
-    if (is_over(*job)) return true;
-    job->read_ahead.note_use(job->used.load(std::memory_order_relaxed), now);
-    const Allowance allowed = allowance(*job, now);
-    return has_plenty_of_room() && allowed.items > allowed.of / 4;
-  });
+std::optional<int> Intake::taker_of(const Stream& stream, double now) {
+  const auto away = away_since_.find(stream.lane);
+  const bool is_away = away != away_since_.end();
+  if (is_away && (stream.lane == 0 || now - away->second < seconds_until_stuck))
+    return std::nullopt;
+  if (Job& job = *stream.job; !is_over(job)) {
+    job.read_ahead.note_use(job.used.load(std::memory_order_relaxed), now);
+    const Allowance allowed = allowance(job, now);
+    if (!has_plenty_of_room() || allowed.items <= allowed.of / 4) return std::nullopt;
+  }
+  return is_away ? 0 : stream.lane;
 }
 
 void Intake::offer_streams() {
-  if (!streams_.empty() && find_hungry() != streams_.end()) stream_is_hungry_.notify_one();
+  if (streams_.empty()) return;
+  const double now = os::now();
+  if (std::ranges::any_of(streams_,
+                          [&](const Stream& each) { return taker_of(each, now).has_value(); })) {
+    stream_is_hungry_.notify_all();
+  }
 }
 
-std::optional<std::uint64_t> Intake::next_stream(std::unique_lock<std::mutex>& lock) {
-  if (turn_ == std::this_thread::get_id()) turn_ = {};
-  while (!is_finished_) {
-    const auto hungry = find_hungry();
-    if (hungry == streams_.end()) {
-      stream_is_hungry_.wait(lock);
-    } else if (turn_ != std::thread::id() && os::Clock::now() < turn_end_) {
-      stream_is_hungry_.wait_until(lock, os::Clock::time_point(turn_end_));
-    } else {
-      const std::uint64_t id = (*hungry)->id;
-      streams_.erase(hungry);
-      turn_ = std::this_thread::get_id();
-      turn_end_ = os::Clock::now() + longest_turn;
-      offer_streams();
-      return id;
-    }
+std::optional<std::uint64_t> Intake::next_stream(std::unique_lock<std::mutex>& lock, int lane) {
+  away_since_.erase(lane);
+  for (; !is_finished_; stream_is_hungry_.wait(lock)) {
+    const double now = os::now();
+    const auto hungry = std::ranges::find_if(streams_, [&](const Stream& each) {
+      return (lane == 0 || each.lane == lane) && taker_of(each, now) == lane;
+    });
+    if (hungry == streams_.end()) continue;
+    const std::uint64_t id = hungry->job->id;
+    streams_.erase(hungry);
+    away_since_[lane] = now;
+    return id;
   }
   return std::nullopt;
-}
-
-void Intake::end_turn() {
-  if (turn_ != std::this_thread::get_id()) return;
-  turn_ = {};
-  offer_streams();
 }
 
 void Intake::finish() {

@@ -3,10 +3,10 @@
 #include <condition_variable>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <thread>
 
 #include "pool/parent/task_table.h"
 
@@ -32,15 +32,15 @@ class Intake {
   /// Follows a change in a bounded job's results, or in their use.
   void review(Job& job);
 
-  /// Lets next_stream() return `job` once it has room or is over.
-  void enlist(std::shared_ptr<Job> job);
+  /// Lets next_stream() return `job` to the thread of `lane`, once it has room or is over.
+  void enlist(std::shared_ptr<Job> job, int lane);
   /// Waits for a stream to read from, and returns its id. Returns nothing after finish().
   ///
-  /// Threads take turns, so that one serves any number of streams. A turn ends when its thread
-  /// calls this again, or has been away for so long that its source seems to block.
-  std::optional<std::uint64_t> next_stream(std::unique_lock<std::mutex>& lock);
-  /// Ends this thread's turn, if it has one.
-  void end_turn();
+  /// Lane 0 also gets the streams of a lane whose thread seems to be stuck in another stream's
+  /// input.
+  std::optional<std::uint64_t> next_stream(std::unique_lock<std::mutex>& lock, int lane);
+  /// Says that the lane's thread will not come back.
+  void leave(int lane) { away_since_.erase(lane); }
   /// Wakes a thread in next_stream(), if there is something for it.
   void offer_streams();
 
@@ -49,7 +49,10 @@ class Intake {
   void finish();
 
  private:
-  using Streams = std::list<std::shared_ptr<Job>>;
+  struct Stream {
+    std::shared_ptr<Job> job;
+    int lane;
+  };
 
   struct Allowance {
     std::uint64_t items;  ///< That may be read now.
@@ -60,14 +63,14 @@ class Intake {
   [[nodiscard]] Allowance allowance(const Job& job, double now) const;
   [[nodiscard]] std::uint64_t end_of_runs(const Job& job) const;
   void park_or_resume(Job& job);
-  Streams::iterator find_hungry();
+  /// The lane whose thread should take `stream` now, if any.
+  std::optional<int> taker_of(const Stream& stream, double now);
 
   TaskTable& task_table_;
   std::uint64_t workers_;
-  Streams streams_;
+  std::list<Stream> streams_;
   std::condition_variable stream_is_hungry_;
-  std::thread::id turn_;
-  os::Clock::time_point turn_end_;
+  std::map<int, double> away_since_;  ///< By lane, while its thread reads a stream.
   bool is_closed_ = false;
   bool is_finished_ = false;
 };

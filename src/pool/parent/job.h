@@ -50,6 +50,8 @@ struct Job {
   JobLog job_log;
   Results results;
   std::atomic<bool> is_over{false};  ///< No more results will come.
+  /// While it has no items, and its caller may yet be interrupted without cancelling it.
+  std::atomic<bool> is_tentative{false};
   std::atomic<bool> has_news{false};
   std::atomic<bool> is_long{false};  ///< If so, polling for it would take a CPU from the workers.
   std::atomic<std::uint32_t> takes{0};  ///< How often its results were taken.

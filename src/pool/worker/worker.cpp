@@ -110,9 +110,10 @@ inline void Worker::run_task(Runtime& runtime, std::uint64_t ticket) {
   const bool is_pack = task.is(Task::packed);
   if (is_pack) claimer_.begin_pack(ticket, task.done);
   for (std::uint32_t position = 0; position < task.count() && !segment_.is_stopping(); ++position) {
+    // First, since the items of a pack that was cut may be gone.
+    if (is_pack && position > task.done && !claimer_.claim_in_pack(ticket, position)) break;
     const MessageReader item(wire);
     if (position < task.done) continue;
-    if (is_pack && position > task.done && !claimer_.claim_in_pack(ticket, position)) break;
     const std::uint64_t index = task.first_index + position;
     const bool is_at_end = position + 1 == task.count();
     if (item.has_attachments() || (is_at_end && !claimer_.has_more())) watch_.stop_skimming();

@@ -31,7 +31,7 @@ CAMPAIGN = """
     def work(row):
         return Row(100 // row.x)
 
-    armed, interruptions = [], 0
+    armed, kept, interruptions = [], [], 0
     def interrupt(*_):
         if armed:
             raise armed.pop()
@@ -49,8 +49,9 @@ CAMPAIGN = """
                 was_raised = not armed
                 armed.clear()
                 signal.setitimer(signal.ITIMER_REAL, 0)
-        except (KeyboardInterrupt, Alarm):
+        except (KeyboardInterrupt, Alarm) as error:
             armed.clear()
+            kept.append(error)  # Its traceback holds the call, which must not keep the pool open.
             interruptions += 1
             return action()
         assert not was_raised, "the interruption was swallowed"

@@ -1,6 +1,7 @@
 """Objects arrive as pickle would bring them, and one that many items have is stored once."""
 
 import collections
+import contextlib
 import copyreg
 import dataclasses
 import datetime
@@ -10,6 +11,7 @@ import fractions
 import functools
 import io
 import itertools
+import multiprocessing
 import os
 import pathlib
 import pickle
@@ -23,6 +25,7 @@ import zoneinfo
 
 import numpy as np
 import pytest
+import tqdm
 
 import pools
 import shoal
@@ -250,7 +253,7 @@ def test_what_is_too_deep_or_breaks_the_protocol_gets_pickles_own_error():
         return functools.reduce(lambda inner, _: [inner], range(depth), [])
 
     with shoal.Pool(1) as pool:
-        results = pool.map(echo, [Broken(), nested(10**5), nested(420)], return_exceptions=True)
+        results = pool.map(echo, [Broken(), nested(10**5), nested(300)], return_exceptions=True)
     assert list(map(type, results)) == [pickle.PicklingError, pickle.PicklingError, list]
 
 
@@ -268,14 +271,13 @@ class Counted:
 
 
 @pytest.mark.parametrize("place", [lambda x, i: x, lambda x, i: Plain(i, {"deep": [x]})])
-@pytest.mark.parametrize("is_sized_only", [False, True])
-def test_an_object_in_every_item_is_stored_once(place, is_sized_only):
+@pytest.mark.parametrize("wrap", [list, Listing, functools.partial(tqdm.tqdm, disable=True)])
+def test_an_object_in_every_item_is_stored_once(place, wrap, monkeypatch):
+    monkeypatch.setattr("tqdm.tqdm.monitor_interval", 0)  # That thread would stay.
     table, Counted.reductions = Counted(np.ones(MIB)), 0
     items = [place(table, index) for index in range(500)]
     with shoal.Pool(2) as pool:
-        used = pool.map(
-            lambda _: pools.shared_bytes(), collections.UserList(items) if is_sized_only else items
-        )
+        used = pool.map(lambda _: pools.shared_bytes(), wrap(items))
     assert Counted.reductions == 2
     assert 8 * MIB <= max(used) < 9 * MIB
 
@@ -338,6 +340,51 @@ def test_a_generator_may_yield_one_buffer_again_and_again(chunksize, size):
     with shoal.Pool(2) as pool:
         for buffer in np.zeros(size), [0] * size:
             assert list(pool.imap(max, frames(buffer), chunksize)) == list(range(60))
+
+
+def test_an_input_with_a_length_may_refill_one_buffer_too():
+    class Frames:
+        def __len__(self):
+            return 40
+
+        def __iter__(self):
+            buffer = np.zeros(MIB // 8)
+            return (buffer.fill(x) or buffer for x in range(40))
+
+    with shoal.Pool(2) as pool:
+        assert pool.map(np.max, Frames()) == list(range(40))
+
+
+def test_a_graph_whose_edges_are_tuples_is_stored_once():
+    nodes = [Plain() for _ in range(40)]
+    for kind, first, second in zip(itertools.cycle([tuple, Pair._make]), nodes, nodes[1:]):
+        edge = kind((first, second))
+        first.next = second.previous = edge
+    nodes[0].table, Counted.reductions = Counted("x" * 5000), 0
+
+    def is_linked(node):
+        return node.next[0] is node and node.next[1].previous is node.next
+
+    with shoal.Pool(2) as pool:
+        assert all(pool.map(is_linked, nodes[:-1] * 10))
+    assert Counted.reductions <= 3
+
+
+@pytest.mark.parametrize("is_in_settings", [False, True])
+def test_a_connection_beside_a_repeated_object_is_sent_once_for_each_item(is_in_settings):
+    pipes = [multiprocessing.Pipe(False) for _ in range(1 if is_in_settings else 6)]
+    settings = {"text": "x" * 5000, "log": pipes[0][1] if is_in_settings else None}
+    with shoal.Pool(2, context=multiprocessing.get_context("forkserver")) as pool:
+        items = [(pipes[x % len(pipes)][1], settings, x) for x in range(6)]
+        pool.starmap(lambda connection, _, x: connection.send(x), items)
+    received = []
+    for ours, theirs in pipes:
+        theirs.close()
+        with contextlib.suppress(EOFError):
+            while True:
+                assert ours.poll(20), "a copy of its other end is still open"
+                received.append(ours.recv())
+    assert sorted(received) == list(range(6))
 
 
 def test_a_task_may_return_one_object_again_and_again():

@@ -1,6 +1,9 @@
 """How far imap reads ahead, and who reads."""
 
+import contextlib
+import decimal
 import itertools
+import sqlite3
 import threading
 import time
 
@@ -108,12 +111,24 @@ def test_imaps_do_not_wait_for_each_other():
     never = threading.Event()
     with shoal.Pool(2) as pool:
         before = threading.active_count()
-        stuck = [pool.imap(square, iter(never.wait, True)) for _ in range(5)]
-        chained = pool.imap(square, pool.imap(square, range(30_000)))
+        stuck = [pool.imap(square, iter(never.wait, True)) for _ in range(10)]
+        chained = pool.imap(square, pool.imap(square, iter(range(30_000))))
         assert list(chained) == [x**4 for x in range(30_000)]
         never.set()
-        assert list(map(list, stuck)) == [[]] * 5
-        wait_for(lambda: threading.active_count() <= before + 1, "spare threads to end")
+        assert list(map(list, stuck)) == [[]] * 10
+        wait_for(lambda: threading.active_count() <= before, "their threads to end")
+
+
+def test_a_generator_keeps_its_thread_and_its_context():
+    def thirds(digits):
+        with contextlib.closing(sqlite3.connect(":memory:")) as database, decimal.localcontext():
+            decimal.getcontext().prec = digits
+            for _ in range(3000):
+                yield decimal.Decimal(database.execute("select 1").fetchone()[0]) / 3
+
+    with shoal.Pool(2) as pool:
+        streams = [pool.imap(str, thirds(digits)) for digits in range(1, 13)]
+        assert set(zip(*streams, strict=True)) == {tuple(f"0.{'3' * x}" for x in range(1, 13))}
 
 
 def test_items_of_a_quick_generator_are_not_held_back_when_it_blocks():
