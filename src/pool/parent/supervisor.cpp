@@ -22,7 +22,7 @@ constexpr int ticks_before_warning = 1200;
 constexpr os::Seconds time_to_unwind{3};
 // From SIGTERM to SIGKILL.
 constexpr os::Seconds grace{1};
-// Beyond that, for an idle worker that is still at work on its exit. It may have files to write.
+// At most, for an idle worker that is still at work on its exit. It may have files to write.
 constexpr os::Seconds time_to_exit{10};
 // A worker that is killed from outside while it starts is not to blame, unless that goes on.
 constexpr int most_killed_starts = 16;
@@ -217,19 +217,20 @@ void Supervisor::end_workers() {
     wait_for_workers(time_to_unwind);
   }
   command_each(Kind::terminate, busy);
-  wait_for_workers(grace);
   const os::Checks since;
-  while (is_an_idle_one_exiting(busy) && since.elapsed() < time_to_exit)
-    wait_for_workers(tick_interval);
+  for (os::Seconds end = grace; since.elapsed() < end && !wait_for_workers(tick_interval);) {
+    if (is_an_idle_one_exiting(busy)) end = std::min(since.elapsed() + grace, time_to_exit);
+  }
 }
 
-void Supervisor::wait_for_workers(os::Seconds timeout) {
+bool Supervisor::wait_for_workers(os::Seconds timeout) {
   const os::Checks since;
   const auto is_over = [&] { return all_have_ended() || fork_server_has_ended(); };
   do {
     os::continue_child(fork_server_pid_);
   } while (!segment_.header().news.sleep_unless(is_over, tick_interval) &&
            since.elapsed() < timeout);
+  return is_over();
 }
 
 void Supervisor::end_fork_server() {
@@ -267,9 +268,11 @@ bool Supervisor::is_an_idle_one_exiting(const std::vector<bool>& busy) const {
   for (int worker = 0; worker < segment_.workers(); ++worker) {
     const Slot& slot = segment_.slot(worker);
     if (!busy[static_cast<std::size_t>(worker)] && !has_ended(worker) &&
-        slot.phase.load(std::memory_order_relaxed) == Phase::retired &&
-        os::is_active(slot.pid.load(std::memory_order_relaxed))) {
-      return true;
+        slot.phase.load(std::memory_order_relaxed) == Phase::retired) {
+      const int pid = slot.pid.load(std::memory_order_relaxed);
+      // It may be waiting for a pool of its own to end.
+      if (os::is_active(pid) || std::ranges::any_of(os::children_of(pid), os::is_active))
+        return true;
     }
   }
   return false;

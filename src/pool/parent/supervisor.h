@@ -44,7 +44,8 @@ class Supervisor {
   void time_out(int worker);
   void end_workers();
   void command_each(WorkerCommand::Kind kind, const std::vector<bool>& workers) const;
-  void wait_for_workers(os::Seconds timeout);
+  /// Returns whether they have all ended.
+  bool wait_for_workers(os::Seconds timeout);
   void end_fork_server();
   void command(WorkerCommand::Kind kind, int worker = 0) const;
   [[nodiscard]] bool has_ended(int worker) const;

@@ -173,3 +173,14 @@ def test_a_stopped_fork_server_holds_up_neither_a_timeout_nor_the_end():
         start = time.monotonic()
     assert time.monotonic() - start < 8
     wait_for(lambda: not is_running(server))
+
+
+def test_an_idle_worker_may_wait_for_a_busy_child_as_it_exits(tmp_path):
+    def finish():
+        busy = "import time\nend = time.time() + 1.5\nwhile time.time() < end: pass"
+        subprocess.run([sys.executable, "-c", busy], check=True)
+        (tmp_path / "finished").touch()
+
+    with shoal.Pool(1) as pool:
+        pool.apply(lambda: bool(atexit.register(finish)))
+    assert (tmp_path / "finished").exists()
