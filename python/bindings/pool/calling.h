@@ -1,11 +1,12 @@
 #pragma once
 
 #include <array>
+#include <string_view>
 
 #include "bindings/gil.h"
 #include "bindings/module.h"
 
-// Calls into Python from the pool's threads.
+// Calls of Python's C API, from the pool's threads.
 namespace shoal::python {
 
 /// Takes what a call of Python's C API has made, or throws its error.
@@ -39,6 +40,18 @@ inline nb::object next_of(nb::handle iterator) {
   PyObject* item = running([&] { return PyIter_Next(iterator.ptr()); });
   if (item == nullptr && PyErr_Occurred() != nullptr) throw nb::python_error();
   return nb::steal(item);
+}
+
+inline std::string_view view_of_bytes(PyObject* bytes) {
+  return {PyBytes_AS_STRING(bytes), static_cast<std::size_t>(PyBytes_GET_SIZE(bytes))};
+}
+
+/// Empty unless it is bytes, or a text in ASCII.
+inline std::string_view narrow_characters(PyObject* string) {
+  if (PyBytes_CheckExact(string)) return view_of_bytes(string);
+  if (!PyUnicode_IS_COMPACT_ASCII(string)) return {};
+  return {static_cast<const char*>(PyUnicode_DATA(string)),
+          static_cast<std::size_t>(PyUnicode_GET_LENGTH(string))};
 }
 
 /// A name that is made on first use, and then kept.

@@ -27,16 +27,22 @@ nb::object text_from(std::string_view text) {
 nb::object common_string(std::string_view characters, bool is_text) {
   struct Entry {
     PyObject* string;
-    std::string_view characters;
+    std::uint32_t hash;
+    std::uint32_t candidate;  // Most strings never come again, so only a second one is kept.
   };
-  static std::array<std::array<Entry, 8192>, 2> tables{};
+  static std::array<std::array<Entry, 4096>, 2> tables{};
   auto& table = tables[is_text ? 1 : 0];
-  Entry& entry = table[std::hash<std::string_view>()(characters) % table.size()];
-  if (entry.string != nullptr && entry.characters == characters) return nb::borrow(entry.string);
+  const std::uint64_t wide = std::hash<std::string_view>()(characters);
+  const auto hash = static_cast<std::uint32_t>(wide >> 32U);
+  Entry& entry = table[wide % table.size()];
+  if (entry.hash == hash && entry.string != nullptr &&
+      narrow_characters(entry.string) == characters) {
+    return nb::borrow(entry.string);
+  }
   nb::object made = is_text ? text_from(characters) : bytes_from(characters);
-  const void* data = is_text ? PyUnicode_DATA(made.ptr()) : PyBytes_AS_STRING(made.ptr());
+  if (std::exchange(entry.candidate, hash) != hash) return made;
   Py_XDECREF(entry.string);
-  entry = {made.inc_ref().ptr(), {static_cast<const char*>(data), characters.size()}};
+  entry = {.string = made.inc_ref().ptr(), .hash = hash, .candidate = 0};
   return made;
 }
 
@@ -297,6 +303,7 @@ nb::object Decoder::decode(const pool::Message& message) {
   std::string_view body = message.body;
   const Tag tag = pool::take<Tag>(body);
   if (tag == Tag::integer) return checked(PyLong_FromLongLong(pool::take<std::int64_t>(body)));
+  if (tag == Tag::common_text) return common_string(body.substr(1), true);
   if (tag == Tag::constant && pool::take<Tag>(body) == Tag::common_bytes) {
     return constant_of(common_string(body.substr(1), false));
   }

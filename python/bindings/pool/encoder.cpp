@@ -23,21 +23,16 @@ constexpr std::size_t longest_common_bytes = 255;
 // The value is too deep or too long, has changed meanwhile, or its class breaks the protocol.
 struct LeftToPickle : std::exception {};
 
-std::string_view view_of_bytes(PyObject* bytes) {
-  return {PyBytes_AS_STRING(bytes), static_cast<std::size_t>(PyBytes_GET_SIZE(bytes))};
-}
-
-// Empty unless it is bytes, or a text in ASCII.
-std::string_view narrow_characters(PyObject* string) {
-  if (PyBytes_CheckExact(string)) return view_of_bytes(string);
-  if (!PyUnicode_IS_COMPACT_ASCII(string)) return {};
-  return {static_cast<const char*>(PyUnicode_DATA(string)),
-          static_cast<std::size_t>(PyUnicode_GET_LENGTH(string))};
-}
-
 bool is_short(PyObject* string) {
   const std::string_view narrow = narrow_characters(string);
   return narrow.data() != nullptr && narrow.size() <= longest_common_text;
+}
+
+void write_common(PyObject* string, pool::Bytes& bytes) {
+  const std::string_view narrow = narrow_characters(string);
+  bytes.put(PyUnicode_CheckExact(string) ? Tag::common_text : Tag::common_bytes,
+            static_cast<std::uint8_t>(narrow.size()));
+  bytes.append(narrow);
 }
 
 // An attribute such as `__getstate__` would change how the instance is pickled.
@@ -51,8 +46,8 @@ bool has_ordinary_names(PyObject* attributes) {
 
 bool write_short_constant(PyObject* pickled, pool::Bytes& bytes) {
   if (pickled == Py_None || view_of_bytes(pickled).size() > longest_common_bytes) return false;
-  bytes.put(Tag::constant, Tag::common_bytes, static_cast<std::uint8_t>(PyBytes_GET_SIZE(pickled)));
-  bytes.append(view_of_bytes(pickled));
+  bytes.put(Tag::constant);
+  write_common(pickled, bytes);
   return true;
 }
 
@@ -72,6 +67,10 @@ Encoder::Encoder(nb::handle pickler, Sender sender, std::optional<Repeats::Optio
       deepest_(std::min(deepest, Py_GetRecursionLimit())) {}
 
 [[gnu::noinline]] bool Encoder::encode_object(nb::handle value, pool::MessageWriter& writer) {
+  if (PyUnicode_CheckExact(value.ptr()) && is_short(value.ptr())) {
+    write_common(value.ptr(), writer.body());
+    return false;
+  }
   if (write_known_constant(value.ptr(), writer.body())) return false;
   bool is_written = false;
   try {
@@ -156,12 +155,8 @@ void Encoder::write_other(PyObject* value) {
 
 void Encoder::write_string(PyObject* value) {
   if (Py_REFCNT(value) == 1) return write_characters(value);
-  const bool is_text = PyUnicode_CheckExact(value);
   if (!is_short(value) || ++common_strings_ > most_common_strings) return write_numbered(value);
-  const std::string_view narrow = narrow_characters(value);
-  body_->put(is_text ? Tag::common_text : Tag::common_bytes,
-             static_cast<std::uint8_t>(narrow.size()));
-  body_->append(narrow);
+  write_common(value, *body_);
 }
 
 void Encoder::write_characters(PyObject* value) {

@@ -118,6 +118,7 @@ void Dispatcher::submit_batches() {
 }
 
 std::optional<std::uint64_t> Dispatcher::room_for(Job& job) {
+  if (segment_.take_announcement()) receive();  // The supervisor may have no CPU just now.
   const std::scoped_lock lock(mutex_);
   return is_over(job) ? std::nullopt : std::optional(intake_.room_for(job));
 }

@@ -249,6 +249,10 @@ void Worker::send_timing(std::uint64_t ticket, std::uint64_t index, bool closes_
   const std::string_view wire(reinterpret_cast<const char*>(&timing), sizeof(timing));
   unannounced_bytes_ +=
       result_ring_.send({ticket, Outcome::timing, wire}, [&] { watch_.stop_skimming(); });
+  // The sooner the parent knows that items are tiny, the more of them it packs.
+  if (timing.lap.skipped >= largest_pack / 2 && std::exchange(tiny_job_, last_job_) != last_job_) {
+    segment_.announce_results();
+  }
 }
 
 void Worker::announce() {

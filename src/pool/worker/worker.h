@@ -97,6 +97,7 @@ class Worker {
   std::vector<MappedBlob> buffers_;
   MappingCache mappings_;
   std::uint64_t last_job_ = 0;
+  std::uint64_t tiny_job_ = 0;  ///< The last whose items proved tiny.
   std::uint64_t tasks_done_ = 0;
   std::uint64_t items_taken_ = 0;  ///< In this chunk.
   std::uint64_t unannounced_bytes_ = 0;
