@@ -38,7 +38,7 @@ bool is_small_array(nb::handle array, Sender sender) {
                                 PyDataType_FLAGCHK(PyArray_DESCR(self), NPY_LIST_PICKLE);
   if (holds_references || PyArray_ITEMSIZE(self) == 0) return false;
   if (static_cast<std::size_t>(PyArray_NBYTES(self)) >= pool::large_bytes) return false;
-  return sender == Sender::worker || PyArray_CHKFLAGS(self, NPY_ARRAY_OWNDATA) ||
+  return sender == Sender::worker || PyArray_CHKFLAGS(self, NPY_ARRAY_OWNDATA) != 0 ||
          !os::SharedMemory::for_workers(PyArray_DATA(self));
 }
 
@@ -54,8 +54,8 @@ void write_array(nb::handle array, pool::Bytes& bytes,
     bytes.put(other_dtype);
     write_dtype(reinterpret_cast<PyObject*>(dtype));
   }
-  bytes.put(static_cast<bool>(PyArray_ISFORTRAN(self)),
-            static_cast<std::uint8_t>(PyArray_NDIM(self)));
+  const bool is_fortran = PyArray_ISFORTRAN(self);
+  bytes.put(is_fortran, static_cast<std::uint8_t>(PyArray_NDIM(self)));
   for (int axis = 0; axis < PyArray_NDIM(self); ++axis) bytes.put(PyArray_DIM(self, axis));
   bytes.append({PyArray_BYTES(self), static_cast<std::size_t>(PyArray_NBYTES(self))});
 }

@@ -135,9 +135,10 @@ class Latch {
 
 void bind_pool_stream(nb::module_& module) {
   static std::array methods{
-      PyMethodDef{"next",
-                  reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(PoolStream::next_method)),
-                  METH_VARARGS | METH_KEYWORDS, "next($self, /, timeout=None)\n--\n\n"},
+      PyMethodDef{
+          "next",
+          reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(PoolStream::next_method)),
+          METH_VARARGS | METH_KEYWORDS, "next($self, /, timeout=None)\n--\n\n"},
       PyMethodDef{}};
   static const std::array slots{
       PyType_Slot{Py_tp_methods, methods.data()},

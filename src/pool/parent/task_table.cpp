@@ -127,10 +127,11 @@ void TaskTable::unpack(Entry& pack, std::uint32_t position) {
   count_in(pack);
   std::string_view rest(segment_.arena() + task.items.offset, task.items.size);
   for (std::uint32_t at = 0; at < task.count(); ++at) {
-    const char* begin = rest.data();
+    std::string_view wire = rest;
     std::ignore = MessageReader(rest);
-    const std::string_view wire(begin, rest.data());
-    const ArenaRef place{static_cast<std::uint64_t>(begin - segment_.arena()), wire.size(), 0};
+    const std::uint64_t offset = task.items.offset + task.items.size - wire.size();
+    wire.remove_suffix(rest.size());
+    const ArenaRef place{offset, wire.size(), 0};
     if (at >= position) add_task(*pack.job, *pack.block, wire, place, task.first_index + at, 1);
   }
   task.count_and_flags = (task.count_and_flags - moved) & ~Task::packed;
