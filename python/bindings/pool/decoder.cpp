@@ -332,7 +332,8 @@ nb::object Decoder::decode(const pool::Message& message) {
 nb::object Decoder::repeated_at(const RepeatedPlace& place) {
   auto found = pieces_.find(place.piece);
   if (found == pieces_.end()) {
-    const pool::MappedBlob stored = worker_->open_stored({place.offset, place.size});
+    const pool::MappedBlob stored =
+        worker_->open_stored({place.offset * pool::large_bytes, place.size});
     std::string_view wire = pool::text_of(stored);
     std::vector<pool::MappedBlob> buffers;
     Piece piece;

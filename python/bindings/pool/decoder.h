@@ -45,7 +45,7 @@ class Decoder {
   pool::Worker* worker_;
   nb::object constants_;  ///< A dict, by their pickles.
   std::vector<nb::object> spare_;
-  std::map<std::uint64_t, Piece> pieces_;
+  std::map<std::uint32_t, Piece> pieces_;
 };
 
 }  // namespace shoal::python

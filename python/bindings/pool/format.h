@@ -58,10 +58,10 @@ enum Extras : std::uint8_t {
 
 /// An object within a piece. A piece is a StoredMessage with something that many items have.
 struct RepeatedPlace {
-  std::uint64_t piece;  ///< Unique in the job.
-  std::uint64_t offset;
-  std::uint64_t size;
-  std::uint64_t object;  ///< Its number in that message.
+  std::uint32_t piece;   ///< Unique in the job.
+  std::uint32_t offset;  ///< Of its blob, in units of pool::large_bytes.
+  std::uint32_t size;
+  std::uint32_t object;  ///< Its number in that message.
 };
 
 /// Whether a shared array travels by reference. Only the parent can keep one alive for its reader.

@@ -53,7 +53,10 @@ RepeatedPlace Repeats::use(std::uint32_t number, pool::MessageWriter& writer) {
   if (used_lately_.empty() || used_lately_.back() != piece) used_lately_.push_back(piece);
   writer.keep(piece->message, std::exchange(piece->is_counted, true) ? 0 : piece->message->bytes());
   const pool::Blob blob = piece->message->blob();
-  return {.piece = piece->id, .offset = blob.offset, .size = blob.size, .object = object};
+  return {.piece = piece->id,
+          .offset = static_cast<std::uint32_t>(blob.offset / pool::large_bytes),
+          .size = static_cast<std::uint32_t>(blob.size),
+          .object = object};
 }
 
 // So no piece is forgotten before those that refer to it.

@@ -70,7 +70,7 @@ class Repeats {
     bool is_refused = false;
   };
   struct Piece {
-    std::uint64_t id;
+    std::uint32_t id;
     std::shared_ptr<const pool::StoredMessage> message;
     std::vector<nb::object> objects;
     std::vector<Piece*> parts;  ///< The pieces that it refers to.
@@ -94,7 +94,7 @@ class Repeats {
   std::vector<Sighting> sightings_;
   std::uint64_t newly_sighted_bytes_ = 0;
   std::vector<std::unique_ptr<Piece>> pieces_;
-  std::uint64_t pieces_made_ = 0;
+  std::uint32_t pieces_made_ = 0;
   std::uint64_t piece_bytes_ = 0;
   std::uint64_t piece_bytes_after_forgetting_ = 0;
   IdentityMap stored_;

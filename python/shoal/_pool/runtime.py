@@ -83,6 +83,7 @@ class PoolRuntime:
         """Whether Ctrl-C has ended a wait since the last call began."""
         self._last_map: _core.RunLog | None = None
         self._single_calls = itertools.count()
+        self._spare_picklers: list[Pickler] = []
         try:
             self.handles = Handles(engine)
             self.backlog = Backlog()
@@ -97,6 +98,17 @@ class PoolRuntime:
 
     def make_pickler(self) -> Pickler:
         return self.options.pickler(self.definitions)
+
+    def borrow_pickler(self) -> Pickler:
+        """Making one is a good part of a short call's time."""
+        try:
+            return self._spare_picklers.pop()
+        except IndexError:
+            return self.make_pickler()
+
+    def return_pickler(self, pickler: Pickler) -> None:
+        if pickler.is_as_new():
+            self._spare_picklers.append(pickler)
 
     def seeder(self, *, is_single: bool) -> Callable[[int], None] | None:
         """Single calls count as the items of one long map."""

@@ -17,7 +17,7 @@ namespace shoal::pool {
 
 /// Bytes in a BlobStore.
 struct Blob {
-  std::uint64_t offset = 0;
+  std::uint64_t offset = 0;  ///< A multiple of large_bytes.
   std::uint64_t size = 0;
 };
 

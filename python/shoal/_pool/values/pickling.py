@@ -33,6 +33,7 @@ _NOT_HANDLES = (
     types.WrapperDescriptorType,
     functools.partial,
 )
+_SMALL_PICKLE_BYTES = 4096
 
 # Classes that were sent by value go back to their sender by a token.
 _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
@@ -79,6 +80,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, definitions: Definitions) -> None:
         self._definitions = definitions
         self._file = io.BytesIO()
+        self._has_grown = False
         self._namespaces: dict[str, Reduced] = {}
         self._inherited: dict[str, Any] = {}  # Globals being sent that the workers also have.
         self._withheld: set[str] = set()
@@ -109,6 +111,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.dump(value)
             return self._file.getvalue(), self._out_of_band.buffers
         finally:
+            self._has_grown |= self._file.tell() > _SMALL_PICKLE_BYTES
             self._file.seek(0)
             self._file.truncate()
             self._out_of_band.reset()
@@ -119,6 +122,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._dump_once(value)
             return True
         return False
+
+    def is_as_new(self) -> bool:
+        """Whether it has sent nothing by value, and its memo is still quick to clear."""
+        notes = (self.globals_ref, self.sent_classes, self._namespaces, self._withheld)
+        return not any(notes) and not self._has_grown
 
     def reduce(self, value: Any) -> tuple[Any, bool]:
         """What pickle would go by, and whether that holds a handle."""
