@@ -36,10 +36,14 @@ CAMPAIGN = """
         if armed:
             raise armed.pop()
     signal.signal(signal.SIGALRM, interrupt)
+    # Python drops what a handler raises in a finalizer, which a collection may run at any time.
+    dropped = []
+    sys.unraisablehook = dropped.append
 
     def again(action):
         '''Interrupts it at a random moment, and then asks again.'''
         global interruptions
+        dropped_before = len(dropped)
         try:
             try:
                 armed.append(source.choice([KeyboardInterrupt, Alarm]))
@@ -54,7 +58,7 @@ CAMPAIGN = """
             kept.append(error)  # Its traceback holds the call, which must not keep the pool open.
             interruptions += 1
             return action()
-        assert not was_raised, "the interruption was swallowed"
+        assert not was_raised or len(dropped) > dropped_before, "the interruption was swallowed"
         return value
 
     def kinds(results):
@@ -103,6 +107,7 @@ CAMPAIGN = """
                 raise AssertionError(f"seed {seed}") from error
         pool.close()
         pool.join()
+    assert len(dropped) <= 2, [each.object for each in dropped]
 """
 
 
