@@ -27,7 +27,11 @@ class PoolStream {
   ~PoolStream() {
     if (job_.is_inherited() || has_ended_) return;
     pool::Dispatcher& dispatcher = job_.dispatcher();
-    gives_up_&& was_asked_ ? dispatcher.cancel(*job_.job()) : dispatcher.abandon(*job_.job());
+    if (gives_up_ && was_asked_) {
+      dispatcher.cancel(*job_.job());
+    } else {
+      dispatcher.abandon(*job_.job());
+    }
   }
 
   // Returns null, with the error set, in place of throwing it.
@@ -115,6 +119,9 @@ class Latch {
   bool wait(nb::handle timeout) {
     const auto is_set = [&] { return is_set_.load(std::memory_order_relaxed); };
     if (is_set()) return true;
+    if (generation_ != os::fork_generation()) {  // Only a thread of the parent would set it.
+      throw Error("a forked child cannot wait for the results of its parent's pool.");
+    }
     const os::Seconds longest =
         timeout.is_none() ? os::forever : os::Seconds(nb::cast<double>(timeout));
     if (longest <= os::Seconds(0)) return false;
@@ -129,6 +136,7 @@ class Latch {
  private:
   std::atomic<bool> is_set_{false};
   os::Bell bell_;
+  std::uint32_t generation_ = os::fork_generation();
 };
 
 }  // namespace

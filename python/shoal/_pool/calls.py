@@ -189,7 +189,6 @@ class SingleCall(Call):
         if not self.job.has_room():
             return Feeding.BLOCKED
         pickler = self.runtime.borrow_pickler()
-        self._classes = pickler.sent_classes
         self.job.send_only_item(self._item, pickler.dumps, self._note_unsent)
         self._item, self._classes = None, pickler.sent_classes or None
         self.runtime.return_pickler(pickler)

@@ -202,6 +202,16 @@ def test_a_task_may_have_a_pool_of_its_own_but_not_its_parents():
             other.apply(lambda: pools.state[0].apply(pid_of))
 
 
+def test_a_forked_child_cannot_wait_for_a_callback_or_a_future():
+    fork = multiprocessing.get_context("fork")
+    with shoal.Pool(1) as pool, shoal.ProcessPoolExecutor(1) as executor:
+        result, future = pool.apply_async(pools.stall, callback=len), executor.submit(pools.stall)
+        with shoal.Pool(1, pools.remember, (result.get, future.result), context=fork) as child:
+            errors = child.map(lambda at: pools.state[at](10), range(2), return_exceptions=True)
+        executor.terminate_workers()
+    assert ["forked child" in str(each) for each in errors] == [True, True]
+
+
 def draw(_):
     return random.random(), np.random.rand()  # noqa: NPY002
 
