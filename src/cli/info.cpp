@@ -10,6 +10,7 @@
 #include "env/launcher.h"
 #include "env/threads.h"
 #include "kernels/reduce.h"
+#include "launch/launch.h"
 #include "mpi/loader.h"
 #include "os/cgroup.h"
 #include "os/libraries.h"
@@ -34,6 +35,12 @@ Json launcher_report(const os::Variables& variables) {
   } catch (const Error& error) {
     return {{"error", error.what()}};
   }
+}
+
+Json replace_gloo_report(const os::Variables& variables) {
+  const std::string_view value = os::value_of(variables, launch::replace_gloo_variable);
+  if (value.empty() || value == "0" || value == "1") return value == "1";
+  return {{"error", fmt::format("{}={} must be 0 or 1.", launch::replace_gloo_variable, value)}};
 }
 
 void add_machine(Json& report) {
@@ -132,7 +139,8 @@ int info(const Invocation& invocation) {
   Json report{{"version", SHOAL_VERSION},
               {"kernel", kernel.substr(0, kernel.find('\n'))},
               {"python", invocation.python},
-              {"launcher", launcher_report(variables)}};
+              {"launcher", launcher_report(variables)},
+              {"replace_gloo", replace_gloo_report(variables)}};
   add_machine(report);
   report["threads"] = threads_report(variables);
   report["limits"] = limits_report();

@@ -38,6 +38,8 @@ void add_options(CLI::App& app, launch::Job& job) {
   add_seconds(app, "--timeout", job.timeout, "Stop the job after this long, with status 124");
   add_seconds(app, "--grace", job.grace,
               "Kill ranks this long after asking them to stop (default: 5)");
+  app.add_flag("--replace-gloo", job.replace_gloo,
+               "Run the torch.distributed groups that ask for Gloo on shoal");
 }
 
 }  // namespace

@@ -22,6 +22,7 @@ os::Variables job_variables(const Job& job, int port) {
   os::Variables inherited = os::environment();
   // Python would buffer its output for a pipe, and show nothing until the end.
   inherited.emplace("PYTHONUNBUFFERED", "1");
+  if (job.replace_gloo) inherited[std::string(replace_gloo_variable)] = "1";
   const std::string id = fmt::format("{:016x}", os::random_bits());
   const std::string size = std::to_string(job.ranks);
   return with(inherited, {{std::string(env::claims_variable),

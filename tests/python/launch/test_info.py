@@ -4,6 +4,8 @@ import json
 import os
 import sys
 
+import pytest
+
 import shoal
 from jobs import SHOAL, output_of, require
 from surroundings import under_cpu_quota
@@ -30,6 +32,25 @@ def test_info_describes_the_machine_and_the_launcher():
 
 def test_info_shows_a_bad_environment_instead_of_failing():
     assert "error: RANK=x must be" in output_of(SHOAL, "info", env=dict(RANK="x", WORLD_SIZE="2"))
+
+
+@pytest.mark.parametrize(
+    ("setting", "shown", "text"),
+    [
+        ("--unset=SHOAL_REPLACE_GLOO", False, " no"),
+        ("SHOAL_REPLACE_GLOO=", False, " no"),
+        ("SHOAL_REPLACE_GLOO=0", False, " no"),
+        ("SHOAL_REPLACE_GLOO=1", True, " yes"),
+        (
+            "SHOAL_REPLACE_GLOO=true",
+            {"error": "SHOAL_REPLACE_GLOO=true must be 0 or 1."},
+            "\n  error: SHOAL_REPLACE_GLOO=true must be 0 or 1.",
+        ),
+    ],
+)
+def test_info_shows_whether_gloo_is_replaced(setting, shown, text):
+    assert json.loads(output_of("env", setting, SHOAL, "info", "--json"))["replace_gloo"] == shown
+    assert f"\nreplace_gloo:{text}\n" in output_of("env", setting, SHOAL, "info")
 
 
 def test_cpu_count_honours_affinity_and_a_parent_cgroups_quota():

@@ -38,6 +38,15 @@ def test_ranks_get_their_share_of_threads_unless_the_user_chose():
     assert output_of(SHOAL, "run", "-n", 1, *show) == "\n"
 
 
+@pytest.mark.parametrize("inherited", [None, "0", "1"])
+def test_replace_gloo_sets_its_variable_which_is_otherwise_inherited(inherited):
+    setting = f"SHOAL_REPLACE_GLOO={inherited}" if inherited else "--unset=SHOAL_REPLACE_GLOO"
+    launch = ("env", setting, SHOAL, "run", "-n", 2)
+    show = ("sh", "-c", "echo ${SHOAL_REPLACE_GLOO-None}")
+    assert output_of(*launch, "--replace-gloo", *show) == "1\n" * 2
+    assert output_of(*launch, *show) == f"{inherited}\n" * 2
+
+
 @pytest.mark.parametrize(
     ("ending", "status", "cause"),
     [
