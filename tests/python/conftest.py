@@ -21,6 +21,18 @@ multiprocessing.context._default_context._default_context = multiprocessing.get_
 """
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Goes by the text of a file, since most tests import PyTorch only in other processes."""
+    paths = {item.path for item in items}
+    chosen = {
+        path for path in paths if path.parent.name == "torch" or "torch" in path.read_text().lower()
+    }
+    for item in items:
+        if item.path in chosen:
+            item.add_marker("torch")
+
+
 @pytest.fixture
 def script(tmp_path):
     """Saves source code as a program. `say` prints a line in a single write."""

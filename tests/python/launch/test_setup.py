@@ -167,7 +167,12 @@ def test_bad_arguments_are_explained(error, message, arguments):
 
 
 def test_nccl_without_support_suggests_other_backends(script):
-    program = script("import shoal; shoal.setup(dict(dist_cfg=dict(backend='nccl')))")
+    program = script("""
+        import shoal, torch.distributed as dist
+        if dist.is_nccl_available():  # A build for CUDA stands in for one without.
+            dist.is_nccl_available = lambda: False
+        shoal.setup(dict(dist_cfg=dict(backend="nccl")))
+    """)
     assert 'use "shoal" or "gloo"' in run(SHOAL, "run", "-n", 1, program).stderr
 
 

@@ -246,5 +246,5 @@ def test_a_shared_array_that_a_module_makes_is_shared_or_refused(script, tmp_pat
     output_of(sys.executable, program)
 
 
-def test_tensors():
+def test_pytorchs_tensors():
     output_of(sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("tensor_suite.py"))
