@@ -1,15 +1,19 @@
 """Runs real jobs for the tests. As a program, it is one rank of a test marked with `on_ranks`."""
 
+import atexit
 import contextlib
 import functools
 import importlib
 import inspect
+import json
 import os
 import re
+import select
 import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from pathlib import Path
@@ -62,11 +66,11 @@ class Job:
     def __init__(self, *command, env=None, **options):
         self._marker = f"SHOAL_TEST_JOB={uuid.uuid4()}"
         inherited = {name: value for name, value in os.environ.items() if "_THREADS" not in name}
-        own = dict([self._marker.split("=")], GLOO_SOCKET_IFNAME="lo")
+        self.variables = dict([self._marker.split("=")], GLOO_SOCKET_IFNAME="lo")
         streams = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         self.process = subprocess.Popen(
             [str(each) for each in command],
-            env=inherited | own | (env or {}),
+            env=inherited | self.variables | (env or {}),
             text=True,
             start_new_session=True,
             **(streams | options),
@@ -115,18 +119,64 @@ def output_of(*command, **options):
     return result.stdout
 
 
+@functools.cache
+def _fork_server():
+    server = Job(sys.executable, Path(__file__).with_name("forked_ranks.py"), stderr=None)
+    atexit.register(server.__exit__)
+    return server
+
+
+def _environments(count, folder):
+    """What `shoal run` gives each rank, but for thread limits, which `setup()` then applies."""
+    output_of(SHOAL, "run", "-n", count, "sh", "-c", 'env -0 >"$0/$RANK"', folder)
+    for rank in range(count):
+        entries = os.fsdecode(Path(folder, str(rank)).read_bytes()).split("\0")[:-1]
+        pairs = (entry.split("=", 1) for entry in entries)
+        yield {name: value for name, value in pairs if "_THREADS" not in name}
+
+
+def _output_of_forked(count, target):
+    server = _fork_server()
+    process = server.process
+    with tempfile.TemporaryDirectory() as folder:
+        (log := Path(folder, "log")).touch()
+        # With the server's marker, what the ranks start counts among its survivors.
+        environments = [each | server.variables for each in _environments(count, folder)]
+        job = dict(environments=environments, folder=os.getcwd(), log=str(log), target=target)
+        try:
+            print(json.dumps(job), file=process.stdin, flush=True)
+            assert select.select([process.stdout], [], [], DEADLINE)[0], log.read_text()
+            statuses = json.loads(process.stdout.readline())
+            wait_for(lambda: server.survivors() == [process.pid], "the job's processes to end")
+        except BaseException:
+            _fork_server.cache_clear()
+            server.__exit__()
+            raise
+        assert statuses == [0] * count, log.read_text()
+        return log.read_text()
+
+
+def _uses_pytorch(body):
+    return Path(inspect.getfile(body)).parent.name == "torch" or "torch" in inspect.getsource(body)
+
+
 def on_ranks(*counts, ends_the_job=False):
     """Runs a test on each rank of a job, once per count of ranks. It gets the world group.
 
     Unless it ends the job, it also runs on several nodes, in one job with other such tests.
+    Such a test cannot count on a fresh interpreter. So if it uses PyTorch, its ranks on one node
+    are forked from a process that has imported that.
     """
 
     def decorate(body):
         @functools.wraps(body)
         def test():
+            target = f"{body.__module__}:{body.__name__}"
             for count in counts:
-                target = f"{body.__module__}:{body.__name__}"
-                out = output_of(SHOAL, "run", "-n", count, __file__, target)
+                if _uses_pytorch(body) and not ends_the_job:
+                    out = _output_of_forked(count, target)
+                else:
+                    out = output_of(SHOAL, "run", "-n", count, __file__, target)
                 assert out.count("passed") == count
 
         test.__signature__ = inspect.Signature()
