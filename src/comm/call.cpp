@@ -296,6 +296,7 @@ Signature check(const Call& call, int rank, int size) {
 }
 
 void execute(Collectives& group, const Call& call) {
+  if (call.timeout) group.channel().set_call_timeout(call.timeout);
   switch (call.operation) {
     case Operation::broadcast:
       if (!call.shapes.empty()) compare_shapes(group, call);

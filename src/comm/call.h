@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "comm/coll/collectives.h"
 #include "comm/core/signature.h"
 #include "comm/core/view.h"
+#include "os/clock.h"
 
 namespace shoal::comm {
 
@@ -37,6 +39,7 @@ struct Call {
   /// For the uneven forms: how `in` and `out` divide among the ranks.
   std::vector<std::size_t> in_counts;
   std::vector<std::size_t> out_counts;
+  std::optional<os::Seconds> timeout;  ///< In place of the group's, on this rank.
 };
 
 /// Returns what the other ranks must match. Throws std::invalid_argument if `call` is wrong in

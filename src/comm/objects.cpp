@@ -4,6 +4,13 @@
 #include <numeric>
 
 namespace shoal::comm {
+namespace {
+
+std::shared_ptr<void> allocate_private(std::size_t bytes) {
+  return {::operator new(bytes), [](void* memory) { ::operator delete(memory); }};
+}
+
+}  // namespace
 
 void broadcast_bytes(Communicator& group, std::string& bytes, int root, std::uint64_t type) {
   check_rank("broadcast_object", "root", root, group.size());
@@ -53,10 +60,17 @@ NewArray share_array(Collectives& all, const View& source, ArrayInfo info, int r
 NewArray scatter_array(Collectives& all, const View& source, ArrayInfo info, int root) {
   all.broadcast(View::bytes_of(info), root);
   info.extents[0] /= index(all.size());
-  const std::shared_ptr<void> elements(::operator new(info.count() * kernels::size_of(info.dtype)),
-                                       [](void* memory) { ::operator delete(memory); });
+  const auto elements = allocate_private(info.count() * kernels::size_of(info.dtype));
   all.scatter(source, View(elements.get(), info.count(), info.dtype), root);
   return {info, elements};
+}
+
+GatheredBytes gather_uneven(Collectives& all, const View& mine) {
+  std::vector<std::size_t> lengths = all.all_gather_value(mine.bytes());
+  const std::size_t total = std::reduce(lengths.begin(), lengths.end());
+  const auto data = allocate_private(total);
+  all.gather(mine, View(data.get(), total, DType::uint8), Blocks(lengths, 1), std::nullopt);
+  return {data, std::move(lengths)};
 }
 
 }  // namespace shoal::comm

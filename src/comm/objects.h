@@ -45,13 +45,20 @@ struct NewArray {
   std::shared_ptr<void> elements;
 };
 
-// The bodies of two calls that may run in the background. Only the root's `source` and `info`
-// count.
+// The bodies of calls that may run in the background. Only the root's `source` and `info` count.
 
 /// Returns the root's array, stored once.
 NewArray share_array(Collectives& all, const View& source, ArrayInfo info, int root);
 
 /// Returns this rank's part of the first axis, which divides evenly.
 NewArray scatter_array(Collectives& all, const View& source, ArrayInfo info, int root);
+
+/// The bytes of all ranks, one after another.
+struct GatheredBytes {
+  std::shared_ptr<void> data;
+  std::vector<std::size_t> lengths;
+};
+
+GatheredBytes gather_uneven(Collectives& all, const View& mine);
 
 }  // namespace shoal::comm

@@ -85,11 +85,13 @@ std::shared_ptr<Communicator> duplicate(Communicator& parent, Operation purpose)
 }
 
 std::shared_ptr<Communicator> subgroup(Communicator& parent, const std::vector<int>& ranks,
-                                       const std::string& name, Timeouts timeouts) {
+                                       const std::string& name, Timeouts timeouts,
+                                       const std::optional<std::string>& label) {
   parent.check_process();
   const int place = check_members(parent, ranks);
   // Disjoint groups may share a name. Lists that differ by mistake mostly still meet, and are told.
-  const std::string key = fmt::format("{}/{}/{}", parent.id(), std::ranges::min(ranks), name);
+  const std::string key =
+      fmt::format("{}/{}/{}", parent.id(), std::ranges::min(ranks), label.value_or(name));
   const auto describe_wait = [&] {
     std::vector<int> others = ranks;
     std::erase(others, parent.rank());

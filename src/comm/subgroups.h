@@ -18,8 +18,10 @@ std::shared_ptr<Communicator> split(Communicator& parent, std::optional<std::int
 /// Collective on `parent`. A group of the same ranks, whose calls are independent of the parent's.
 std::shared_ptr<Communicator> duplicate(Communicator& parent, Operation purpose);
 
-/// Forms the group of these ranks of `parent`, in this order. Only they call it.
+/// Forms the group of these ranks of `parent`, in this order. Only they call it. They find each
+/// other by `label`, or without one by the name.
 std::shared_ptr<Communicator> subgroup(Communicator& parent, const std::vector<int>& ranks,
-                                       const std::string& name, Timeouts timeouts);
+                                       const std::string& name, Timeouts timeouts,
+                                       const std::optional<std::string>& label = {});
 
 }  // namespace shoal::comm

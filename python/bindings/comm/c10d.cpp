@@ -1,10 +1,14 @@
-// What the PyTorch backend needs beyond Group's own calls.
+// The calls of the PyTorch backend. As on Gloo, shapes do not count, and autograd does not learn of
+// most writes.
 #include <fmt/format.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <numeric>
+#include <optional>
 #include <stdexcept>
 
 #include "bindings/arguments.h"
@@ -12,6 +16,7 @@
 #include "bindings/comm/dispatch.h"
 #include "bindings/comm/gloo_bridge.h"
 #include "comm/join.h"
+#include "comm/objects.h"
 
 namespace shoal::python {
 namespace {
@@ -20,6 +25,12 @@ comm::Operation operation_named(std::string_view name) {
   const auto* found = std::ranges::find(comm::spellings, name, &comm::Spelling::name);
   if (found == comm::spellings.end()) throw std::invalid_argument("no such operation");
   return static_cast<comm::Operation>(found - comm::spellings.begin());
+}
+
+using Timeout = std::optional<double>;
+
+std::optional<os::Seconds> seconds_of(Timeout timeout) {
+  return timeout ? std::optional(os::Seconds(*timeout)) : std::nullopt;
 }
 
 // Gloo ends these three with a copy that autograd sees.
@@ -53,7 +64,7 @@ comm::View concatenate(std::string_view called, nb::handle arrays, Access access
 // inputs.
 nb::object call(const Group& group, std::string_view name, nb::handle inputs, nb::handle outputs,
                 int root, nb::handle op, std::vector<std::size_t> in_counts,
-                std::vector<std::size_t> out_counts, bool background) {
+                std::vector<std::size_t> out_counts, Timeout timeout, bool background) {
   nb::list owners;
   const comm::Operation operation = operation_named(name);
   comm::Call full(operation, concatenate(name, inputs, Access::read, owners),
@@ -61,7 +72,54 @@ nb::object call(const Group& group, std::string_view name, nb::handle inputs, nb
                   to_op(name, op));
   full.in_counts = std::move(in_counts);
   full.out_counts = std::move(out_counts);
+  full.timeout = seconds_of(timeout);
   return dispatch(group, full, background, owners);
+}
+
+// The most common call, without the lists.
+nb::object all_reduce_tensor(const Group& group, nb::handle x, nb::handle op, Timeout timeout,
+                             bool background) {
+  Array array = to_array("all_reduce", x, Access::write_unseen);
+  comm::Call full(comm::Operation::all_reduce, {}, std::move(array.view), 0,
+                  to_op("all_reduce", op));
+  full.timeout = seconds_of(timeout);
+  return dispatch(group, full, background, array.owner);
+}
+
+// The exchange of a sparse all_reduce, whose first array has the values. It runs in the background,
+// and its result is the bytes of all ranks' arrays, and how many each rank has.
+PendingCall gather_entries(const Group& group, nb::handle arrays, nb::handle op, Timeout timeout) {
+  nb::list owners;
+  std::vector<comm::View> views;
+  for (const nb::handle item : arrays) {
+    const Array array = to_array("all_reduce", item, Access::read);
+    owners.append(array.owner);
+    views.push_back(array.view);
+  }
+  const comm::Signature signature{.operation = comm::Operation::all_reduce,
+                                  .form = comm::Form::typed,
+                                  .dtype = views.at(0).dtype(),
+                                  .op = to_op("all_reduce", op)};
+  const auto made = std::make_shared<comm::GatheredBytes>();
+  const auto job = [made, timeout, mine = comm::View::joined(views)](comm::Collectives& all) {
+    all.channel().set_call_timeout(seconds_of(timeout));
+    *made = comm::gather_uneven(all, mine);
+  };
+  return {inside(group).submit(signature, job), owners, [made] {
+            const std::size_t bytes = std::reduce(made->lengths.begin(), made->lengths.end());
+            return nb::make_tuple(to_byte_array(made->data, bytes), made->lengths);
+          }};
+}
+
+template <comm::Message::Side side>
+nb::object start_message(const Group& group, nb::handle x, std::optional<int> peer, int tag,
+                         bool is_buffer) {
+  constexpr bool sends = side == comm::Message::Side::send;
+  const std::string_view called = sends ? "send" : "recv";
+  if (peer) comm::check_rank(called, sends ? "dst" : "src", *peer, group.size());
+  const Array array = to_array(called, x, sends ? Access::read : Access::write_unseen);
+  return start(group, {side, array.view, peer.value_or(any_source), tag, {}, is_buffer},
+               array.owner);
 }
 
 Group join(std::string key, int rank, int size, std::string name, double timeout,
@@ -80,7 +138,17 @@ Group join(std::string key, int rank, int size, std::string name, double timeout
 void bind_backend(nb::module_& module, nb::class_<Group>& group) {
   const auto plain = nb::arg();
   module.def("join", join, plain, plain, plain, plain, plain, nb::arg().none());
-  group.def("call", call).def("leave", [](const Group& self) { inside(self).leave(); });
+  const auto any = nb::arg().none();
+  group.def("call", call, plain, plain, plain, plain, plain, plain, plain, any, plain)
+      .def("all_reduce_tensor", all_reduce_tensor, plain, plain, any, plain)
+      .def("gather_entries", gather_entries, plain, plain, any)
+      .def("start_send", start_message<comm::Message::Side::send>)
+      .def("start_recv", start_message<comm::Message::Side::recv>, plain, any, plain, plain)
+      .def("set_timeout",
+           [](const Group& self, double seconds) {
+             inside(self).health().set_timeout(os::Seconds(seconds));
+           })
+      .def("leave", [](const Group& self) { inside(self).leave(); });
 }
 
 }  // namespace shoal::python

@@ -19,4 +19,11 @@ nb::object dispatch(const Group& group, comm::Call& call, bool background,
   return nb::none();
 }
 
+/// Returns a PendingCall that keeps `owner` alive, and whose result is the peer.
+inline nb::object start(const Group& group, comm::Message message, const nb::object& owner) {
+  auto pending = inside(group).submit(std::move(message));
+  auto sender = pending->sender();
+  return nb::cast(PendingCall(std::move(pending), owner, [sender] { return nb::int_(*sender); }));
+}
+
 }  // namespace shoal::python

@@ -24,20 +24,11 @@ nb::object barrier(const Group& group, Truth background) {
   return dispatch(group, call, background);
 }
 
-// The backend of torch.distributed keeps Gloo's, by which shapes do not count, and autograd does
-// not learn of these calls' writes.
-enum class Rules : std::uint8_t { shoal, gloo };
-
-constexpr Access writing(Rules rules) {
-  return rules == Rules::gloo ? Access::write_unseen : Access::write;
-}
-
-template <Rules rules>
 nb::object all_reduce(const Group& group, nb::handle x, nb::handle op, Truth background) {
   const Op reduction = to_op("all_reduce", op);
-  Array array = to_array("all_reduce", x, writing(rules));
+  Array array = to_array("all_reduce", x, Access::write);
   Call call(Operation::all_reduce, {}, std::move(array.view), 0, reduction);
-  if (rules == Rules::shoal) call.shape = array.shape;
+  call.shape = array.shape;
   return dispatch(group, call, background, array.owner);
 }
 
@@ -134,25 +125,19 @@ nb::object from_root(const Group& group, nb::handle x, nb::handle root_value, Tr
   return describe(*made);
 }
 
-template <Message::Side side, Rules rules>
+template <Message::Side side>
 nb::object transfer(const Group& group, nb::handle x, nb::handle peer, nb::handle tag,
                     Truth background) {
   constexpr bool sends = side == Message::Side::send;
   const std::string_view called = sends ? "send" : "recv";
   const std::string_view role = sends ? "dst" : "src";
-  const Array array = to_array(called, x, sends ? Access::read : writing(rules));
-  Message message{side, array.view, any_source, to_int(called, "tag", tag)};
-  if (rules == Rules::shoal) message.shape = array.shape;
+  const Array array = to_array(called, x, sends ? Access::read : Access::write);
+  Message message{side, array.view, any_source, to_int(called, "tag", tag), array.shape};
   if (sends || !peer.is_none()) {
     message.peer = to_int(called, role, peer);
     comm::check_rank(called, role, message.peer, group.size());
   }
-  if (background) {
-    auto pending = inside(group).submit(std::move(message));
-    auto sender = pending->sender();
-    return nb::cast(
-        PendingCall(std::move(pending), array.owner, [sender] { return nb::int_(*sender); }));
-  }
+  if (background) return start(group, std::move(message), array.owner);
   return nb::int_(value_without_gil([&] { return inside(group).run(std::move(message)); }));
 }
 
@@ -178,11 +163,11 @@ std::optional<Group> split(const Group& group, nb::handle color_value, nb::handl
 }
 
 Group subgroup(const Group& group, const std::vector<int>& ranks, const std::string& name,
-               std::optional<double> timeout) {
+               std::optional<double> timeout, const std::optional<std::string>& label) {
   comm::Timeouts timeouts = inside(group).health().timeouts();
   if (timeout) timeouts.timeout = os::Seconds(*timeout);
-  return comm::GroupAccess::wrap(
-      value_without_gil([&] { return comm::subgroup(inside(group), ranks, name, timeouts); }));
+  return comm::GroupAccess::wrap(value_without_gil(
+      [&] { return comm::subgroup(inside(group), ranks, name, timeouts, label); }));
 }
 
 nb::object empty(const Group& group, const std::vector<std::uint64_t>& shape, std::uint8_t code) {
@@ -210,8 +195,7 @@ nb::class_<Group> bind_group(nb::module_& module) {
           },
           plain, any)
       .def("barrier", barrier, any)
-      .def("all_reduce", all_reduce<Rules::shoal>, any, any, any)
-      .def("all_reduce_as_gloo", all_reduce<Rules::gloo>, any, any, any)
+      .def("all_reduce", all_reduce, any, any, any)
       .def("reduce", reduce, any, any, any, any)
       .def("broadcast", broadcast, any, any, any)
       .def("all_gather", transform<Operation::all_gather>, any, any, any, any, any)
@@ -220,14 +204,12 @@ nb::class_<Group> bind_group(nb::module_& module) {
       .def("gather", transform<Operation::gather>, any, any, any, any, any)
       .def("scatter", from_root<Operation::scatter, comm::scatter_array>, any, any, any)
       .def("share", from_root<Operation::share, comm::share_array>, any, any, any)
-      .def("send", transfer<Message::Side::send, Rules::shoal>, any, any, any, any)
-      .def("send_as_gloo", transfer<Message::Side::send, Rules::gloo>, any, any, any, any)
-      .def("recv", transfer<Message::Side::recv, Rules::shoal>, any, any, any, any)
-      .def("recv_as_gloo", transfer<Message::Side::recv, Rules::gloo>, any, any, any, any)
+      .def("send", transfer<Message::Side::send>, any, any, any, any)
+      .def("recv", transfer<Message::Side::recv>, any, any, any, any)
       .def("broadcast_bytes", broadcast_bytes)
       .def("all_gather_bytes", all_gather_bytes)
       .def("split", split, any, any)
-      .def("subgroup", subgroup, plain, plain, any)
+      .def("subgroup", subgroup, plain, plain, any, nb::arg("label") = nb::none())
       .def("empty", empty);
 }
 

@@ -1,12 +1,18 @@
-"""Finds the ranks' nodes through PyTorch's store, so that any launcher or `init_method` works."""
+"""Finds the ranks' nodes through PyTorch's store, so that any launcher or `init_method` works.
+
+The store keeps its entries after `destroy_process_group` and after a restart of the workers, and
+the ranks have no count of those in common. So rank 0 posts a random key, and each other rank
+answers the latest one with a random word. A plan that repeats that word cannot be an old one.
+"""
 
 from __future__ import annotations
 
 import datetime
+import functools
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch.distributed as dist
@@ -20,24 +26,18 @@ def meet(
     store: Any, rank: int, size: int, name: str, timeout: float
 ) -> tuple[str, _core.GlooBridge | None]:
     """Returns a key that only these ranks have, and a bridge if they are on several nodes."""
-    # Keys survive destroy_process_group and a restart of the workers, so each join needs its own.
-    attempt = f"shoal/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
-    store = dist.PrefixStore(f"{attempt}/{store.add(f'{attempt}/joins/{rank}', 1)}", store)
+    store = dist.PrefixStore("shoal", outer := store)
+    clock = _Clock(name, timeout, outer)
     # torchrun can put several of its nodes on one machine.
-    store.set(f"place/{rank}", f"{_core.machine_id()}/{os.environ.get('GROUP_RANK')}")
-    if rank == 0:
-        places = [f"place/{each}" for each in range(size)]
-        _wait_for(store, places, places, name, timeout)
-        numbers: dict[bytes, int] = {}
-        labels = [numbers.setdefault(store.get(each), len(numbers)) for each in places]
-        store.set("plan", json.dumps([os.urandom(16).hex(), labels]))
-    _wait_for(store, ["plan"], [f"place/{each}" for each in range(size)], name, timeout)
-    key, labels = json.loads(store.get("plan"))
+    place = f"{_core.machine_id()}/{os.environ.get('GROUP_RANK')}"
+    key, labels = (
+        _lead(store, size, place, clock) if rank == 0 else _follow(store, rank, size, place, clock)
+    )
     if max(labels) == 0:
         return key, None
     bridge = _core.GlooBridge(rank, labels, key)
     try:
-        GlooTransport(bridge, store, rank, size, timeout)
+        GlooTransport(bridge, dist.PrefixStore(key, store), rank, size, timeout)
     except RuntimeError as error:
         raise Error(
             f'joining group "{name}": Gloo cannot connect the nodes: {error}\n'
@@ -46,20 +46,63 @@ def meet(
     return key, bridge
 
 
-def _wait_for(
-    store: Any, keys: list[str], places: Sequence[str], name: str, timeout: float
-) -> None:
+def _lead(store: Any, size: int, place: str, clock: _Clock) -> tuple[str, list[int]]:
+    key = os.urandom(16).hex()
+    store.set(f"{key}/answer/0", json.dumps(["", place]))
+    store.set("key", key)
+    names = [f"{key}/answer/{each}" for each in range(size)]
+    while not store.check(names):
+        clock.pause(lambda: _missing(store, key, size))
+    nonces, places = zip(*(json.loads(store.get(each)) for each in names), strict=True)
+    numbers: dict[str, int] = {}
+    labels = [numbers.setdefault(each, len(numbers)) for each in places]
+    store.set(f"{key}/plan", json.dumps([nonces, labels]))
+    return key, labels
+
+
+def _follow(store: Any, rank: int, size: int, place: str, clock: _Clock) -> tuple[str, list[int]]:
+    nonce, key = os.urandom(8).hex(), ""
+    while True:
+        # Read before the plan, since rank 0 may go on to its next group right after writing that.
+        latest = store.get("key").decode() if store.check(["key"]) else ""
+        if key and store.check([f"{key}/plan"]):
+            nonces, labels = json.loads(store.get(f"{key}/plan"))
+            if nonces[rank] == nonce:
+                return key, labels
+        if latest != key:
+            key = latest
+            store.set(f"{key}/answer/{rank}", json.dumps([nonce, place]))
+        else:
+            clock.pause(functools.partial(_missing, store, key, size))
+
+
+def _missing(store: Any, key: str, size: int) -> list[int]:
+    """Until rank 0 has come, the others cannot tell of themselves."""
+    ranks = range(size) if key else ()
+    return [each for each in ranks if not store.check([f"{key}/answer/{each}"])] or [0]
+
+
+class _Clock:
     """Unlike the store's own wait, it yields to Ctrl-C and names the ranks that are missing."""
-    start = time.monotonic()
-    while not store.check(keys):
-        waited = time.monotonic() - start
-        if waited >= timeout:
-            missing = [rank for rank, key in enumerate(places) if not store.check([key])] or [0]
+
+    def __init__(self, name: str, timeout: float, store: Any) -> None:
+        self._name, self._timeout, self._store = name, timeout, store
+        self._start = time.monotonic()
+        self._next_look = 1.0
+
+    def pause(self, missing: Callable[[], list[int]]) -> None:
+        waited = time.monotonic() - self._start
+        if waited >= min(self._next_look, self._timeout):
+            self._next_look *= 2
+            self._check(missing(), waited)
+        time.sleep(min(max(waited / 8, 1e-3), 0.25))
+
+    def _check(self, missing: list[int], waited: float) -> None:
+        if waited >= self._timeout:
             raise TimeoutError(
-                f'joining group "{name}": timed out after {timeout:g} s waiting for '
+                f'joining group "{self._name}": timed out after {self._timeout:g} s waiting for '
                 f"rank{'s' * (len(missing) > 1)} {', '.join(map(str, missing[:16]))}."
             )
-        time.sleep(min(max(waited / 8, 1e-3), 0.25))
 
 
 def connect_world(rank: int, size: int, timeout: float) -> _core.GlooBridge | None:

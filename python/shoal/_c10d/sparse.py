@@ -1,36 +1,55 @@
-"""The sum of sparse tensors, which DDP needs for sparse embeddings."""
+"""The sum of sparse tensors, which DDP needs for sparse embeddings.
 
+Every rank gathers the entries of all, and adds them up in the same way.
+"""
+
+import math
 from typing import Any
 
 import torch
 
-from shoal import _core
-from shoal._comm.group import Group
 from shoal._errors import MismatchError
 
+_ALIGNMENT = 16  # The size of the widest dtype.
 
-def all_reduce(core: _core.Group, tensor: Any, op: str) -> None:
-    """Every rank gathers all entries and adds them up in the same way."""
+
+def pack(tensor: Any, op: str) -> list[Any]:
+    """This rank's values, some padding, its indices, their description and the length of that."""
     if op not in ("sum", "avg"):
         raise ValueError(f"all_reduce: sparse tensors take SUM and AVG, not {op}.")
-    own = tensor.coalesce()
-    layout = (tuple(tensor.shape), own.sparse_dim())
-    all_told = Group(core).all_gather_object((layout, own._nnz()))
-    for rank, (theirs, _) in enumerate(all_told):
-        if theirs != all_told[0][0]:
+    own = tensor.detach().coalesce()
+    values, indices = own.values(), own.indices()
+    description = [own._nnz(), own.sparse_dim(), *own.shape]
+    padding = -(values.nbytes + indices.nbytes + 8 * (len(description) + 1)) % _ALIGNMENT
+    return [
+        values,
+        torch.zeros(padding, dtype=torch.uint8, device="cpu"),
+        indices,
+        torch.tensor([*description, len(description)], device="cpu"),
+    ]
+
+
+def store_sum(tensor: Any, op: str, data: Any, lengths: list[int]) -> None:
+    """`data` has what each rank has packed, in `lengths` bytes."""
+    parts = [_unpack(each, tensor.dtype) for each in torch.from_numpy(data).split(lengths)]
+    layouts, indices, values = zip(*parts, strict=True)
+    for rank, layout in enumerate(layouts):
+        if layout != layouts[0]:
             raise MismatchError(
                 f"all_reduce: rank {rank} passed a sparse tensor whose shape and sparse dimensions "
-                f"are {theirs}, but those of rank 0 are {all_told[0][0]}."
+                f"are {layout}, but those of rank 0 are {layouts[0]}."
             )
-
-    def gathered(rows: Any) -> Any:
-        parts = [rows.new_empty((entries, *rows.shape[1:])) for _, entries in all_told]
-        counts = [part.numel() for part in parts]
-        core.call("all_gather", [rows], parts, 0, "sum", [], counts, False)
-        return torch.cat(parts)
-
-    indices, values = gathered(own.indices().T).T, gathered(own.values())
     total = torch.sparse_coo_tensor(
-        indices, values, tensor.shape, check_invariants=False
+        torch.cat(indices, 1), torch.cat(values), tensor.shape, device="cpu", check_invariants=False
     ).coalesce()
-    tensor.copy_(total / core.size if op == "avg" else total)
+    tensor.copy_(total / len(lengths) if op == "avg" else total)
+
+
+def _unpack(data: Any, dtype: Any) -> tuple[tuple[tuple[int, ...], int], Any, Any]:
+    words = data.view(torch.int64)
+    end = len(words) - 1 - int(words[-1])
+    entries, sparse_dims, *shape = words[end:-1].tolist()
+    indices = words[end - sparse_dims * entries : end].view(sparse_dims, entries)
+    values_shape = (entries, *shape[sparse_dims:])
+    values = data.view(dtype)[: math.prod(values_shape)].view(values_shape)
+    return (tuple(shape), sparse_dims), indices, values

@@ -8,17 +8,20 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.utils._python_dispatch import _disable_current_modes as _no_modes
 
 from shoal import _core
 from shoal._base import exit as _exit
 from shoal._base.background import start_thread
 from shoal._comm.work import Work
 from shoal._errors import Error, TimeoutError
+
+Finish = Callable[[], object]
 
 
 class Completer:
@@ -104,14 +107,33 @@ _exit.on_exit(_exit.Stage.FUTURES, _close_all)
 os.register_at_fork(after_in_child=_active.clear)
 
 
+class _LastSteps:
+    """A step that raises is taken again by the next caller, who thus gets the error too."""
+
+    def __init__(self, steps: Sequence[Finish]) -> None:
+        self._steps = list(steps)
+        self._lock = threading.RLock()
+        self._is_inference = torch.is_inference_mode_enabled()
+
+    def take(self) -> None:
+        with self._lock, _no_modes(), torch.inference_mode(self._is_inference), torch.no_grad():
+            while self._steps:
+                self._steps[0]()
+                del self._steps[0]
+
+
 class C10dWork(dist.Work):  # type: ignore[misc]
-    """Stands for `calls`, or for a finished call if there are none."""
+    """Stands for `calls`, or for a finished call if there are none.
+
+    `finishes` then make the result, on the first thread that learns that the calls are done.
+    """
 
     def __init__(
         self,
         calls: Sequence[Work[Any]],
         result: Any,
         completer: Completer,
+        finishes: Sequence[Finish] = (),
         is_message: bool = False,
     ) -> None:
         super().__init__()
@@ -119,9 +141,15 @@ class C10dWork(dist.Work):  # type: ignore[misc]
         self._result = result
         self._completer = completer
         self._is_message = is_message
+        self._last_steps = _LastSteps(finishes) if finishes else None
 
     def is_completed(self) -> bool:
-        return all(call.done() for call in self._calls)
+        if not all(call.done() for call in self._calls):
+            return False
+        if self._last_steps and not any(call._call.failed() for call in self._calls):
+            with contextlib.suppress(RuntimeError):
+                self._last_steps.take()
+        return True
 
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
         """A `timeout` that passes leaves the call running, and the group usable."""
@@ -133,6 +161,8 @@ class C10dWork(dist.Work):  # type: ignore[misc]
         except RuntimeError:
             self._mark_as_awaited()
             raise
+        if self._last_steps:
+            self._last_steps.take()
         return True
 
     def _mark_as_awaited(self) -> None:
@@ -170,3 +200,20 @@ class C10dWork(dist.Work):  # type: ignore[misc]
         return int(self._calls[0].wait())
 
     source_rank = _source_rank
+
+
+class DispatchedWork(dist.Work):  # type: ignore[misc]
+    """Completes the `outer` work from PyTorch's dispatcher, which knows only waits and futures."""
+
+    def __init__(self, outer: Any, inner: C10dWork) -> None:
+        super().__init__()
+        self._outer = outer
+        self.is_completed, self.is_success = inner.is_completed, inner.is_success
+        self.exception, self.result = inner.exception, inner.result
+        self.source_rank = self._source_rank = inner._source_rank
+
+    def wait(self, timeout: datetime.timedelta = datetime.timedelta(0)) -> bool:
+        return bool(self._outer.wait(timeout))
+
+    def get_future(self) -> Any:
+        return self._outer.get_future()

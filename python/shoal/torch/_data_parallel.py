@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn
 import torch
 import torch.distributed as dist
 
-from shoal._c10d.backend import ProcessGroupShoal
+from shoal._c10d.group import ProcessGroupShoal
 from shoal._comm.group import Group
 from shoal._errors import MismatchError
 from shoal._job.grad_sync import GradStats
@@ -228,4 +228,4 @@ def _find_group(group: Any) -> Group:
             'DataParallel: group must be a shoal.Group or a process group of the backend "shoal", '
             f"not {type(group).__name__}."
         )
-    return Group(group._parts()[0])
+    return Group(group._backend.core)

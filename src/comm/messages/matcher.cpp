@@ -14,6 +14,22 @@ bool wants(const Message& receive, int source, const Frame& frame) {
   return receive.tag == frame.tag && (receive.peer == source || receive.peer == any_source);
 }
 
+bool matches_exactly(const Message& receive, const Frame& frame) {
+  return receive.data.dtype() == frame.dtype && receive.data.count() == frame.count &&
+         receive.shape.matches(frame.shape);
+}
+
+// Cuts a receive that is a buffer down to its message. Returns false if that does not fit.
+bool fit_buffer(Message& receive, const Frame& frame) {
+  const DType dtype = receive.data.dtype();
+  const bool is_typed_alike =
+      dtype == frame.dtype || dtype == DType::uint8 || frame.dtype == DType::uint8;
+  const std::size_t bytes = frame.count * kernels::size_of(frame.dtype);
+  if (!receive.is_buffer || !is_typed_alike || bytes > receive.data.bytes()) return false;
+  receive.data = View::joined({&receive.data, 1}).slice(0, bytes);
+  return true;
+}
+
 }  // namespace
 
 std::string describe(const Message& message, const std::string& group) {
@@ -72,8 +88,7 @@ void Matcher::post(const TransferPtr& transfer) {
 bool Matcher::bind(Transfer& receive, int source, const Frame& frame) {
   if (mismatched_) return false;
   Message& message = receive.message;
-  if (message.data.dtype() != frame.dtype || message.data.count() != frame.count ||
-      !message.shape.matches(frame.shape)) {
+  if (!matches_exactly(message, frame) && !fit_buffer(message, frame)) {
     health_.report(
         {FailureKind::mismatch, source,
          fmt::format("{}: rank {} sent {}, but rank {} expects {}.",

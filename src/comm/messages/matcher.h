@@ -29,6 +29,8 @@ struct Message {
   int peer;  ///< For a receive, may be any_source.
   int tag;
   Shape shape{};
+  /// A receive also takes a shorter message, and any dtype if one of the two sides is uint8.
+  bool is_buffer = false;
 };
 
 /// A send or receive that has been posted.

@@ -36,6 +36,7 @@ void Channel::run_untraced(const Signature& signature, os::FunctionRef<void()> b
   ++calls_;
   finished_ = false;
   deferral_ = {};
+  call_timeout_.reset();
   fingerprint_ = fingerprint_of(signature);
   if (!signature.extents.empty()) {
     Member& self = segment_.member(local_rank());
@@ -50,6 +51,12 @@ void Channel::run_untraced(const Signature& signature, os::FunctionRef<void()> b
     throw;
   }
   finish();
+}
+
+Timeouts Channel::timeouts() const {
+  Timeouts timeouts = health_.timeouts();
+  timeouts.timeout = call_timeout_.value_or(timeouts.timeout);
+  return timeouts;
 }
 
 void Channel::give_up() {
@@ -85,7 +92,7 @@ void Channel::wait_for_all(const HasArrived& has_arrived) {
     return next == local_size();
   };
   if (all_arrived()) return;
-  Deadline deadline(health_.timeouts());
+  Deadline deadline(timeouts());
   Stall stall;
   os::wait_until(
       segment_.control().bell, [&] { return all_arrived() || is_spoilt(); },

@@ -43,6 +43,10 @@ class Channel {
   /// Says that the peers need nothing more from this rank in this call.
   void finish();
 
+  /// Those of the current call: the group's, unless it has set a timeout of its own.
+  [[nodiscard]] Timeouts timeouts() const;
+  void set_call_timeout(std::optional<os::Seconds> timeout) { call_timeout_ = timeout; }
+
   /// For the rest of this call, waits do not warn, and time out `longer` late: the ranks here may
   /// be waiting for another node, and can tell better why.
   void defer_to_others(os::Seconds longer) { deferral_ = longer; }
@@ -138,6 +142,7 @@ class Channel {
   std::vector<std::byte*> pointers_;
 
   Fingerprint fingerprint_{};
+  std::optional<os::Seconds> call_timeout_;
   std::optional<os::Clock::time_point> broken_since_;
   std::uint64_t calls_ = 0;  ///< Started so far. Joining is the first.
   std::uint64_t exchange_ = 0;

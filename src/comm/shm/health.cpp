@@ -33,7 +33,8 @@ Health::Health(const Segment& segment, const RankMap& rank_map, std::string name
       rank_map_(rank_map),
       control_(segment.control()),
       name_(std::move(name)),
-      timeouts_(timeouts),
+      timeout_(timeouts.timeout),
+      warn_after_(timeouts.warn_after),
       peers_(index(segment.local_size())),
       living_(peers_.size()) {}
 
@@ -101,7 +102,7 @@ Wait Health::wait_for(std::span<const int> ranks, std::string_view where, bool f
                                 os::process_id(), for_any && ranks.size() > 1 ? "any of " : "",
                                 list_ranks(ranks), where),
             .for_any = for_any,
-            .timeout = static_cast<std::uint64_t>(std::min(timeouts_.timeout.count(), 1e9))};
+            .timeout = static_cast<std::uint64_t>(std::min(timeouts().timeout.count(), 1e9))};
   const auto has_left = [&](int rank) {
     // Relaxed: the wait is described again at each check.
     return rank_map_.is_local(rank) && segment_.member(rank_map_.local_rank_of(rank))

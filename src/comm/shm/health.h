@@ -27,7 +27,12 @@ class Health final : public GroupState {
 
   [[nodiscard]] const RankMap& rank_map() const { return rank_map_; }
   [[nodiscard]] const std::string& name() const { return name_; }
-  [[nodiscard]] Timeouts timeouts() const { return timeouts_; }
+  // Relaxed, here and below: the timeout publishes nothing else.
+  [[nodiscard]] Timeouts timeouts() const {
+    return {.timeout = timeout_.load(std::memory_order_relaxed), .warn_after = warn_after_};
+  }
+  /// For this rank's waits that start from now on.
+  void set_timeout(os::Seconds timeout) { timeout_.store(timeout, std::memory_order_relaxed); }
 
   [[nodiscard]] bool broken() const override {
     // Acquire: pairs with the releases in adopt() and leave().
@@ -79,7 +84,8 @@ class Health final : public GroupState {
   Control& control_;
   std::function<void(const Failure&)> tell_;
   std::string name_;
-  Timeouts timeouts_;
+  std::atomic<os::Seconds> timeout_;
+  os::Seconds warn_after_;
   std::atomic<bool> has_left_{false};
   DeadlockScope deadlock_scope_{segment_.noticeboard()};
 

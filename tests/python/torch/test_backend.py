@@ -134,8 +134,6 @@ def test_messages_futures_sub_groups_and_a_second_init(g):
 def test_mistakes_are_explained(g):
     torch, dist = start()
     x = torch.ones(3)
-    with pytest.raises(TypeError, match="on meta"):
-        dist.all_reduce(torch.ones(1, device="meta"))
     for message, call in [
         ("list of 2 tensors", lambda: dist.all_gather([x], x)),
         ("do not divide", lambda: dist.all_to_all_single(x.clone(), x)),

@@ -54,7 +54,7 @@ Packet NetCall::take(int rank, PacketKind kind, Wait wait) {
     if (!packet) packet = group_link_.try_take(rank, kind);
     return packet.has_value();
   };
-  Deadline deadline(health.timeouts());
+  Deadline deadline(channel_.timeouts());
   const auto check = [&](os::Seconds waited) {
     const auto gone = group_link_.departure(rank);
     if (has_arrived()) return;  // Read after the departure: it may have done its part and gone.
@@ -87,16 +87,15 @@ Packet NetCall::take_paced(int rank, std::size_t number, std::size_t count) {
 }
 
 void NetCall::finish() {
-  Health& health = channel_.health();
   // A group that breaks in a later call does not spoil this one.
   const auto is_over = [&] { return ticket_.use_count() == 1 || channel_.is_spoilt(); };
   const auto check = [&](os::Seconds waited) {
     if (is_over()) return;
     channel_.check_peers();
-    if (waited < health.timeouts().timeout + (2 * grace)) return;
+    if (waited < channel_.timeouts().timeout + (2 * grace)) return;
     channel_.fail(FailureKind::timeout, rank_map_.rank(),
                   fmt::format("the network has not taken the data of rank {} after {:g} s.",
-                              rank_map_.rank(), health.timeouts().timeout.count()));
+                              rank_map_.rank(), channel_.timeouts().timeout.count()));
   };
   // Nothing rings for a ticket.
   os::poll_until(group_link_.bell(), is_over, check,
