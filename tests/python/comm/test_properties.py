@@ -1,13 +1,18 @@
-"""Compares operations on arbitrary views with NumPy. All ranks draw the same examples."""
+"""Compares operations on arbitrary views with NumPy. All ranks draw the same examples.
+
+Each shape of job draws its own. SHOAL_TEST_EXAMPLES gives their number.
+"""
 
 import functools
+import os
 
 import numpy as np
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 from numpy.testing import assert_array_equal
 
+import shoal
 from jobs import on_ranks
 
 EXACT = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
@@ -62,9 +67,9 @@ def scattered(random, values):
 
 @on_ranks(1, 2, 3, 5, 8)
 def test_operations_on_any_view_equal_the_serial_result(g):
+    @seed(f"{g.size} ranks on {shoal.setup().node_count} nodes")
     @settings(
-        max_examples=120,
-        derandomize=True,
+        max_examples=int(os.environ.get("SHOAL_TEST_EXAMPLES", 40)),
         database=None,
         deadline=None,
         phases=[Phase.generate],
