@@ -85,6 +85,8 @@ build() {
   say "Building shoal; the first time takes a few minutes"
   python -m pip install --quiet --no-build-isolation --editable . -Cbuild-dir=build \
     -Ccmake.define.SHOAL_DEVELOP=$develop "${settings[@]}"
+  # Under PYTHONDONTWRITEBYTECODE, each process of each test would compile the package anew.
+  python -m compileall -q python
 }
 
 clang() { command -v clang++-19 || echo clang++; }
