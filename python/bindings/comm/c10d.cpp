@@ -88,7 +88,7 @@ nb::object all_reduce_tensor(const Group& group, nb::handle x, nb::handle op, Ti
 
 // The exchange of a sparse all_reduce, whose first array has the values. It runs in the background,
 // and its result is the bytes of all ranks' arrays, and how many each rank has.
-PendingCall gather_entries(const Group& group, nb::handle arrays, nb::handle op, Timeout timeout) {
+nb::object gather_entries(const Group& group, nb::handle arrays, nb::handle op, Timeout timeout) {
   nb::list owners;
   std::vector<comm::View> views;
   for (const nb::handle item : arrays) {
@@ -105,10 +105,11 @@ PendingCall gather_entries(const Group& group, nb::handle arrays, nb::handle op,
     all.channel().set_call_timeout(seconds_of(timeout));
     *made = comm::gather_uneven(all, mine);
   };
-  return {inside(group).submit(signature, job), owners, [made] {
-            const std::size_t bytes = std::reduce(made->lengths.begin(), made->lengths.end());
-            return nb::make_tuple(to_byte_array(made->data, bytes), made->lengths);
-          }};
+  return hand_over({inside(group).submit(signature, job), owners, [made] {
+                      const std::size_t bytes =
+                          std::reduce(made->lengths.begin(), made->lengths.end());
+                      return nb::make_tuple(to_byte_array(made->data, bytes), made->lengths);
+                    }});
 }
 
 template <comm::Message::Side side>
@@ -120,6 +121,15 @@ nb::object start_message(const Group& group, nb::handle x, std::optional<int> pe
   const Array array = to_array(called, x, sends ? Access::read : Access::write_unseen);
   return start(group, {side, array.view, peer.value_or(any_source), tag, {}, is_buffer},
                array.owner);
+}
+
+// Returns a list of tensors as it is, without a step at which Python could run a signal handler.
+nb::object extract_tensors(nb::handle tensor_type, nb::handle otherwise, nb::handle value) {
+  if (PyList_CheckExact(value.ptr()) == 0) return otherwise(value);
+  for (const nb::handle item : value) {
+    if (!nb::isinstance(item, tensor_type)) return otherwise(value);
+  }
+  return nb::borrow(value);
 }
 
 Group join(std::string key, int rank, int size, std::string name, double timeout,
@@ -139,6 +149,7 @@ void bind_backend(nb::module_& module, nb::class_<Group>& group) {
   const auto plain = nb::arg();
   module.def("join", join, plain, plain, plain, plain, plain, nb::arg().none());
   const auto any = nb::arg().none();
+  module.def("extract_tensors", extract_tensors, plain, plain, any);
   group.def("call", call, plain, plain, plain, plain, plain, plain, plain, any, plain)
       .def("all_reduce_tensor", all_reduce_tensor, plain, plain, any, plain)
       .def("gather_entries", gather_entries, plain, plain, any)

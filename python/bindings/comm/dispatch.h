@@ -13,7 +13,7 @@ template <class... Owners>
 nb::object dispatch(const Group& group, comm::Call& call, bool background,
                     const Owners&... owners) {
   if (background) {
-    return nb::cast(PendingCall(inside(group).submit(std::move(call)), nb::make_tuple(owners...)));
+    return hand_over(PendingCall(inside(group).submit(std::move(call)), nb::make_tuple(owners...)));
   }
   without_gil([&] { inside(group).run(call); });
   return nb::none();
@@ -23,7 +23,7 @@ nb::object dispatch(const Group& group, comm::Call& call, bool background,
 inline nb::object start(const Group& group, comm::Message message, const nb::object& owner) {
   auto pending = inside(group).submit(std::move(message));
   auto sender = pending->sender();
-  return nb::cast(PendingCall(std::move(pending), owner, [sender] { return nb::int_(*sender); }));
+  return hand_over(PendingCall(std::move(pending), owner, [sender] { return nb::int_(*sender); }));
 }
 
 }  // namespace shoal::python

@@ -118,8 +118,8 @@ nb::object from_root(const Group& group, nb::handle x, nb::handle root_value, Tr
                     info = is_root ? info_of(called, source) : comm::ArrayInfo{}](
                        comm::Collectives& all) { *made = body(all, view, info, root); };
   if (background) {
-    return nb::cast(PendingCall(inside(group).submit(signature, job), source.owner,
-                                [made] { return describe(*made); }));
+    return hand_over(PendingCall(inside(group).submit(signature, job), source.owner,
+                                 [made] { return describe(*made); }));
   }
   without_gil([&] { inside(group).run(signature, job); });
   return describe(*made);

@@ -3,6 +3,11 @@
 #include "bindings/gil.h"
 
 namespace shoal::python {
+namespace {
+
+nb::handle unclaimed_calls;  // Never freed.
+
+}  // namespace
 
 PendingCall::PendingCall(std::unique_ptr<comm::Pending> pending, nb::object arrays,
                          std::function<nb::object()> result)
@@ -26,7 +31,15 @@ bool PendingCall::wait_for(double seconds) const {
   return done() || value_without_gil([&] { return pending_->wait_for(os::Seconds(seconds)); });
 }
 
+nb::object hand_over(PendingCall call) {
+  nb::object object = nb::cast(std::move(call));
+  nb::borrow<nb::set>(unclaimed_calls).add(object);
+  return object;
+}
+
 void bind_work(nb::module_& module) {
+  unclaimed_calls = nb::set().release();
+  module.attr("unclaimed_calls") = unclaimed_calls;
   nb::class_<PendingCall>(module, "PendingCall")
       .def("done", &PendingCall::done)
       .def("failed", &PendingCall::failed)

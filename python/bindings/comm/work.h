@@ -31,4 +31,8 @@ class PendingCall {
   std::function<nb::object()> result_;
 };
 
+/// Also puts it into the set `unclaimed_calls`, from which its holder takes it. A signal handler
+/// may raise before it has one, and must not end the call by that.
+nb::object hand_over(PendingCall call);
+
 }  // namespace shoal::python

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import functools
 import os
 import queue
 import threading
@@ -40,7 +41,7 @@ class Completer:
         self._lock = threading.Lock()
 
     def complete(self, work: C10dWork, future: Any) -> None:
-        if _ends_soon(work) or threading.current_thread() is self._in_order:
+        if work.is_completed() or threading.current_thread() is self._in_order:
             return _complete(work, future)  # A callback's own call cannot queue behind it.
         with self._lock:
             _active.add(self)
@@ -61,6 +62,7 @@ class Completer:
             _complete(*entry)
             del entry  # Its tensors would stay alive until the next call.
             self._completed += 1
+        self._collectives.put(None)  # An interrupted start may have left a second thread.
 
     def _has_work(self) -> bool:
         return self._completed < self._queued
@@ -105,6 +107,11 @@ def _close_all() -> None:
 _active: set[Completer] = set()
 _exit.on_exit(_exit.Stage.FUTURES, _close_all)
 os.register_at_fork(after_in_child=_active.clear)
+
+# DDP reads a future's result with this function, and turns Ctrl-C in there into a RuntimeError.
+torch._jit_internal._extract_tensors = functools.partial(
+    _core.extract_tensors, torch.Tensor, torch._jit_internal._extract_tensors
+)
 
 
 class _LastSteps:
@@ -192,6 +199,10 @@ class C10dWork(dist.Work):  # type: ignore[misc]
 
     def get_future(self) -> Any:
         finished: Any = torch.futures.Future()
+        # A callback on this thread would turn Ctrl-C into a RuntimeError.
+        if _ends_soon(self) and self.is_success():
+            finished.set_result(self._result)
+            return finished
         future = finished.then(lambda _: self.result())
         self._completer.complete(self, finished)
         return future

@@ -93,6 +93,9 @@ class _InFlight:
                 each.done()
             self._sweep_at = 2 * len(self._works)
         self._works[work] = True
+        _core.unclaimed_calls.discard(work._call)
+        if _core.unclaimed_calls:  # Left by an interruption, or another thread's.
+            _core.unclaimed_calls -= {each for each in _core.unclaimed_calls.copy() if each.done()}
 
     def discard(self, work: Work[Any]) -> bool:
         """Returns whether it was there."""
@@ -100,6 +103,7 @@ class _InFlight:
 
     def clear(self) -> None:
         self._works.clear()
+        _core.unclaimed_calls.clear()
         self.errors.clear()
 
     def drain(self) -> None:
