@@ -15,9 +15,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as _c10d
-from torch.utils._pytree import tree_leaves
 
-from shoal._c10d.backend import DispatchedCalls, latest
+from shoal._c10d.backend import DispatchedCalls, latest, tensors_in
 from shoal._c10d.calls import Calls
 
 _CPU = torch.device("cpu")
@@ -152,7 +151,7 @@ def with_shortcut(name: str, dispatched: Callable[..., Any]) -> Callable[..., An
         ):
             return call(self._backend, *arguments)
         everything = (*arguments, *keywords.values())
-        if all(each.is_cpu for each in tree_leaves(everything) if torch.is_tensor(each)):
+        if all(each.is_cpu for each in tensors_in(everything)):
             _add_kernels()
         outer, latest.arguments = latest.arguments, everything
         try:

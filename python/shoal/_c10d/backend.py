@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from shoal import _core
 from shoal._c10d.calls import Calls
@@ -63,6 +64,10 @@ class DispatchedCalls(Calls):
     """Its calls also show in the profiler, and note their Work in `latest`."""
 
 
+def tensors_in(argument: Any) -> list[Any]:
+    return [each for each in tree_leaves(argument) if torch.is_tensor(each)]
+
+
 def _observed(name: str, label: str) -> Callable[..., C10dWork]:
     call, is_profiling = getattr(Calls, name), torch.autograd._profiler_enabled
 
@@ -71,8 +76,11 @@ def _observed(name: str, label: str) -> Callable[..., C10dWork]:
             work: C10dWork = call(self, *arguments)
         else:
             prefix = "gloo" if self.stands_in_for_gloo else "shoal"
+            # The inputs follow the outputs, if those are other tensors.
+            tensors = [tensors_in(each) for each in arguments]
+            inputs = [[], *filter(None, tensors)][-1]
             # A span that lasted until a background call's end could outlive its profile, and crash.
-            with torch._C._profiler._RecordFunctionFast(f"{prefix}:{label}"):
+            with torch._C._profiler._RecordFunctionFast(f"{prefix}:{label}", inputs):
                 work = call(self, *arguments)
         latest.work = work
         return work

@@ -145,7 +145,9 @@ class Calls:
 
     def monitored_barrier(self, opts: Any, wait_all_ranks: bool) -> None:
         """Only rank 0 has a timeout of its own. The error always names all that are missing."""
-        timeout = _timeout(opts) if self._rank == 0 else None
+        timeout = (
+            opts.timeout.total_seconds() if self._rank == 0 and opts.timeout != _UNSET else None
+        )
         self._work([self._barrier(timeout, False)], [], (), False)
 
     def _barrier(self, timeout: float | None, background: bool) -> Any:

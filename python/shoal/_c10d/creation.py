@@ -15,6 +15,7 @@ from torch.distributed import distributed_c10d as _c10d
 from shoal import _core
 from shoal._c10d import rendezvous as _rendezvous
 from shoal._c10d.group import ProcessGroupShoal
+from shoal._errors import MismatchError
 
 Helper = Callable[..., Any]
 """PyTorch's `_new_process_group_helper`, through which every group is made."""
@@ -30,9 +31,22 @@ def create(options: Any, request: Mapping[str, Any]) -> ProcessGroupShoal:
         # The ranks' names for a group may differ, if some have made groups among themselves.
         store = dist.PrefixStore(str(ranks), request["store"]) if ranks else options.store
         place = options.group_rank, options.group_size, name, timeout
-        key, bridge = _rendezvous.meet(store, *place)
+        key, bridge = _rendezvous.meet(store, *place, functools.partial(_check_for_gloo, options))
         core = _core.join(key, *place, bridge)
     return ProcessGroupShoal(core, options.store, options.timeout, _for_other_devices(request))
+
+
+def _check_for_gloo(options: Any, missing: list[int]) -> None:
+    """Gloo's ranks leave their addresses in the store. If this one has, those are old ones."""
+    if options.store.check([f"0/{options.group_rank}"]):
+        return
+    for rank in missing:
+        if options.store.check([f"0/{rank}"]):
+            raise MismatchError(
+                f"rank {rank} makes this group on Gloo, and rank {options.group_rank} on shoal. "
+                "All ranks need the same backend. SHOAL_REPLACE_GLOO counts only if shoal is "
+                "installed, and if it is set before `import torch`."
+            )
 
 
 def _for_other_devices(request: Mapping[str, Any]) -> Any:

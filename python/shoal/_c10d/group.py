@@ -51,8 +51,8 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
         self._register_backend(device, kind, backend)
         return kind
 
-    def getBackendName(self) -> str:
-        """For C++, which would take a backend named "gloo" for Gloo's class."""
+    def name(self) -> str:
+        """Not an override for C++, where DDP asks for the name and would swallow Ctrl-C."""
         return "shoal"
 
     def _get_backend_name(self) -> str:

@@ -76,7 +76,8 @@ def _readable(tensors: Tensors) -> Tensors:
 
 
 def movement(name: str, inputs: Tensors, outputs: Tensors, root: int = 0, **counts: Any) -> Plan:
-    if _are_plain(outputs):
+    # A tensor that is listed twice must end with its last part, as on Gloo.
+    if _are_plain(outputs) and len(set(map(id, outputs))) == len(outputs):
         return Plan(Call(name, bits(_readable(inputs)), bits(outputs), root, **counts))
     blanks = _blanks(outputs)
     return movement(name, inputs, blanks, root, **counts).then_copy(blanks, [outputs])

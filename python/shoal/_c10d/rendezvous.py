@@ -23,11 +23,19 @@ from shoal._errors import Error, TimeoutError
 
 
 def meet(
-    store: Any, rank: int, size: int, name: str, timeout: float
+    store: Any,
+    rank: int,
+    size: int,
+    name: str,
+    timeout: float,
+    check: Callable[[list[int]], None] = lambda missing: None,
 ) -> tuple[str, _core.GlooBridge | None]:
-    """Returns a key that only these ranks have, and a bridge if they are on several nodes."""
-    store = dist.PrefixStore("shoal", outer := store)
-    clock = _Clock(name, timeout, outer)
+    """Returns a key that only these ranks have, and a bridge if they are on several nodes.
+
+    `check` is called now and then with the ranks that are missing, and may raise.
+    """
+    store = dist.PrefixStore("shoal", store)
+    clock = _Clock(name, timeout, check)
     # torchrun can put several of its nodes on one machine.
     place = f"{_core.machine_id()}/{os.environ.get('GROUP_RANK')}"
     key, labels = (
@@ -67,7 +75,7 @@ def _follow(store: Any, rank: int, size: int, place: str, clock: _Clock) -> tupl
         latest = store.get("key").decode() if store.check(["key"]) else ""
         if key and store.check([f"{key}/plan"]):
             nonces, labels = json.loads(store.get(f"{key}/plan"))
-            if nonces[rank] == nonce:
+            if nonce in nonces:
                 return key, labels
         if latest != key:
             key = latest
@@ -85,24 +93,22 @@ def _missing(store: Any, key: str, size: int) -> list[int]:
 class _Clock:
     """Unlike the store's own wait, it yields to Ctrl-C and names the ranks that are missing."""
 
-    def __init__(self, name: str, timeout: float, store: Any) -> None:
-        self._name, self._timeout, self._store = name, timeout, store
+    def __init__(self, name: str, timeout: float, check: Callable[[list[int]], None]) -> None:
+        self._name, self._timeout, self._check = name, timeout, check
         self._start = time.monotonic()
-        self._next_look = 1.0
+        self._next_check = 1.0
 
-    def pause(self, missing: Callable[[], list[int]]) -> None:
+    def pause(self, find_missing: Callable[[], list[int]]) -> None:
         waited = time.monotonic() - self._start
-        if waited >= min(self._next_look, self._timeout):
-            self._next_look *= 2
-            self._check(missing(), waited)
+        if waited >= min(self._next_check, self._timeout):
+            self._next_check = 1.5 * waited
+            self._check(missing := find_missing())
+            if waited >= self._timeout:
+                raise TimeoutError(
+                    f'joining group "{self._name}": timed out after {self._timeout:g} s waiting '
+                    f"for rank{'s' * (len(missing) > 1)} {', '.join(map(str, missing[:16]))}."
+                )
         time.sleep(min(max(waited / 8, 1e-3), 0.25))
-
-    def _check(self, missing: list[int], waited: float) -> None:
-        if waited >= self._timeout:
-            raise TimeoutError(
-                f'joining group "{self._name}": timed out after {self._timeout:g} s waiting for '
-                f"rank{'s' * (len(missing) > 1)} {', '.join(map(str, missing[:16]))}."
-            )
 
 
 def connect_world(rank: int, size: int, timeout: float) -> _core.GlooBridge | None:

@@ -26,8 +26,9 @@ std::optional<Failure> Deadline::check(os::Seconds waited, std::string_view wher
         FailureKind::timeout, missing.front(),
         fmt::format("{}: timed out after {:g} s waiting for {}.\n{}", where,
                     timeouts_.timeout.count(), list_ranks(missing),
-                    cycle.empty() ? "If it is only slow, pass a longer `timeout` to setup()."
-                                  : "It seems that " + cycle)};
+                    cycle.empty()
+                        ? "If it is only slow, pass a longer `timeout` to setup() or to the group."
+                        : "It seems that " + cycle)};
   }
   if (waited >= timeouts_.warn_after && may_warn && !warned_) {
     warned_ = true;

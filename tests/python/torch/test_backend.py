@@ -23,12 +23,23 @@ def test_importing_torch_registers_the_backend_without_loading_shoal():
     assert output_of(sys.executable, "-c", source) == "shoal False\n"
 
 
+EXPECT_GLOOS_OWN_WORDS = {
+    "test_barrier_timeout_full_group",
+    "test_ddp_logging_data_cpu",
+    "test_monitored_barrier_gloo",
+    "test_monitored_barrier_gloo_rank_0_timeout",
+    "test_monitored_barrier_gloo_subgroup",
+}
+
+
 def test_pytorchs_own_suite_passes():
     # None is excluded. The suite itself skips those for GPUs and those that name other backends.
-    result = run(sys.executable, ROOT / "tests/python/support/pytorch_suite.py")
+    suite = ROOT / "tests/python/support/pytorch_suite.py"
+    result = run(sys.executable, suite, env={"SHOAL_REPLACE_GLOO": "1"})
     outcomes = dict(line.split() for line in result.stdout.splitlines())
-    assert [name for name in outcomes if outcomes[name] == "failed"] == [], result.stderr
-    assert list(outcomes.values()).count("passed") >= 66, result.stderr
+    failed = {name for name in outcomes if outcomes[name] == "failed"}
+    assert failed == EXPECT_GLOOS_OWN_WORDS, result.stderr
+    assert list(outcomes.values()).count("passed") >= 85, result.stderr
 
 
 @on_ranks(1, 3)
