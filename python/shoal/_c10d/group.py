@@ -51,8 +51,13 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
         self._register_backend(device, kind, backend)
         return kind
 
+    # Unless it finds its own functions here, C++ looks for overrides in every call. That takes
+    # time, and runs signal handlers at a place where DDP swallows their exceptions.
+    getBackendName = dist.ProcessGroup.name
+    getRank = dist.ProcessGroup.rank
+    getSize = dist.ProcessGroup.size
+
     def name(self) -> str:
-        """Not an override for C++, where DDP asks for the name and would swallow Ctrl-C."""
         return "shoal"
 
     def _get_backend_name(self) -> str:

@@ -46,8 +46,7 @@ def test_every_way_to_ask_for_gloo_gets_shoal_under_the_name_asked_for(script, t
 
 def test_it_accepts_what_gloo_accepts_and_still_finds_mismatches(script):
     program = script("""
-        import torch, torch.distributed as dist
-        from torch.distributed import distributed_c10d as c10d
+        import shoal, torch, torch.distributed as dist
         dist.init_process_group("gloo")
         me, ours = dist.get_rank(), dist.group.WORLD
         gloo = dist.ProcessGroupGloo(dist.PrefixStore("real", ours.get_group_store()), me, 2)
