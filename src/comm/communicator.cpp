@@ -65,7 +65,8 @@ void Communicator::run(const Signature& signature, os::FunctionRef<void(Collecti
   const auto job = [&] { channel_.run(signature, [&] { body(*collectives_); }); };
   using Turn = Sequencer::Caller::Turn;
   const Sequencer::Caller caller(sequencer_);
-  if (caller.turn() == Turn::conflict) fail_with_threads(signature.operation);
+  // A rank that is alone has nobody with whom to disagree on the order.
+  if (caller.turn() == Turn::conflict && size() > 1) fail_with_threads(signature.operation);
   caller.turn() == Turn::now ? job() : run_queued(signature.operation, job);
   // This call may have met the one that the peers made on their other thread. Relaxed: it is only
   // a flag.

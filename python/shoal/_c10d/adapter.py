@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as _c10d
 
-from shoal._c10d.backend import DispatchedCalls, latest, tensors_in
+from shoal._c10d.backend import DispatchedCalls, current, tensors_in
 from shoal._c10d.calls import Calls
 
 _CPU = torch.device("cpu")
@@ -65,8 +65,12 @@ def _backend_of(group: Any) -> AdaptedBackend | None:
 class _Holder(dist.ProcessGroup):  # type: ignore[misc]
     """C++ keeps a Work of Python's alive only if it has got that from a group."""
 
+    def __init__(self, work: Any) -> None:
+        super().__init__(0, 1)
+        self._work = work
+
     def barrier(self, _options: Any) -> Any:
-        return latest.work
+        return self._work
 
 
 def _reduction(boxed: Any) -> Any:
@@ -74,7 +78,7 @@ def _reduction(boxed: Any) -> Any:
     kind = dist.ReduceOp.RedOpType(boxed.op())
     if kind != dist.ReduceOp.RedOpType.PREMUL_SUM:
         return kind
-    for each in latest.arguments:
+    for each in current.arguments:
         if isinstance(op := getattr(each, "reduceOp", each), dist.ReduceOp):
             return op
     raise ValueError("on PyTorch 2.13, PREMUL_SUM works only in calls of torch.distributed.")
@@ -106,8 +110,8 @@ def _kernel(name: str) -> Callable[..., Any]:
         if name == "monitored_barrier_":
             return backend.monitored_barrier(_options(given), *values)
         options = [_options(given)] if "async_op" in given else []
-        getattr(backend, _METHODS[name])(*values, *options)
-        work = dist.ProcessGroup.barrier(_holder).boxed()
+        made = getattr(backend, _METHODS[name])(*values, *options)
+        work = dist.ProcessGroup.barrier(_Holder(made)).boxed()
         return (arguments[0], work) if len(operator._schema.returns) == 2 else work
 
     return kernel
@@ -153,11 +157,11 @@ def with_shortcut(name: str, dispatched: Callable[..., Any]) -> Callable[..., An
         everything = (*arguments, *keywords.values())
         if all(each.is_cpu for each in tensors_in(everything)):
             _add_kernels()
-        outer, latest.arguments = latest.arguments, everything
+        outer, current.arguments = current.arguments, everything
         try:
             return dispatched(self, *arguments, **keywords)
         finally:
-            latest.arguments = outer
+            current.arguments = outer
 
     return method
 
@@ -204,7 +208,6 @@ def _check_batch(operations: Any) -> None:
             each.group = each.group._others
 
 
-_holder = _Holder(0, 1)
 _library = torch.library.Library("c10d", "IMPL")
 _added: set[str] = set()
 _adding = threading.Lock()

@@ -15,7 +15,7 @@ from shoal._c10d.calls import Calls
 from shoal._c10d.work import C10dWork
 
 _Base: Any = torch._C._distributed_c10d.Backend
-IS_NATIVE = torch.__version__ >= (2, 14)
+IS_NATIVE = tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 14)
 """Whether a class in Python can be a backend."""
 
 CALLS = {
@@ -50,18 +50,18 @@ OLDER_NAMES = {
 }
 
 
-class _Latest(threading.local):
-    work: C10dWork | None = None
-    """The last that a backend has made, which the dispatcher hides in one of its own."""
+class _CurrentCall(threading.local):
+    works: list[C10dWork] | None = None
+    """While a group's call is under way, those that the dispatcher hides in Works of its own."""
     arguments: tuple[Any, ...] = ()
-    """Of the group's call that is under way. Only the adapter keeps them."""
+    """Of that call. Only the adapter keeps them."""
 
 
-latest = _Latest()
+current = _CurrentCall()
 
 
 class DispatchedCalls(Calls):
-    """Its calls also show in the profiler, and note their Work in `latest`."""
+    """Its calls also show in the profiler, and note their Work in `current`."""
 
 
 def tensors_in(argument: Any) -> list[Any]:
@@ -82,7 +82,8 @@ def _observed(name: str, label: str) -> Callable[..., C10dWork]:
             # A span that lasted until a background call's end could outlive its profile, and crash.
             with torch._C._profiler._RecordFunctionFast(f"{prefix}:{label}", inputs):
                 work = call(self, *arguments)
-        latest.work = work
+        if (works := current.works) is not None:
+            works.append(work)
         return work
 
     return method
@@ -94,7 +95,6 @@ for _name, _label in CALLS.items():
 
 class NativeBackend(DispatchedCalls, _Base):  # type: ignore[misc]
     options: Any = None  # PyTorch looks for an override in the class.
-    supports_splitting = True
 
     def __init__(self, core: _core.Group, timeout: datetime.timedelta) -> None:
         _Base.__init__(self, core.rank, core.size)

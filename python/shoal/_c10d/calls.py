@@ -57,7 +57,7 @@ class Calls:
         self._completer = Completer(core)
         self._rank, self._size = core.rank, core.size
         self._count = 0
-        self._to_finish: list[C10dWork] = []
+        self._to_finish: dict[C10dWork, None] = {}
         self.stands_in_for_gloo = False
         self.options = torch._C._distributed_c10d.Backend.Options("shoal", timeout)
         _exit.watch()
@@ -91,22 +91,28 @@ class Calls:
         if self._core is not None:
             self._completer.close(abandon=abandon)
             self._core = None
-            self._to_finish = []
+            self._to_finish.clear()
 
     def _work(
         self, pending: Sequence[Any], result: Any, finishes: Sequence[Finish], background: bool
     ) -> C10dWork:
         """A result is there after a later blocking call, even if nobody has waited for it."""
         self._count += 1
-        calls = [hold(each) for each in pending if each is not None]
+        calls = [*map(hold, filter(None, pending))]
         work = C10dWork(calls, result, self._completer, finishes)
         if self._to_finish:
-            self._to_finish = [each for each in self._to_finish if not each.is_completed()]
+            self._finish_earlier()
         if not background and (calls or finishes):
             work.wait()
         elif finishes:
-            self._to_finish.append(work)
+            self._to_finish[work] = None
         return work
+
+    def _finish_earlier(self) -> None:
+        for work in self._to_finish.copy():
+            if not work.is_completed():
+                break
+            self._to_finish.pop(work, None)
 
     def _run(self, opts: Any, result: Any, *plans: Plan) -> C10dWork:
         core, timeout, background = self.core, _timeout(opts), opts.asyncOp
@@ -134,7 +140,7 @@ class Calls:
 
     def barrier(self, opts: Any) -> C10dWork:
         timeout, background = _timeout(opts), opts.asyncOp
-        earlier = [each.is_completed for each in self._to_finish]
+        earlier = [self._finish_earlier] if self._to_finish else []
         if timeout is None or background:
             return self._work([self._barrier(timeout, background)], [], earlier, background)
         # Only the wait ends after `timeout`. The call goes on, and the group stays whole.

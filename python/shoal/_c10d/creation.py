@@ -60,7 +60,10 @@ def _for_other_devices(request: Mapping[str, Any]) -> Any:
     helper = _c10d._new_process_group_helper
     arguments = {name: request[name] for name in inspect.signature(helper).parameters}
     name = f"{request['group_name']}/devices"
-    group, _ = helper(**arguments | {"backend": _spelt(others), "group_name": name, "pg_tag": None})
+    # Given a device, the helper connects NCCL, which must happen once.
+    arguments.update(backend=_spelt(others), group_name=name, pg_tag=None, device_id=None)
+    group, _ = helper(**arguments)
+    group.bound_device_id = request["device_id"]
     _c10d._cleanup_process_group_global_state(group)
     _c10d._world.tags_to_pg[""].remove(group)
     return group

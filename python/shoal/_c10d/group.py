@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from shoal import _core
 from shoal._c10d import backend as _backend
-from shoal._c10d.work import DispatchedWork
+from shoal._c10d.work import C10dWork, DispatchedWork
 
 if _backend.IS_NATIVE:
     Backend: Any = _backend.NativeBackend
@@ -66,7 +66,7 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
         return "gloo" if self._backend.stands_in_for_gloo else "shoal"
 
     def _get_backend(self, device: Any) -> Any:
-        return self._backend if device.type == "cpu" else super()._get_backend(device)
+        return self._backend if torch.device(device).type == "cpu" else super()._get_backend(device)
 
     def _get_sequence_number_for_group(self) -> int:
         return int(self._backend._get_sequence_number_for_group())
@@ -119,12 +119,13 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
         group_desc: str | None = None,
         device_types: Sequence[Any] | None = None,
     ) -> Any:
+        ranks = list(ranks) if _backend.IS_NATIVE else sorted(ranks)  # As each release does.
         others, wanted = None, device_types or self._device_types
         if self._others is not None and (devices := [each for each in wanted if each != _CPU]):
             others = self._others.split_group(ranks, timeout, opts, group_name, group_desc, devices)
         if self.rank() not in ranks or _CPU not in wanted:
             return others
-        name = group_name or f"{self._name}:split:{list(ranks)}"
+        name = group_name or f"{self._name}:split:{ranks}"
         timeout = timeout or self._backend.options._timeout
         label = self.label_for(ranks)
         core = self._backend.core.subgroup(ranks, f"torch:{name}", timeout.total_seconds(), label)
@@ -149,15 +150,19 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
 
 def _dispatching(name: str) -> Callable[..., Any]:
     """PyTorch's method of that name, but with a whole Work as its result."""
-    inherited, latest = getattr(dist.ProcessGroup, name), _backend.latest
+    inherited, current = getattr(dist.ProcessGroup, name), _backend.current
 
     def method(self: ProcessGroupShoal, *arguments: Any, **keywords: Any) -> Any:
-        latest.work = None
-        outer = inherited(self, *arguments, **keywords)
-        inner, latest.work = latest.work, None
-        if inner is None or type(outer) is not dist.Work:
+        earlier = current.works
+        made: list[C10dWork] = []
+        try:
+            current.works = made
+            outer = inherited(self, *arguments, **keywords)
+        finally:
+            current.works = earlier
+        if not made or type(outer) is not dist.Work:
             return outer
-        return DispatchedWork(outer, inner) if inner._calls else inner
+        return DispatchedWork(outer, made[-1]) if made[-1]._calls else made[-1]
 
     # By this name, C++ sees that its override is the caller, and does not call that again.
     method.__code__ = method.__code__.replace(co_name=name)

@@ -1,6 +1,7 @@
 """The less common parts of torch.distributed on the backend "shoal"."""
 
 import collections
+import concurrent.futures
 import contextlib
 import datetime
 import random
@@ -121,6 +122,7 @@ def test_groups_that_only_their_members_make(g):
         dist.all_reduce(x := torch.tensor(g.rank + 1), group=group)
         return x
 
+    gloo = dist.new_group(backend="gloo")
     for ranks in ([0], [0, 1], [1, 2], [0, 1], [0, 1, 2]):
         if g.rank in ranks:
             group = dist.new_group(ranks, use_local_synchronization=True)
@@ -130,7 +132,7 @@ def test_groups_that_only_their_members_make(g):
     if g.rank == 1:
         assert part is None
     else:
-        assert (part.rank(), part.group_name) == (1 - g.rank // 2, "ends")
+        assert (part.rank(), part.group_name) == (gloo.split_group([2, 0]).rank(), "ends")
         part.allreduce(x := torch.tensor(g.rank + 1)).wait()
         assert x == 4
 
@@ -177,6 +179,19 @@ def test_every_way_to_set_a_timeout(g):
         with pytest.raises(shoal.TimeoutError, match=r"after 0\.2 s"):
             dist.barrier(group)
     dist.monitored_barrier(wait_all_ranks=True)
+
+
+@on_ranks(1)
+def test_threads_of_a_single_rank_may_overlap(g):
+    torch, dist = start()
+
+    def total(value):
+        x, y = torch.full((1 << 20,), value), torch.empty(1 << 20)
+        dist.all_gather_single(y, x)
+        return y.max().item()
+
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(total, map(float, range(200)))) == list(range(200))
 
 
 @on_ranks(1, ends_the_job=True)
