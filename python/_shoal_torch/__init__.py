@@ -10,6 +10,8 @@ import sys
 import weakref
 from typing import Any
 
+from _shoal_torch import frameworks
+
 _VARIABLE = "SHOAL_REPLACE_GLOO"
 _OLDEST_RELEASE = (2, 13)
 _inherited: weakref.WeakSet[object] = weakref.WeakSet()
@@ -79,6 +81,7 @@ def register() -> None:
         value, c10d = os.environ.get(_VARIABLE, ""), dist.distributed_c10d
         if value not in ("", "0") and not _is_replaced(c10d):
             _replace_gloo(c10d, value)
+        frameworks.adapt()
     except Exception as error:
         print(f"shoal: this PyTorch does not take the backend: {error!r}", file=sys.stderr)
 
