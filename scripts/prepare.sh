@@ -89,6 +89,33 @@ build() {
   python -m compileall -q python
 }
 
+is_release() { [[ $1 =~ ^[0-9]+\.[0-9]+\.[0-9]+[a-z0-9.+]*$ ]]; }
+site_packages() { "$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
+
+# use_torch VERSION: activates an environment that holds only that PyTorch and what it needs.
+# It finds all else in .venv, after its own.
+use_torch() {
+  local release=$1 home=$root/build/torch-$1 found
+  if [[ ! -f $home/installed ]]; then
+    say "Installing PyTorch $release in build/torch-$release"
+    python -m venv --clear "$home"
+    "$home/bin/python" -m pip install --quiet "torch==$release"
+    echo "import site; site.addsitedir('$(site_packages .venv)')" \
+      >"$(site_packages "$home")/rest.pth"
+    touch "$home/installed"
+  fi
+  # `shoal run` starts scripts under the Python that runs it.
+  sed "s|$root/.venv/|$home/|" .venv/bin/shoal >"$home/bin/shoal"
+  chmod +x "$home/bin/shoal"
+  export VIRTUAL_ENV=$home PATH=$home/bin:$PATH
+
+  # A rank has this interpreter and these variables. A suffix such as +cpu may be left out.
+  echo 'import torch; print(torch.__version__)' >"$home/release.py"
+  found=$(shoal run -n 1 "$home/release.py")
+  [[ $found == "$release" || $found == "$release"+* ]] ||
+    { say "A rank would import PyTorch $found in place of $release. Is PYTHONPATH set?"; exit 1; }
+}
+
 clang() { command -v clang++-19 || echo clang++; }
 
 # build_preset PRESET TARGET...: builds one of CMakePresets.json in build/PRESET.

@@ -1,7 +1,8 @@
-"""One rank of the contest with Gloo. Rank 0 prints the median times as JSON."""
+"""One rank of the contest with Gloo. The last argument is a part, whose times rank 0 prints."""
 
 import copy
 import dataclasses
+import sys
 
 from torch import nn
 
@@ -30,14 +31,18 @@ def sweep_buckets() -> tuple[dict[str, float], dict[str, object]]:
     return time_steps(models, (16, 64)), dataclasses.asdict(models["auto"].stats())
 
 
-encoder_layer = nn.TransformerEncoderLayer(256, 4, 1024, dropout=0, batch_first=True)
-results = (
-    {size: time_all_reduce(size) for size in MESSAGE_SIZES},
-    {
+def time_models() -> dict[str, dict[str, float]]:
+    encoder_layer = nn.TransformerEncoderLayer(256, 4, 1024, dropout=0, batch_first=True)
+    return {
         "Small MLP": time_training(mlp(64, 256, 256, 10), (64, 64)),
         "Wide MLP": time_training(mlp(*[1024] * 9), (32, 1024)),
         "Transformer": time_training(nn.TransformerEncoder(encoder_layer, 6), (8, 32, 256)),
-    },
-    sweep_buckets(),
-)
-finish(results)
+    }
+
+
+PARTS = {
+    "all_reduce": lambda: {size: time_all_reduce(size) for size in MESSAGE_SIZES},
+    "training": time_models,
+    "buckets": sweep_buckets,
+}
+finish(PARTS[sys.argv[-1]]())
