@@ -2,6 +2,7 @@
 #include <random>
 #include <thread>
 
+#include "comm/communicator.h"
 #include "support/ranks.h"
 #include "support/serial.h"
 
@@ -158,6 +159,23 @@ TEST_P(Messages, a_shorter_or_longer_message_is_a_mismatch) {
       };
       EXPECT_THAT(converse, throws<MismatchError>("sent int32[" + std::to_string(count) + "]",
                                                   "expects int32[10]"));
+    });
+  }
+}
+
+TEST_P(Messages, a_buffer_takes_a_shorter_message_and_keeps_its_rest) {
+  for (const std::size_t count : {0, 10, 100000}) {
+    run_ranks({.ranks = 2}, [&](const Group& group) {
+      if (group.rank() == 0) return group.send(Ints(count, 7), 1);
+      Ints room(count + 3, -1);
+      comm::GroupAccess::unwrap(group)->run(comm::Message{.side = comm::Message::Side::recv,
+                                                          .data = Buffer(room),
+                                                          .peer = 0,
+                                                          .tag = 0,
+                                                          .is_buffer = true});
+      Ints expected(count, 7);
+      expected.resize(count + 3, -1);
+      EXPECT_TRUE(room == expected) << count;
     });
   }
 }

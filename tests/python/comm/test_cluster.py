@@ -12,7 +12,13 @@ from jobs import ROOT, output_of, run
 from nodes import across, by_hand, mpich, open_mpi, torchrun
 
 GROUP_SUITES = ["test_group", "test_properties", "test_failures", "test_grad_sync"]
-TORCH_SUITES = ["test_tensors", "test_ops", "test_backend", "test_data_parallel"]
+TORCH_SUITES = [
+    "test_backend_interface",
+    "test_tensors",
+    "test_ops",
+    "test_backend",
+    "test_data_parallel",
+]
 TORCH_SUITES += ["test_data_parallel_changes", "test_data_parallel_holders"]
 
 

@@ -122,7 +122,6 @@ def test_groups_that_only_their_members_make(g):
         dist.all_reduce(x := torch.tensor(g.rank + 1), group=group)
         return x
 
-    gloo = dist.new_group(backend="gloo")
     for ranks in ([0], [0, 1], [1, 2], [0, 1], [0, 1, 2]):
         if g.rank in ranks:
             group = dist.new_group(ranks, use_local_synchronization=True)
@@ -132,7 +131,8 @@ def test_groups_that_only_their_members_make(g):
     if g.rank == 1:
         assert part is None
     else:
-        assert (part.rank(), part.group_name) == (gloo.split_group([2, 0]).rank(), "ends")
+        order = [0, 2] if torch.__version__ < "2.14" else [2, 0]  # As on Gloo.
+        assert (part.rank(), part.group_name) == (order.index(g.rank), "ends")
         part.allreduce(x := torch.tensor(g.rank + 1)).wait()
         assert x == 4
 
