@@ -119,6 +119,12 @@ std::unique_ptr<Pending> Communicator::submit(Call call) {
                 [checked = std::move(call)](Collectives& all) { execute(all, checked); });
 }
 
+std::unique_ptr<Pending> Communicator::after_queued() {
+  check_process();
+  check_not_nested();
+  return std::make_unique<Pending>(shared_from_this(), sequencer_.submit([] {}));
+}
+
 void Communicator::check(const Message& message) const {
   check_process();
   const bool sends = message.side == Message::Side::send;

@@ -64,6 +64,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void run(const Call& call);
   std::unique_ptr<Pending> submit(Call call);
 
+  /// Is done once the collectives that have been submitted so far are. It involves no other rank.
+  std::unique_ptr<Pending> after_queued();
+
   /// Checks the arguments first. Returns the peer.
   int run(Message message);
   std::unique_ptr<Pending> submit(Message message);

@@ -119,7 +119,13 @@ nb::object start_message(const Group& group, nb::handle x, std::optional<int> pe
   const std::string_view called = sends ? "send" : "recv";
   if (peer) comm::check_rank(called, sends ? "dst" : "src", *peer, group.size());
   const Array array = to_array(called, x, sends ? Access::read : Access::write_unseen);
-  return start(group, {side, array.view, peer.value_or(any_source), tag, {}, is_buffer},
+  return start(group,
+               {.side = side,
+                .data = array.view,
+                .peer = peer.value_or(any_source),
+                .tag = tag,
+                .is_buffer = is_buffer,
+                .is_timed = false},
                array.owner);
 }
 
@@ -159,6 +165,8 @@ void bind_backend(nb::module_& module, nb::class_<Group>& group) {
            [](const Group& self, double seconds) {
              inside(self).health().set_timeout(os::Seconds(seconds));
            })
+      .def("after_queued",
+           [](const Group& self) { return hand_over({inside(self).after_queued(), nb::none()}); })
       .def("leave", [](const Group& self) { inside(self).leave(); });
 }
 

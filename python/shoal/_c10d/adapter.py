@@ -49,7 +49,13 @@ _UNUSED = {"process_group", "tensor", "device_ids", "sparse_indices"}
 
 
 class AdaptedBackend(DispatchedCalls):
-    supports_coalescing = supports_splitting = supports_time_estimate = False
+    name = Calls.getBackendName
+
+    def rank(self) -> int:
+        return self._rank
+
+    def size(self) -> int:
+        return self._size
 
     # `_set_pg_timeout` passes over any other class.
     @property  # type: ignore[misc]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import threading
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from shoal import _core
-from shoal._c10d.calls import Calls
+from shoal._c10d.calls import UNSET, Calls
+from shoal._c10d.uncompiled import hide_from_compiler
 from shoal._c10d.work import C10dWork
 
 _Base: Any = torch._C._distributed_c10d.Backend
@@ -49,6 +51,10 @@ OLDER_NAMES = {
     "alltoall_base": "all_to_all_single",
 }
 
+_DEFAULT_OPTIONS = types.SimpleNamespace(
+    reduceOp=torch.distributed.ReduceOp.SUM, rootRank=0, rootTensor=0, asyncOp=True, timeout=UNSET
+)
+
 
 class _CurrentCall(threading.local):
     works: list[C10dWork] | None = None
@@ -63,6 +69,10 @@ current = _CurrentCall()
 class DispatchedCalls(Calls):
     """Its calls also show in the profiler, and note their Work in `current`."""
 
+    # PyTorch's own properties call themselves for ever, unless a subclass in Python hides them.
+    supports_coalescing = supports_splitting = supports_time_estimate = False
+    supports_shrinking = supports_reconfigure = supports_window = False
+
 
 def tensors_in(argument: Any) -> list[Any]:
     return [each for each in tree_leaves(argument) if torch.is_tensor(each)]
@@ -71,7 +81,11 @@ def tensors_in(argument: Any) -> list[Any]:
 def _observed(name: str, label: str) -> Callable[..., C10dWork]:
     call, is_profiling = getattr(Calls, name), torch.autograd._profiler_enabled
 
-    def method(self: Calls, *arguments: Any) -> C10dWork:
+    count = call.__code__.co_argcount - 1
+
+    def method(self: Calls, *arguments: Any, opts: Any = _DEFAULT_OPTIONS) -> C10dWork:
+        if len(arguments) < count:  # The program has called the backend itself.
+            arguments += (opts,)
         if not is_profiling():
             work: C10dWork = call(self, *arguments)
         else:
@@ -99,3 +113,6 @@ class NativeBackend(DispatchedCalls, _Base):  # type: ignore[misc]
     def __init__(self, core: _core.Group, timeout: datetime.timedelta) -> None:
         _Base.__init__(self, core.rank, core.size)
         super().__init__(core, timeout)
+
+
+hide_from_compiler(Calls, DispatchedCalls)

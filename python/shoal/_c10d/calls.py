@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,13 +15,15 @@ from shoal._base import exit as _exit
 from shoal._c10d import plans as _plans
 from shoal._c10d import reductions as _reductions
 from shoal._c10d import sparse as _sparse
+from shoal._c10d.futures import Completer
 from shoal._c10d.plans import Call, Plan, movement
 from shoal._c10d.reductions import Tensors
-from shoal._c10d.work import C10dWork, Completer, Finish
-from shoal._comm.work import hold
+from shoal._c10d.work import C10dWork, Finish
+from shoal._comm.work import drop_finished, hold
 from shoal._errors import Error
 
-_UNSET = datetime.timedelta(milliseconds=-1)
+UNSET = datetime.timedelta(milliseconds=-1)
+_TIMEOUT_AFTER_FAILURE = 5.0
 
 
 def _only(called: str, items: Sequence[Any]) -> Any:
@@ -35,7 +38,7 @@ def _counts(tensors: Tensors) -> list[int]:
 
 def _timeout(opts: Any) -> float | None:
     timeout = opts.timeout
-    return None if timeout == _UNSET or not timeout else timeout.total_seconds()
+    return None if timeout == UNSET or not timeout else timeout.total_seconds()
 
 
 def _split_counts(tensor: Any, splits: Sequence[int] | None, ranks: int) -> list[int]:
@@ -54,10 +57,11 @@ class Calls:
 
     def __init__(self, core: _core.Group, timeout: datetime.timedelta) -> None:
         self._core: _core.Group | None = core
-        self._completer = Completer(core)
+        self._completer = Completer(core.leave)
         self._rank, self._size = core.rank, core.size
         self._count = 0
-        self._to_finish: dict[C10dWork, None] = {}
+        self._to_finish: dict[int, C10dWork] = {}
+        self._has_background_calls = False
         self.stands_in_for_gloo = False
         self.options = torch._C._distributed_c10d.Backend.Options("shoal", timeout)
         _exit.watch()
@@ -66,6 +70,8 @@ class Calls:
     def core(self) -> _core.Group:
         if self._core is None:
             raise Error("this process group has been destroyed.")
+        if threading.get_ident() in self._completer.thread_ids:
+            self._completer.callbacks_make_calls = True
         return self._core
 
     def getBackendName(self) -> str:
@@ -81,42 +87,59 @@ class Calls:
     _set_default_timeout = set_timeout  # Gloo's name for it.
 
     def shutdown(self) -> None:
+        """Finishes the collectives that are under way."""
+        if self._core is None:
+            return
         # While an exception is on its way, the peers may never make the calls that are pending.
-        self._close(abandon=_exit.is_unwinding())
+        is_failing, last = _exit.is_unwinding(), hold(self._core.after_queued())
+        if is_failing and not last._call.wait_for(_TIMEOUT_AFTER_FAILURE):
+            self.abort()
+            return
+        last.wait()
+        self._completer.close(abandon=False)
+        self._finish_earlier()
+        if not self.stands_in_for_gloo:  # A group of Gloo's works for as long as it is held.
+            self._release()
 
     def abort(self) -> None:
-        self._close(abandon=True)
+        self._completer.close(abandon=True)
+        self._release()
 
-    def _close(self, *, abandon: bool) -> None:
-        if self._core is not None:
-            self._completer.close(abandon=abandon)
-            self._core = None
-            self._to_finish.clear()
+    def _release(self) -> None:
+        self._core, self._completer = None, Completer(lambda: None)
+        self._to_finish.clear()
 
     def _work(
         self, pending: Sequence[Any], result: Any, finishes: Sequence[Finish], background: bool
     ) -> C10dWork:
         """A result is there after a later blocking call, even if nobody has waited for it."""
-        self._count += 1
+        self._count = number = self._count + 1
         calls = [*map(hold, filter(None, pending))]
+        if background and finishes:
+            finishes = [*finishes, functools.partial(self._to_finish.pop, number, None)]
         work = C10dWork(calls, result, self._completer, finishes)
-        if self._to_finish:
-            self._finish_earlier()
-        if not background and (calls or finishes):
+        if background:
+            self._has_background_calls = True
+            if finishes:
+                self._to_finish[number] = work
+            return work
+        if calls or finishes:
             work.wait()
-        elif finishes:
-            self._to_finish[work] = None
+        if self._has_background_calls:
+            self._finish_earlier()
         return work
 
     def _finish_earlier(self) -> None:
-        for work in self._to_finish.copy():
-            if not work.is_completed():
-                break
-            self._to_finish.pop(work, None)
+        """After a call that has followed all others."""
+        self._has_background_calls = False
+        for number, work in self._to_finish.copy().items():
+            if work.is_completed():
+                self._to_finish.pop(number, None)
+        drop_finished()
 
     def _run(self, opts: Any, result: Any, *plans: Plan) -> C10dWork:
         core, timeout, background = self.core, _timeout(opts), opts.asyncOp
-        pending = [core.call(*plan.call, timeout, background) for plan in plans]
+        pending = [core.call(*_plans.forget_history(each), timeout, background) for each in plans]
         finishes = [each for plan in plans for each in plan.finishes]
         return self._work(pending, result, finishes, background)
 
@@ -140,7 +163,7 @@ class Calls:
 
     def barrier(self, opts: Any) -> C10dWork:
         timeout, background = _timeout(opts), opts.asyncOp
-        earlier = [self._finish_earlier] if self._to_finish else []
+        earlier = [each.is_completed for each in self._to_finish.copy().values()]
         if timeout is None or background:
             return self._work([self._barrier(timeout, background)], [], earlier, background)
         # Only the wait ends after `timeout`. The call goes on, and the group stays whole.
@@ -152,7 +175,7 @@ class Calls:
     def monitored_barrier(self, opts: Any, wait_all_ranks: bool) -> None:
         """Only rank 0 has a timeout of its own. The error always names all that are missing."""
         timeout = (
-            opts.timeout.total_seconds() if self._rank == 0 and opts.timeout != _UNSET else None
+            opts.timeout.total_seconds() if self._rank == 0 and opts.timeout != UNSET else None
         )
         self._work([self._barrier(timeout, False)], [], (), False)
 
@@ -234,7 +257,9 @@ class Calls:
         return self._run(opts, result, *(self._all_gather(*pair) for pair in pairs))
 
     def all_gather_single(self, output: Any, tensor: Any, opts: Any) -> C10dWork:
-        return self._run(opts, [output], movement("all_gather", [tensor], [output]))
+        plan = movement("all_gather", [tensor], [output])
+        is_in_parts = self.stands_in_for_gloo and opts.asyncOp and output.dim()
+        return self._run(opts, [*output.chunk(self._size)] if is_in_parts else [output], plan)
 
     def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> C10dWork:
         pairs = zip(inputs, outputs, strict=True)

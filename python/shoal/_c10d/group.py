@@ -12,6 +12,7 @@ import torch.distributed as dist
 
 from shoal import _core
 from shoal._c10d import backend as _backend
+from shoal._c10d.uncompiled import hide_from_compiler
 from shoal._c10d.work import C10dWork, DispatchedWork
 
 if _backend.IS_NATIVE:
@@ -70,6 +71,9 @@ class ProcessGroupShoal(dist.ProcessGroup):  # type: ignore[misc]
 
     def _get_sequence_number_for_group(self) -> int:
         return int(self._backend._get_sequence_number_for_group())
+
+    def _set_sequence_number_for_group(self) -> None:
+        """All ranks count their calls from 0."""
 
     def getGroupName(self) -> str:
         return self._name
@@ -186,3 +190,4 @@ if not _backend.IS_NATIVE:
     # A program that boxes a group goes on to call the operators itself.
     for _name in ("boxed", "monitored_barrier"):
         setattr(ProcessGroupShoal, _name, _adapter.with_kernels(getattr(dist.ProcessGroup, _name)))
+hide_from_compiler(ProcessGroupShoal)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -51,10 +52,13 @@ def copying(sources: Tensors, copies: Sequence[Tensors]) -> tuple[Finish, ...]:
 
 def bits(tensors: Tensors) -> list[Any]:
     """For calls that only move data: dtypes such as float8 become integers of their size."""
-    return [
-        each if each.dtype in _CORE_DTYPES else each.view(_OF_SIZE[each.element_size()])
-        for each in tensors
-    ]
+    return [each if each.dtype in _CORE_DTYPES else _as_integers(each) for each in tensors]
+
+
+def _as_integers(tensor: Any) -> Any:
+    if tensor.is_quantized:
+        raise TypeError("a quantized tensor would arrive without its scale. Dequantize it first.")
+    return tensor.view(_OF_SIZE[tensor.element_size()])
 
 
 def _are_plain(tensors: Tensors) -> bool:
@@ -81,6 +85,16 @@ def movement(name: str, inputs: Tensors, outputs: Tensors, root: int = 0, **coun
         return Plan(Call(name, bits(_readable(inputs)), bits(outputs), root, **counts))
     blanks = _blanks(outputs)
     return movement(name, inputs, blanks, root, **counts).then_copy(blanks, [outputs])
+
+
+def forget_history(plan: Plan) -> Call:
+    """Gloo fills these outputs with a copy, after which no gradient flows to their old values."""
+    if plan.call.name in ("all_gather", "gather", "reduce_scatter"):
+        for each in plan.call.outputs:
+            if each.requires_grad:
+                with contextlib.suppress(RuntimeError):  # A leaf, or a view of one.
+                    each.copy_(each.detach())
+    return plan.call
 
 
 def reduction(call: Call, rank: int, size: int) -> Plan:

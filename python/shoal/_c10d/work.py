@@ -6,7 +6,6 @@ import contextlib
 import datetime
 import functools
 import os
-import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -17,68 +16,12 @@ import torch.distributed as dist
 from torch.utils._python_dispatch import _disable_current_modes as _no_modes
 
 from shoal import _core
-from shoal._base import exit as _exit
-from shoal._base.background import start_thread
+from shoal._c10d.futures import Completer
+from shoal._c10d.uncompiled import hide_from_compiler
 from shoal._comm.work import Work
 from shoal._errors import Error, TimeoutError
 
 Finish = Callable[[], object]
-
-
-class Completer:
-    """Completes one group's futures, on threads that start on first need.
-
-    The core's progress thread must not do it: a future's callbacks run on the completing thread,
-    and may wait for further collectives.
-    """
-
-    def __init__(self, group: _core.Group) -> None:
-        self._group = group
-        self._collectives: queue.SimpleQueue[tuple[C10dWork, Any] | None] = queue.SimpleQueue()
-        self._in_order: threading.Thread | None = None
-        self._for_messages: list[threading.Thread] = []
-        self._queued = self._completed = 0
-        self._lock = threading.Lock()
-
-    def complete(self, work: C10dWork, future: Any) -> None:
-        if work.is_completed() or threading.current_thread() is self._in_order:
-            return _complete(work, future)  # A callback's own call cannot queue behind it.
-        with self._lock:
-            _active.add(self)
-            if work._is_message:  # It may finish in any order, or never.
-                self._for_messages = [each for each in self._for_messages if each.is_alive()]
-                self._for_messages.append(
-                    start_thread("shoal-futures", lambda: _complete(work, future))
-                )
-                return None
-            self._in_order = self._in_order or start_thread(
-                "shoal-futures", self._run, self._has_work
-            )
-            self._queued += 1
-            return self._collectives.put((work, future))
-
-    def _run(self) -> None:
-        while entry := self._collectives.get():
-            _complete(*entry)
-            del entry  # Its tensors would stay alive until the next call.
-            self._completed += 1
-        self._collectives.put(None)  # An interrupted start may have left a second thread.
-
-    def _has_work(self) -> bool:
-        return self._completed < self._queued
-
-    def close(self, *, abandon: bool) -> None:
-        """Ends the threads. Unfinished collectives are waited for, unless `abandon`."""
-        if abandon:
-            self._group.leave()
-        if self._in_order is not None and self._in_order is not threading.current_thread():
-            self._collectives.put(None)
-            self._in_order.join()
-        if any(each.is_alive() for each in self._for_messages):
-            self._group.leave()
-            for thread in self._for_messages:
-                thread.join()
-        _active.discard(self)
 
 
 def _ends_soon(work: C10dWork) -> bool:
@@ -90,23 +33,6 @@ def _ends_soon(work: C10dWork) -> bool:
         os.sched_yield()
     return True
 
-
-def _complete(work: C10dWork, future: Any) -> None:
-    # Setting an exception crashes DDP. The future that callers hold is derived, and raises it.
-    with contextlib.suppress(Exception):
-        work.wait()
-    future.set_result(None)
-
-
-def _close_all() -> None:
-    """A thread that is inside PyTorch while Python shuts down aborts the process."""
-    for completer in _active.copy():
-        completer.close(abandon=_exit.is_dying())
-
-
-_active: set[Completer] = set()
-_exit.on_exit(_exit.Stage.FUTURES, _close_all)
-os.register_at_fork(after_in_child=_active.clear)
 
 # DDP reads a future's result with this function, and turns Ctrl-C in there into a RuntimeError.
 torch._jit_internal._extract_tensors = functools.partial(
@@ -203,8 +129,9 @@ class C10dWork(dist.Work):  # type: ignore[misc]
         if _ends_soon(self) and self.is_success():
             finished.set_result(self._result)
             return finished
+        # Setting an exception crashes DDP. The future that callers hold is derived, and raises it.
         future = finished.then(lambda _: self.result())
-        self._completer.complete(self, finished)
+        self._completer.complete(self, finished, is_message=self._is_message)
         return future
 
     def _source_rank(self) -> int:
@@ -228,3 +155,6 @@ class DispatchedWork(dist.Work):  # type: ignore[misc]
 
     def get_future(self) -> Any:
         return self._outer.get_future()
+
+
+hide_from_compiler(C10dWork, DispatchedWork)

@@ -89,13 +89,16 @@ class _InFlight:
     def add(self, work: Work[Any]) -> None:
         # Sweeping less often as the set grows keeps the cost per call constant.
         if len(self._works) < self._FEW or len(self._works) >= self._sweep_at:
-            for each in self._works.copy():
-                each.done()
-            self._sweep_at = 2 * len(self._works)
+            self.sweep()
         self._works[work] = True
         _core.unclaimed_calls.discard(work._call)
         if _core.unclaimed_calls:  # Left by an interruption, or another thread's.
             _core.unclaimed_calls -= {each for each in _core.unclaimed_calls.copy() if each.done()}
+
+    def sweep(self) -> None:
+        for each in self._works.copy():
+            each.done()
+        self._sweep_at = 2 * len(self._works)
 
     def discard(self, work: Work[Any]) -> bool:
         """Returns whether it was there."""
@@ -122,5 +125,6 @@ class _InFlight:
 
 
 _in_flight = _InFlight()
+drop_finished = _in_flight.sweep
 _exit.on_exit(_exit.Stage.BACKGROUND_CALLS, _in_flight.drain)
 os.register_at_fork(after_in_child=_in_flight.clear)

@@ -57,6 +57,10 @@ TransferPtr Mailbox::submit(Message message) {
 }
 
 void Mailbox::wait(Transfer& transfer) {
+  {
+    const std::scoped_lock lock(mutex_);
+    transfer.message.is_timed = true;
+  }
   Stall stall;
   transfer.wait([&](os::Seconds waited) { check_deadlock(transfer, stall, waited); });
 }
@@ -192,6 +196,7 @@ std::optional<Failure> Mailbox::find_failure(Transfer& transfer, const Absences&
   if (lost != nullptr) {
     return Failure{FailureKind::peer, lost->rank, fmt::format("{}: {}.", where, lost->how)};
   }
+  if (!message.is_timed) return std::nullopt;
   const auto now = os::Clock::now();
   if (!transfer.idle_since) transfer.idle_since = now;
   return transfer.deadline.check(now - *transfer.idle_since, where, candidates, true);

@@ -31,6 +31,8 @@ struct Message {
   Shape shape{};
   /// A receive also takes a shorter message, and any dtype if one of the two sides is uint8.
   bool is_buffer = false;
+  /// If not, its timeout runs only once a thread waits for it.
+  bool is_timed = true;
 };
 
 /// A send or receive that has been posted.

@@ -147,7 +147,27 @@ def compiled(torch, dist, group):
         dist.all_gather_single(z := torch.empty(4), y * 2, group=group)
         return z + 1
 
-    return torch.compile(function, backend="aot_eager", fullgraph=True)(torch.ones(2)).tolist()
+    def with_breaks(x):
+        dist.recv(x, 0, group) if dist.get_rank() else dist.send(x, 1, group)
+        dist.all_reduce(x, group=group, async_op=True).wait()
+        return x + 1
+
+    layer = torch.nn.Linear(1, 1, bias=False)
+    model = torch.nn.parallel.DistributedDataParallel(layer, process_group=group)
+    for _ in range(2):
+        torch.compile(model, backend="eager")(torch.ones(1) + dist.get_rank()).backward()
+    return [
+        torch.compile(function, backend="aot_eager", fullgraph=True)(torch.ones(2)).tolist(),
+        torch.compile(with_breaks, backend="eager")(torch.ones(1) + dist.get_rank()).item(),
+        layer.weight.grad.item(),
+    ]
+
+
+def gradient_through_an_overwritten_output(torch, dist, group):
+    weight = torch.ones(1, requires_grad=True)
+    dist.all_gather(parts := [weight * 2, weight * 3], torch.ones(1), group)
+    (sum(parts) + weight).backward()
+    return weight.grad
 
 
 @on_ranks(2, ends_the_job=True)
@@ -170,7 +190,9 @@ def test_subclasses_modes_and_transforms_see_what_they_see_on_gloo(g):
             if name == "all_reduce" and "refused" in seen:
                 refused.add(way)
     assert refused == {"vmap", "traced"}
-    assert compiled(torch, dist, None) == compiled(torch, dist, gloo) == [7] * 4
+    assert compiled(torch, dist, None) == compiled(torch, dist, gloo) == [[7] * 4, 3, 3]
+    for group in (None, gloo):
+        assert gradient_through_an_overwritten_output(torch, dist, group) == 1
 
     # Such a graph waits for nothing, so on Gloo its result is a matter of luck.
     graph = make_fx(lambda x: (dist.all_reduce(y := x + 1), y * 2)[1])(torch.zeros(1))

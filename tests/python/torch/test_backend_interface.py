@@ -10,6 +10,7 @@ import socket
 import sys
 import time
 import warnings
+import weakref
 
 import pytest
 
@@ -71,6 +72,8 @@ def test_dtypes_that_have_no_sums_travel_as_bytes(g):
         check([x], of(1))
     with pytest.raises(TypeError, match="float8_e5m2 is not supported"):
         dist.all_reduce(torch.ones(1).to(torch.float8_e5m2))
+    with pytest.raises((TypeError, NotImplementedError), match=r"[Qq]uantized"):
+        dist.broadcast(torch.quantize_per_tensor(torch.ones(1), 1.0 + g.rank, 0, torch.qint8), 0)
 
 
 @on_ranks(2)
@@ -85,6 +88,9 @@ def test_a_sparse_sum_runs_in_the_background(g):
         dist.send(token, 1)
     wait_for(work.is_completed)
     assert torch.equal(x.to_dense(), sum(dense))
+    dist.all_reduce(x, async_op=True)
+    dist.barrier(async_op=True).wait()
+    assert torch.equal(x.to_dense(), 2 * sum(dense))
     work = dist.all_reduce(torch.ones(2 + g.rank).to_sparse(), async_op=True)
     for _ in range(2):
         with pytest.raises(shoal.MismatchError, match=r"rank 1 passed a sparse tensor"):
@@ -179,6 +185,78 @@ def test_every_way_to_set_a_timeout(g):
         with pytest.raises(shoal.TimeoutError, match=r"after 0\.2 s"):
             dist.barrier(group)
     dist.monitored_barrier(wait_all_ranks=True)
+
+
+@on_ranks(2)
+def test_the_timeout_of_a_message_runs_from_the_wait(g):
+    torch, dist = start()
+    group, xs = dist.new_group(), [torch.zeros(1) for _ in range(3)]
+    group.set_timeout(seconds(0.3))
+    if g.rank == 0:
+        early, late, never = (dist.irecv(x, 1, group, tag) for tag, x in enumerate(xs))
+        dist.barrier()
+        assert early.wait(seconds(100))
+        assert late.wait(seconds(100))
+        assert xs[:2] == [1, 1]
+        with pytest.raises(shoal.TimeoutError, match=r"tag 2 .* after 0\.3 s"):
+            never.wait()
+        group.get_group_store().set("done", "")
+    else:
+        for tag, before in enumerate([dist.barrier, lambda: None]):
+            time.sleep(0.6)
+            before()
+            dist.isend(torch.ones(1), 0, group, tag).wait(seconds(100))
+        group.get_group_store().wait(["done"])
+
+
+@on_ranks(2)
+def test_callbacks_may_wait_for_later_futures_and_start_calls_without_waiting(g):
+    torch, dist = start()
+    store = dist.group.WORLD.get_group_store()
+
+    def future_of(value):
+        return dist.all_reduce(torch.tensor(value), async_op=True).get_future()
+
+    def late_on_rank_1(key):
+        if g.rank == 1:
+            store.wait([key])
+
+    late_on_rank_1("chained")
+    first, second = future_of(1), future_of(2)
+    both = first.then(lambda _: first.value()[0] + second.wait()[0])
+    store.set("chained", "")
+    assert both.wait() == 6
+
+    def start_another(_):
+        late_on_rank_1("started")
+        inner.append(future_of(4))
+        store.set("started", "")
+
+    inner = []
+    late_on_rank_1("again")
+    outer = future_of(3).then(start_another)
+    store.set("again", "")
+    outer.wait()
+    assert inner[0].wait()[0] == 8
+
+
+@on_ranks(2)
+def test_calls_that_nobody_waits_for_finish_and_let_go_of_their_tensors(g):
+    torch, dist = start()
+    for make in (torch.ones, lambda size: torch.ones(size).to_sparse()):
+        dist.all_reduce(x := make(3), async_op=True)
+        dist.barrier()
+        assert x.to_dense().tolist() == [2] * 3
+        x = weakref.ref(x)
+        assert x() is None
+    try:
+        raise StopIteration
+    except StopIteration:
+        time.sleep(0.2 * g.rank)
+        dist.all_reduce(x := torch.ones(1), async_op=True)
+        dist.destroy_process_group()
+    assert x == 2
+    g.barrier()  # Rank 0 has closed its store.
 
 
 @on_ranks(1)

@@ -87,8 +87,9 @@ def test_it_accepts_what_gloo_accepts_and_still_finds_mismatches(script):
                 dist.recv(room, 0, group) if me else dist.send(torch.ones(4), 1, group)
             except shoal.MismatchError as error:
                 say(str(error).split(": ")[1])
-        dist.barrier()
         dist.destroy_process_group()
+        ours.allreduce(x := torch.ones(1)).wait()  # As DDP does when it is evaluated afterwards.
+        assert x == 2
     """)
     assert output_of(SHOAL, "run", "--replace-gloo", "-n", 2, program).splitlines() == [
         f"rank 0 sent float32[4], but rank 1 expects {room}."
