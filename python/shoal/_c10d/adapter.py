@@ -16,8 +16,9 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as _c10d
 
-from shoal._c10d.backend import DispatchedCalls, current, tensors_in
+from shoal._c10d.backend import PYTORCH, DispatchedCalls, current, tensors_in
 from shoal._c10d.calls import Calls
+from shoal._c10d.work import C10dWork
 
 _CPU = torch.device("cpu")
 _KEY = torch._C.DispatchKey
@@ -149,7 +150,7 @@ def with_shortcut(name: str, dispatched: Callable[..., Any]) -> Callable[..., An
     count, has_options = call.__code__.co_argcount - 1, "opts" in call.__code__.co_varnames
 
     def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if "opts" in keywords and len(arguments) == count - 1:
+        if keywords and "opts" in keywords and len(arguments) == count - 1:
             arguments += (keywords.pop("opts"),)
         if (
             len(arguments) == count
@@ -157,9 +158,15 @@ def with_shortcut(name: str, dispatched: Callable[..., Any]) -> Callable[..., An
             and (type(arguments[-1]) in _OPTIONS if has_options else type(arguments[0]) is list)
             and _are_plain(arguments[:-1])
             and (name != "barrier" or self._others is None or arguments[0].device == _CPU)
-            and _is_unobserved()
+            # No mode, transform or trace, no profiler, and no compiled graph that awaits the call.
+            and not _included_keys().raw_repr() & _UNUSUAL_KEYS
+            and not (_is_profiling() or _are_calls_registered())
         ):
-            return call(self._backend, *arguments)
+            outcome = call(backend := self._backend, *arguments)
+            if type(outcome) is C10dWork:
+                return outcome
+            caller = sys._getframe().f_back
+            return None if caller and caller.f_globals is PYTORCH else backend.as_work(outcome)
         everything = (*arguments, *keywords.values())
         if all(each.is_cpu for each in tensors_in(everything)):
             _add_kernels()
@@ -180,13 +187,6 @@ def _are_plain(values: Any) -> bool:
         elif not (_are_plain(each) if type(each) is list else type(each) is int):
             return False
     return True
-
-
-def _is_unobserved() -> bool:
-    """By a mode, a transform, a trace, the profiler or the compiler."""
-    return not (
-        _included_keys().raw_repr() & _UNUSUAL_KEYS or _is_profiling() or _are_calls_registered()
-    )
 
 
 _OPTIONS = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import sys
 import threading
 import types
 from collections.abc import Callable
@@ -65,6 +66,9 @@ class _CurrentCall(threading.local):
 
 current = _CurrentCall()
 
+PYTORCH = vars(torch.distributed.distributed_c10d)
+"""The globals of its own functions, which need no Work from a blocking call. NCCL gives none."""
+
 
 class DispatchedCalls(Calls):
     """Its calls also show in the profiler, and note their Work in `current`."""
@@ -78,16 +82,16 @@ def tensors_in(argument: Any) -> list[Any]:
     return [each for each in tree_leaves(argument) if torch.is_tensor(each)]
 
 
-def _observed(name: str, label: str) -> Callable[..., C10dWork]:
+def _observed(name: str, label: str) -> Callable[..., Any]:
     call, is_profiling = getattr(Calls, name), torch.autograd._profiler_enabled
 
     count = call.__code__.co_argcount - 1
 
-    def method(self: Calls, *arguments: Any, opts: Any = _DEFAULT_OPTIONS) -> C10dWork:
+    def method(self: Calls, *arguments: Any, opts: Any = _DEFAULT_OPTIONS) -> Any:
         if len(arguments) < count:  # The program has called the backend itself.
             arguments += (opts,)
         if not is_profiling():
-            work: C10dWork = call(self, *arguments)
+            outcome = call(self, *arguments)
         else:
             prefix = "gloo" if self.stands_in_for_gloo else "shoal"
             # The inputs follow the outputs, if those are other tensors.
@@ -95,7 +99,12 @@ def _observed(name: str, label: str) -> Callable[..., C10dWork]:
             inputs = [[], *filter(None, tensors)][-1]
             # A span that lasted until a background call's end could outlive its profile, and crash.
             with torch._C._profiler._RecordFunctionFast(f"{prefix}:{label}", inputs):
-                work = call(self, *arguments)
+                outcome = call(self, *arguments)
+        if type(outcome) is not C10dWork:
+            group_call = sys._getframe().f_back
+            if group_call and (caller := group_call.f_back) and caller.f_globals is PYTORCH:
+                return None
+        work = self.as_work(outcome)
         if (works := current.works) is not None:
             works.append(work)
         return work

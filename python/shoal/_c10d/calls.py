@@ -25,6 +25,9 @@ from shoal._errors import Error
 UNSET = datetime.timedelta(milliseconds=-1)
 _TIMEOUT_AFTER_FAILURE = 5.0
 
+Outcome = C10dWork | Tensors
+"""A call that is under way, or the result of one that has blocked."""
+
 
 def _only(called: str, items: Sequence[Any]) -> Any:
     if len(items) != 1:
@@ -74,6 +77,9 @@ class Calls:
             self._completer.callbacks_make_calls = True
         return self._core
 
+    def as_work(self, outcome: Outcome) -> C10dWork:
+        return outcome if isinstance(outcome, C10dWork) else C10dWork((), outcome, self._completer)
+
     def getBackendName(self) -> str:
         return "shoal"
 
@@ -109,24 +115,25 @@ class Calls:
         self._core, self._completer = None, Completer(lambda: None)
         self._to_finish.clear()
 
-    def _work(
-        self, pending: Sequence[Any], result: Any, finishes: Sequence[Finish], background: bool
-    ) -> C10dWork:
+    def _outcome(
+        self, pending: Sequence[Any], result: Tensors, finishes: Sequence[Finish], background: bool
+    ) -> Outcome:
         """A result is there after a later blocking call, even if nobody has waited for it."""
         self._count = number = self._count + 1
-        calls = [*map(hold, filter(None, pending))]
-        if background and finishes:
-            finishes = [*finishes, functools.partial(self._to_finish.pop, number, None)]
-        work = C10dWork(calls, result, self._completer, finishes)
-        if background:
-            self._has_background_calls = True
+        if not background:
             if finishes:
-                self._to_finish[number] = work
-            return work
-        if calls or finishes:
-            work.wait()
-        if self._has_background_calls:
-            self._finish_earlier()
+                C10dWork(
+                    [*map(hold, filter(None, pending))], result, self._completer, finishes
+                ).wait()
+            if self._has_background_calls:
+                self._finish_earlier()
+            return result
+        self._has_background_calls = True
+        if not finishes:
+            return C10dWork([*map(hold, pending)], result, self._completer)
+        finishes = [*finishes, functools.partial(self._to_finish.pop, number, None)]
+        work = C10dWork([*map(hold, pending)], result, self._completer, finishes)
+        self._to_finish[number] = work
         return work
 
     def _finish_earlier(self) -> None:
@@ -137,11 +144,14 @@ class Calls:
                 self._to_finish.pop(number, None)
         drop_finished()
 
-    def _run(self, opts: Any, result: Any, *plans: Plan) -> C10dWork:
+    def _run(self, opts: Any, result: Any, *plans: Plan) -> Outcome:
         core, timeout, background = self.core, _timeout(opts), opts.asyncOp
-        pending = [core.call(*_plans.forget_history(each), timeout, background) for each in plans]
-        finishes = [each for plan in plans for each in plan.finishes]
-        return self._work(pending, result, finishes, background)
+        pending: list[Any] = []
+        finishes: list[Finish] = []
+        for plan in plans:
+            pending.append(core.call(*plan.call, timeout, background))
+            finishes += plan.finishes
+        return self._outcome(pending, result, finishes, background)
 
     def _per_rank(self, called: str, tensors: Tensors) -> list[int]:
         """The counts of a list with a tensor per rank, or none if they are all equal."""
@@ -161,51 +171,51 @@ class Calls:
     def _reduction(self, call: Call) -> Plan:
         return _plans.reduction(call, self._rank, self._size)
 
-    def barrier(self, opts: Any) -> C10dWork:
+    def barrier(self, opts: Any) -> Outcome:
         timeout, background = _timeout(opts), opts.asyncOp
         earlier = [each.is_completed for each in self._to_finish.copy().values()]
         if timeout is None or background:
-            return self._work([self._barrier(timeout, background)], [], earlier, background)
+            return self._outcome([self._barrier(timeout, background)], [], earlier, background)
         # Only the wait ends after `timeout`. The call goes on, and the group stays whole.
         longest = max(timeout, self.options._timeout.total_seconds())
-        work = self._work([self._barrier(longest, True)], [], earlier, True)
-        work.wait(opts.timeout)
-        return work
+        work = self._outcome([self._barrier(longest, True)], [], earlier, True)
+        self.as_work(work).wait(opts.timeout)
+        return []
 
     def monitored_barrier(self, opts: Any, wait_all_ranks: bool) -> None:
         """Only rank 0 has a timeout of its own. The error always names all that are missing."""
         timeout = (
             opts.timeout.total_seconds() if self._rank == 0 and opts.timeout != UNSET else None
         )
-        self._work([self._barrier(timeout, False)], [], (), False)
+        self._outcome([self._barrier(timeout, False)], [], (), False)
 
     def _barrier(self, timeout: float | None, background: bool) -> Any:
         return self.core.call(*Call("barrier", (), ()), timeout, background)
 
-    def broadcast(self, tensors: Tensors, opts: Any) -> C10dWork:
+    def broadcast(self, tensors: Tensors, opts: Any) -> Outcome:
         if not 0 <= (at := opts.rootTensor) < len(tensors):
             raise ValueError(f"broadcast: there is no tensor {at} in a list of {len(tensors)}.")
-        call = Call("broadcast", (), _plans.bits([tensors[at]]), opts.rootRank)
-        others = [[each] for each in tensors if each is not tensors[at]]
-        return self._run(opts, tensors, Plan(call).then_copy([tensors[at]], others))
+        plan = movement("broadcast", (), [tensors[at]], opts.rootRank)
+        if len(tensors) > 1:
+            plan = plan.then_copy([tensors[at]], [[each] for each in tensors])
+        return self._run(opts, tensors, plan)
 
-    def allreduce(self, tensors: Tensors, opts: Any) -> C10dWork:
-        op, factor = _reductions.parse(opts.reduceOp)
-        first = tensors[0]
-        if len(tensors) > 1 or factor is not None:
-            _reductions.fold_into_first(tensors, op)
-            _reductions.scaled([first], factor, in_place=True)
-        elif not first.is_sparse and not _reductions.is_integer_mean(first, op):
+    def allreduce(self, tensors: Tensors, opts: Any) -> Outcome:
+        first, op = tensors[0], _reductions.FOR_ANY_DTYPE.get(hash(opts.reduceOp))
+        if op and len(tensors) == 1 and not first.is_sparse:
             # The most common call skips the lists of the general path, which would double its cost.
             background = opts.asyncOp
             call = self.core.all_reduce_tensor(first, op, _timeout(opts), background)
-            return self._work([call], tensors, (), background)
+            return self._outcome((call,), tensors, (), background)
+        op, factor = _reductions.parse(opts.reduceOp)
+        _reductions.fold_into_first(tensors, op)
+        _reductions.scaled([first], factor, in_place=True)
         copy = _plans.copying([first], [[each] for each in tensors[1:]])
         return self._all_reduce([first], op, opts, tensors, copy)
 
     allreduce_sparse = allreduce
 
-    def allreduce_coalesced(self, tensors: Tensors, opts: Any) -> C10dWork:
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any) -> Outcome:
         op, factor = _reductions.parse(opts.reduceOp)
         _reductions.scaled(tensors, factor, in_place=True)
         torch.autograd.graph.increment_version(tensors)  # Gloo ends this one with a copy.
@@ -213,7 +223,7 @@ class Calls:
 
     def _all_reduce(
         self, tensors: Tensors, op: str, opts: Any, result: Any, last: Sequence[Finish] = ()
-    ) -> C10dWork:
+    ) -> Outcome:
         core, timeout, background = self.core, _timeout(opts), opts.asyncOp
         by_dtype: dict[object, list[Any]] = {}
         pending: list[Any] = []
@@ -228,9 +238,9 @@ class Calls:
             plan = self._reduction(Call("all_reduce", (), alike, 0, op))
             pending.append(core.call(*plan.call, timeout, background))
             finishes += plan.finishes
-        return self._work(pending, result, [*finishes, *last], background)
+        return self._outcome(pending, result, [*finishes, *last], background)
 
-    def reduce(self, tensors: Tensors, opts: Any) -> C10dWork:
+    def reduce(self, tensors: Tensors, opts: Any) -> Outcome:
         op, factor = _reductions.parse(opts.reduceOp)
         root = opts.rootRank
         data = _reductions.scaled([_only("reduce", tensors)], factor, in_place=root == self._rank)
@@ -240,7 +250,7 @@ class Calls:
         counts = self._per_rank("all_gather", outputs)
         return movement("all_gather", [tensor], outputs, out_counts=counts)
 
-    def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> C10dWork:
+    def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> Outcome:
         """With several inputs, each list of `outputs` receives all of them, rank after rank."""
         if len(outputs) != len(inputs) or not inputs:
             raise ValueError(f"all_gather: got {len(outputs)} lists for {len(inputs)} tensors.")
@@ -250,18 +260,18 @@ class Calls:
         result = [tensor for each in outputs for tensor in each]
         return self._run(opts, result, plan)
 
-    def allgather_coalesced(self, outputs: Any, inputs: Tensors, opts: Any) -> C10dWork:
+    def allgather_coalesced(self, outputs: Any, inputs: Tensors, opts: Any) -> Outcome:
         """`outputs[rank][i]` receives that rank's `inputs[i]`."""
         pairs = zip(zip(*outputs, strict=True), inputs, strict=True)
         result = [tensor for of_rank in outputs for tensor in of_rank]
         return self._run(opts, result, *(self._all_gather(*pair) for pair in pairs))
 
-    def all_gather_single(self, output: Any, tensor: Any, opts: Any) -> C10dWork:
+    def all_gather_single(self, output: Any, tensor: Any, opts: Any) -> Outcome:
         plan = movement("all_gather", [tensor], [output])
         is_in_parts = self.stands_in_for_gloo and opts.asyncOp and output.dim()
         return self._run(opts, [*output.chunk(self._size)] if is_in_parts else [output], plan)
 
-    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> C10dWork:
+    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Outcome:
         pairs = zip(inputs, outputs, strict=True)
         return self._run(opts, outputs, *(movement("all_gather", [x], [out]) for x, out in pairs))
 
@@ -272,31 +282,31 @@ class Calls:
         parts = _reductions.scaled(parts, factor, in_place=False)
         return self._reduction(Call("reduce_scatter", parts, [output], 0, op, counts))
 
-    def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any) -> C10dWork:
+    def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any) -> Outcome:
         output, parts = _only("reduce_scatter", outputs), _only("reduce_scatter", inputs)
         counts = self._per_rank("reduce_scatter", parts)
         return self._run(opts, outputs, self._reduce_scatter(output, parts, opts, counts))
 
-    def reduce_scatter_single(self, output: Any, tensor: Any, opts: Any) -> C10dWork:
+    def reduce_scatter_single(self, output: Any, tensor: Any, opts: Any) -> Outcome:
         return self._run(opts, [output], self._reduce_scatter(output, [tensor], opts))
 
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any
-    ) -> C10dWork:
+    ) -> Outcome:
         pairs = zip(outputs, inputs, strict=True)
         return self._run(opts, outputs, *(self._reduce_scatter(y, [x], opts) for y, x in pairs))
 
-    def gather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> C10dWork:
+    def gather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> Outcome:
         parts = self._equal_parts("gather", outputs, root := opts.rootRank)
         return self._run(opts, parts, movement("gather", [_only("gather", inputs)], parts, root))
 
-    def scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any) -> C10dWork:
+    def scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any) -> Outcome:
         parts = self._equal_parts("scatter", inputs, root := opts.rootRank)
         return self._run(
             opts, outputs, movement("scatter", parts, [_only("scatter", outputs)], root)
         )
 
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any) -> C10dWork:
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Outcome:
         plan = movement(
             "all_to_all", inputs, outputs, in_counts=_counts(inputs), out_counts=_counts(outputs)
         )
@@ -304,7 +314,7 @@ class Calls:
 
     def all_to_all_single(
         self, output: Any, tensor: Any, output_splits: Any, input_splits: Any, opts: Any
-    ) -> C10dWork:
+    ) -> Outcome:
         # Always the uneven form, since one rank may spell out the splits that another leaves out.
         in_counts = _split_counts(tensor, input_splits, self._size)
         out_counts = _split_counts(output, output_splits, self._size)
@@ -313,16 +323,16 @@ class Calls:
         )
         return self._run(opts, [output], plan)
 
-    def send(self, tensors: Tensors, dst: int, tag: int) -> C10dWork:
+    def send(self, tensors: Tensors, dst: int, tag: int) -> Outcome:
         call = hold(self.core.start_send(_only("send", _plans.bits(tensors)), dst, tag, False))
         return C10dWork([call], tensors, self._completer, is_message=True)
 
-    def recv(self, tensors: Tensors, src: int | None, tag: int) -> C10dWork:
+    def recv(self, tensors: Tensors, src: int | None, tag: int) -> Outcome:
         room = _only("recv", _plans.bits(tensors))
         call = hold(self.core.start_recv(room, src, tag, self.stands_in_for_gloo), is_receive=True)
         return C10dWork([call], tensors, self._completer, is_message=True)
 
-    def recv_anysource(self, tensors: Tensors, tag: int) -> C10dWork:
+    def recv_anysource(self, tensors: Tensors, tag: int) -> Outcome:
         return Calls.recv(self, tensors, None, tag)
 
 

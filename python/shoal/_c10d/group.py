@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +14,7 @@ import torch.distributed as dist
 
 from shoal import _core
 from shoal._c10d import backend as _backend
+from shoal._c10d.calls import Calls
 from shoal._c10d.uncompiled import hide_from_compiler
 from shoal._c10d.work import C10dWork, DispatchedWork
 
@@ -182,6 +185,20 @@ def _alias(older: str, name: str) -> property:
     return property(get)
 
 
+def _let_cpp_pass_by() -> None:
+    """Before the methods are there: C++ remembers that it has found no override, and saves time."""
+    blank = dist.ProcessGroup.__new__(ProcessGroupShoal)
+    dist.ProcessGroup.__init__(blank, 0, 1)
+    x = torch.empty(0, device="cpu")
+    values = {"output": x, "tensor": x, "dst": 0, "src": 0, "tag": 0}
+    for name in _backend.CALLS:
+        _, *names = inspect.signature(getattr(Calls, name)).parameters
+        with contextlib.suppress(RuntimeError):  # The group has no backend.
+            getattr(blank, name)(*(values.get(each, []) for each in names if each != "opts"))
+
+
+if _backend.IS_NATIVE:
+    _let_cpp_pass_by()
 for _name in _backend.CALLS:
     setattr(ProcessGroupShoal, _name, _dispatching(_name))
 for _old, _name in _backend.OLDER_NAMES.items():

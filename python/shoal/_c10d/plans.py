@@ -79,27 +79,41 @@ def _readable(tensors: Tensors) -> Tensors:
         return [blank.copy_(each) for blank, each in zip(_blanks(tensors), tensors, strict=True)]
 
 
-def movement(name: str, inputs: Tensors, outputs: Tensors, root: int = 0, **counts: Any) -> Plan:
-    # A tensor that is listed twice must end with its last part, as on Gloo.
-    if _are_plain(outputs) and len(set(map(id, outputs))) == len(outputs):
-        return Plan(Call(name, bits(_readable(inputs)), bits(outputs), root, **counts))
-    blanks = _blanks(outputs)
-    return movement(name, inputs, blanks, root, **counts).then_copy(blanks, [outputs])
+def _are_ordinary(tensors: Tensors) -> bool:
+    """Whether they need nothing of this module. It is quick."""
+    for each in tensors:
+        if type(each) is not torch.Tensor or each.dtype not in _CORE_DTYPES:
+            return False
+        if each.requires_grad or _is_in_transform(each):
+            return False
+    return True
 
 
-def forget_history(plan: Plan) -> Call:
+def _forget_history(name: str, outputs: Tensors) -> None:
     """Gloo fills these outputs with a copy, after which no gradient flows to their old values."""
-    if plan.call.name in ("all_gather", "gather", "reduce_scatter"):
-        for each in plan.call.outputs:
+    if name in ("all_gather", "gather", "reduce_scatter"):
+        for each in outputs:
             if each.requires_grad:
                 with contextlib.suppress(RuntimeError):  # A leaf, or a view of one.
                     each.copy_(each.detach())
-    return plan.call
+
+
+def movement(name: str, inputs: Tensors, outputs: Tensors, root: int = 0, **counts: Any) -> Plan:
+    # A tensor that is listed twice must end with its last part, as on Gloo.
+    are_distinct = len(outputs) < 2 or len(set(map(id, outputs))) == len(outputs)
+    if not (are_distinct and _are_ordinary(inputs) and _are_ordinary(outputs)):
+        if not (are_distinct and _are_plain(outputs)):
+            blanks = _blanks(outputs)
+            return movement(name, inputs, blanks, root, **counts).then_copy(blanks, [outputs])
+        _forget_history(name, outputs)
+        inputs, outputs = bits(_readable(inputs)), bits(outputs)
+    return Plan(Call(name, inputs, outputs, root, **counts))
 
 
 def reduction(call: Call, rank: int, size: int) -> Plan:
     """The core has no mean of integers, so that becomes a sum of other numbers."""
-    if not _are_plain(call.inputs):
+    _forget_history(call.name, call.outputs)
+    if not _are_ordinary(call.inputs):
         call = call._replace(inputs=_readable(call.inputs))
     if not _reductions.is_integer_mean(call.outputs[0], call.op):
         return Plan(call)

@@ -24,6 +24,8 @@ _OPS = {
     hash(_KIND.BOR): "bor",
     hash(_KIND.BXOR): "bxor",
 }
+FOR_ANY_DTYPE = {kind: op for kind, op in _OPS.items() if kind != _PREMUL_SUM and op != "avg"}
+"""By the hash of a ReduceOp, those that need no step before or after the core's."""
 _LOCALLY = {
     "sum": torch.add,
     "avg": torch.add,
@@ -53,8 +55,8 @@ def scaled(tensors: Tensors, factor: Any, *, in_place: bool) -> Tensors:
 
 
 def fold_into_first(tensors: Tensors, op: str) -> None:
-    with torch.no_grad():
-        for each in tensors[1:]:
+    for each in tensors[1:]:
+        with torch.no_grad():
             tensors[0].copy_(_LOCALLY[op](tensors[0], each))
 
 
