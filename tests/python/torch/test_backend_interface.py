@@ -200,13 +200,13 @@ def test_the_timeout_of_a_message_runs_from_the_wait(g):
         assert xs[:2] == [1, 1]
         with pytest.raises(shoal.TimeoutError, match=r"tag 2 .* after 0\.3 s"):
             never.wait()
-        group.get_group_store().set("done", "")
+        group.get_group_store().set("receive timed out", "")
     else:
         for tag, before in enumerate([dist.barrier, lambda: None]):
             time.sleep(0.6)
             before()
             dist.isend(torch.ones(1), 0, group, tag).wait(seconds(100))
-        group.get_group_store().wait(["done"])
+        group.get_group_store().wait(["receive timed out"])
 
 
 @on_ranks(2)

@@ -44,7 +44,13 @@ class Net(nn.Module):
         report(start=self.start, seen=self.seen, weights=weights_of(self), **more)
 
 
+# If DDP frees a group of Gloo's, it holds the GIL while it joins threads that may need the GIL.
+groups_of_gloo = []
+
+
 def report(**results):
+    if dist.group.WORLD.name() == "gloo":
+        groups_of_gloo.append(dist.group.WORLD)
     group = {"class": type(dist.group.WORLD).__name__, "name": dist.group.WORLD.name()}
     content = {"group": group, "backend": dist.get_backend(), "results": results}
     Path(f"rank_{dist.get_rank()}.json").write_text(json.dumps(content))
