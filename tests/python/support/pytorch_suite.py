@@ -4,7 +4,7 @@ PyTorch's runner starts fresh interpreters for every test. This one imports once
 """
 
 import datetime
-import multiprocessing
+import multiprocessing.connection
 import os
 import sys
 import tempfile
@@ -51,6 +51,15 @@ def be_a_rank(name, rank, directory):
         sys.exit(SKIPPED)
 
 
+def wait_for_all_or_a_failure(ranks):
+    """The others would wait for a failed rank in the suite's own barrier."""
+    running = {rank.sentinel: rank for rank in ranks}
+    while running and (ended := multiprocessing.connection.wait(running, 60)):
+        (rank := running.pop(ended[0])).join()
+        if rank.exitcode not in {0, *SKIP_CODES}:
+            return
+
+
 def outcome(name):
     if getattr(getattr(Suite, name), "__unittest_skip__", False):
         return "skipped"
@@ -62,9 +71,10 @@ def outcome(name):
         ranks = [fork.Process(target=be_a_rank, args=(name, r, directory)) for r in range(RANKS)]
         for rank in ranks:
             rank.start()
+        wait_for_all_or_a_failure(ranks)
         for rank in ranks:
-            rank.join(60)
             rank.kill()
+            rank.join()
     codes = {rank.exitcode for rank in ranks}
     return "passed" if codes == {0} else "skipped" if codes <= SKIP_CODES else "failed"
 
