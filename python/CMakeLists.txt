@@ -29,9 +29,11 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/pool/repeats.cpp
   bindings/pool/snapshot.cpp
   bindings/pool/stream.cpp
-  bindings/pool/tile.cpp
   bindings/pool/worker.cpp
   bindings/shared_array.cpp
+  bindings/tile/programs.cpp
+  bindings/tile/rows.cpp
+  bindings/tile/stand_in.cpp
   bindings/uninterrupted.cpp
 )
 target_link_libraries(_core PRIVATE shoal_plan Python::NumPy)

@@ -96,6 +96,13 @@ add_library(shoal_objects OBJECT
   sched/lane.cpp
   sched/read_ahead.cpp
   sched/run_log.cpp
+  tile/fused/accumulators.cpp
+  tile/fused/casts.cpp
+  tile/fused/executor.cpp
+  tile/fused/grid.cpp
+  tile/fused/loops.cpp
+  tile/fused/placement.cpp
+  tile/fused/runner.cpp
   tile/planner.cpp
   tile/probe.cpp
   tile/recycler.cpp
@@ -112,7 +119,8 @@ target_link_libraries(shoal_objects PUBLIC hwy::hwy PkgConfig::hwloc fmt::fmt Th
                       shoal_warnings PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(shoal_objects PUBLIC SHOAL_VERSION="${PROJECT_VERSION}")
 # Highway includes each of these once for each target.
-set_source_files_properties(kernels/copy.cpp kernels/reduce.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(kernels/copy.cpp kernels/reduce.cpp tile/fused/loops.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_library(shoal_core STATIC)
 target_link_libraries(shoal_core PUBLIC shoal_objects)

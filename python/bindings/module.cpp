@@ -33,5 +33,7 @@ NB_MODULE(_core, module) {
   bind_pool(module);
   bind_shared_array(module);
   bind_tile(module);
+  bind_programs(module);
+  bind_stand_in(module);
   bind_trace(module);
 }

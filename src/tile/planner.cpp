@@ -12,6 +12,8 @@ using Cache = os::Topology::Cache;
 // Some virtual machines report no caches.
 constexpr std::uint64_t guessed_cache = std::uint64_t{2} << 20U;
 constexpr std::uint64_t guessed_inner_cache = std::uint64_t{256} << 10U;
+constexpr std::uint64_t guessed_first_cache = std::uint64_t{32} << 10U;
+constexpr std::uint64_t fewest_fused_elements = 256;
 
 // Of a level whose caches differ, the smallest. Any worker may run there.
 std::uint64_t bytes_at(const os::Topology& topology, int level, std::uint64_t otherwise) {
@@ -39,6 +41,12 @@ std::uint64_t count_of(const os::Topology& topology, int os::Topology::Core::* c
 
 std::uint64_t last_level_bytes(const os::Topology& topology) {
   return bytes_of_last(topology) * count_of(topology, &os::Topology::Core::cache);
+}
+
+// A step takes only a few nanoseconds to start, so tiles can be small enough for L1.
+std::uint64_t fused_tile_elements(const os::Topology& topology, std::uint64_t live_bytes) {
+  const std::uint64_t bytes = bytes_at(topology, 1, guessed_first_cache);
+  return std::bit_floor(std::max(bytes / live_bytes, fewest_fused_elements));
 }
 
 Proposal propose(const os::Topology& topology, int workers) {

@@ -23,6 +23,10 @@ struct Proposal {
 /// For `workers` that run at once, spread over the cores of `topology`.
 Proposal propose(const os::Topology& topology, int workers);
 
+/// The elements in a tile of a fused program, which needs `live_bytes` for each. It does not depend
+/// on the number of threads, so neither does the order of a sum.
+std::uint64_t fused_tile_elements(const os::Topology& topology, std::uint64_t live_bytes);
+
 /// The bytes of the last-level caches that the cores of `topology` have, or a guess if none are
 /// known.
 std::uint64_t last_level_bytes(const os::Topology& topology);

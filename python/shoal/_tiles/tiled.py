@@ -1,25 +1,23 @@
-"""The arguments of `tiled`, and its way without a pool."""
+"""The arguments of `tiled`, and the choice of its way."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from shoal import _core
 from shoal._base.arguments import parse_size
-from shoal._tiles.aliasing import is_overwritten_early
-from shoal._tiles.results import Array, Outputs
-from shoal._tiles.task import Sizing, TileTask
+from shoal._tiles.out import Out
 
 if TYPE_CHECKING:
     from shoal._pool.pool import Pool
 
-# From this size on, NumPy computes `a * temporary` as `temporary *= a`. With fused multiply-adds,
-# that changes the last bit of a complex product.
-_ELISION_BYTES = 256 << 10
+# On fewer elements, noting a step takes longer than fusing it saves.
+_LEAST_FUSED = 1 << 18
+_MOST_THREADS = 1 << 16
 
 
 def tiled(
@@ -28,83 +26,48 @@ def tiled(
     out: Any = None,
     pool: Pool | None = None,
     tile_bytes: int | Literal["auto"] = "auto",
+    threads: int | Literal["auto"] = "auto",
+    by_rows: bool = False,
 ) -> Any:
-    """Gives `f(*arrays)`, computed on tiles of rows whose temporaries stay in the cache.
-
-    `f` must treat the rows of axis 0 independently, and return an array with as many rows as it
-    got, or a tuple of those.
+    """Gives `f(*arrays)`. Its element-wise steps run fused, on tiles that stay in the cache.
 
     Args:
         out: Takes the result, and is returned; a tuple for several. It may be one of `arrays`.
-        pool: Its workers take the tiles, those of shared arrays in place.
-        tile_bytes: Of a tile's inputs together. "auto" times the first tiles to choose it.
+        pool: With `by_rows`, its workers take the tiles. Otherwise it gives the number of threads.
+        tile_bytes: Of a tile's inputs together. "auto" goes by the CPU's caches.
+        threads: For fused steps. "auto" is this process's share of the CPUs.
+        by_rows: Promises that `f` treats the rows of axis 0 independently, and returns as many rows
+            as it got. `f` itself is then called on each tile.
     """
     if not callable(f):
         raise TypeError(f"tiled: f must be callable, not {type(f).__name__}.")
     fixed = parse_size("tiled", "tile_bytes", tile_bytes)
-    inputs = _parse_arrays(arrays)
-    outputs = None if out is None else Outputs.given(out, len(inputs[0]))
-    if outputs is not None:
-        inputs = [
-            each.copy() if any(is_overwritten_early(each, o) for o in outputs.arrays) else each
-            for each in inputs
-        ]
-    if pool is None:
-        return _run_here(f, inputs, outputs, _sizing_for(inputs, fixed, 1))
-    from shoal._tiles import pooled
+    most_threads = parse_size("tiled", "threads", threads)
+    workers = None if pool is None else _size_of(pool)
+    target = None if out is None else Out(out)
+    if by_rows:
+        from shoal._tiles.rows.call import call as call_by_rows
 
-    return pooled.run(pool, f, inputs, outputs, _sizing_for(inputs, fixed, pooled.size_of(pool)))
+        return call_by_rows(f, arrays, target, fixed, pool)
+    least = _LEAST_FUSED if fixed is None else min(_LEAST_FUSED, max(fixed // 8, 2))
+    if (size := _broadcast_size(arrays)) < least:
+        return target.take(f(*arrays)) if target else f(*arrays)
+    from shoal._tiles.fused.call import call
+    from shoal._tiles.fused.passes import Settings
 
-
-def _run_here(f: Any, inputs: list[Array], outputs: Outputs | None, sizing: Sizing) -> Any:
-    work, count = TileTask(f, sizing), len(inputs[0])
-    done = work.first_rows(inputs)
-    form, results = work.call(inputs, 0, done)
-    outputs = outputs or Outputs.like(form, results, count, np.empty)
-    outputs.store(0, done, results)
-    del results
-    work.run(inputs, outputs, done, count)
-    return outputs.result()
+    settings = Settings(min(most_threads, _MOST_THREADS) if most_threads else workers, fixed)
+    return call(f, arrays, target, size, least, settings)
 
 
-def _sizing_for(inputs: list[Array], fixed: int | None, workers: int) -> Sizing:
-    row_bytes = sum(each.itemsize * math.prod(each.shape[1:]) for each in inputs)
-    total = row_bytes * len(inputs[0])
-    if total <= _core.smallest_tile:  # Not worth a look at the machine.
-        return Sizing(row_bytes, fixed, (_core.smallest_tile,) * 3, 1, False)
-    proposal, cache_bytes = _core.propose_tiles(workers)
-    return Sizing(row_bytes, fixed, proposal, _least_rows(inputs), total > cache_bytes)
+def _broadcast_size(arguments: Sequence[Any]) -> int:
+    shapes = [each.shape[::-1] for each in arguments if type(each) is np.ndarray]
+    return math.prod(map(max, itertools.zip_longest(*shapes, fillvalue=1))) if shapes else 0
 
 
-def _least_rows(inputs: list[Array]) -> int:
-    """Those with which a complex temporary is large enough to round as the whole array's does."""
-    widths = [
-        math.prod(each.shape[1:]) * each.itemsize * (2 if each.dtype.kind == "f" else 1)
-        for each in inputs
-        if each.dtype.kind in "fc" and each.size
-    ]
-    if not widths:
-        return 1
-    # An input that is far narrower than the others must not blow the tile up.
-    widest = max(each.nbytes for each in inputs) // len(inputs[0])
-    return -(-_ELISION_BYTES // max(min(widths), widest // 2))
+def _size_of(pool: Any) -> int:
+    from shoal._pool.pool import Pool
 
-
-def _parse_arrays(arrays: tuple[Any, ...]) -> list[Array]:
-    if not arrays:
-        raise TypeError("tiled: give at least one array.")
-    inputs = [np.asarray(each) if isinstance(each, list | tuple) else each for each in arrays]
-    for place, each in enumerate(inputs):
-        if not isinstance(each, np.ndarray):
-            raise TypeError(
-                f"tiled: array {place} is a {type(each).__name__}, not a NumPy array. Convert it, "
-                "or bind it to f if it is the same for all rows."
-            )
-        if each.ndim == 0:
-            raise ValueError(f"tiled: array {place} has no axis to cut. Bind it to f instead.")
-        if len(each) != len(inputs[0]):
-            raise ValueError(
-                f"tiled: array {place} has length {len(each)}, but array 0 has {len(inputs[0])}. "
-                "All must have the same number of rows."
-            )
-    return [np.asarray(each) if type(each) is np.memmap else each for each in inputs]
+    if not isinstance(pool, Pool):
+        kind = type(pool)
+        raise TypeError(f"tiled: pool must be a shoal.Pool, not {kind.__module__}.{kind.__name__}.")
+    return pool._runtime.workers

@@ -9,12 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shoal import _core
+from shoal._tiles.out import PLAIN, Out
 
 Array: TypeAlias = "np.ndarray[Any, Any]"
 Form: TypeAlias = "type[Any]"
 """What holds a result's arrays: ndarray for a single one, a type of tuple, or NoneType."""
-
-_PLAIN = (np.ndarray, np.memmap, np.recarray)
 
 
 def unpack(result: Any, rows: int) -> tuple[Form, Sequence[Array]]:
@@ -23,12 +22,12 @@ def unpack(result: Any, rows: int) -> tuple[Form, Sequence[Array]]:
         return type(None), ()
     form, arrays = (type(result), result) if isinstance(result, tuple) else (np.ndarray, (result,))
     for each in arrays:
-        if np.isscalar(each) or (type(each) in _PLAIN and each.shape[:1] != (rows,)):
+        if np.isscalar(each) or (type(each) in PLAIN and each.shape[:1] != (rows,)):
             raise ValueError(
                 f"tiled: f returned the shape {np.shape(each)} for a tile of {rows} rows. "
                 "It must return one row for each row that it gets."
             )
-        if type(each) not in _PLAIN:
+        if type(each) not in PLAIN:
             raise TypeError(
                 "tiled: f must return a plain NumPy array or a tuple of those, "
                 f"not a {type(each).__name__}."
@@ -44,20 +43,13 @@ class Outputs:
     """If so, results are cast as a ufunc would. Otherwise they must all be like the first."""
 
     @classmethod
-    def given(cls, out: Any, rows: int) -> Outputs:
-        is_many = isinstance(out, tuple)
-        if is_many and not out:
-            raise ValueError("tiled: out holds no array.")
-        for each in (arrays := tuple(out) if is_many else (out,)):
-            if type(each) not in _PLAIN:
-                raise TypeError(
-                    f"tiled: out must be a plain NumPy array, not {type(each).__name__}."
-                )
+    def given(cls, out: Out, rows: int) -> Outputs:
+        for each in out.arrays:
             if each.shape[:1] != (rows,):
                 raise ValueError(f"tiled: out has the shape {each.shape}, but needs {rows} rows.")
-            if not each.flags.writeable:
-                raise ValueError("tiled: out is read-only.")
-        return cls(tuple if is_many else np.ndarray, arrays, are_given=True)
+        return cls(
+            tuple if isinstance(out.given, tuple) else np.ndarray, out.arrays, are_given=True
+        )
 
     @classmethod
     def like(

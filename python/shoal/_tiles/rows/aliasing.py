@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shoal._pool.values.arrays import address_of
-from shoal._tiles.results import Array
+from shoal._tiles.rows.results import Array
 
 _MOST_WORK: Any = 10_000  # NumPy's stubs know only its two named values.
 

@@ -1,4 +1,4 @@
-"""shoal.tiled beside plain NumPy and numexpr, on a complex array of 128 MiB."""
+"""`tiled` with `by_rows`, on a complex array of 128 MiB."""
 
 import argparse
 from collections.abc import Iterator, Sequence
@@ -12,10 +12,7 @@ from bench.common import (
     figures_of,
     format_bytes,
     format_seconds,
-    parser_for,
     print_details,
-    print_table,
-    run_parts,
     take_turns,
 )
 
@@ -39,14 +36,14 @@ def measure(runs: Sequence[Run], expression: str, rounds: int) -> list[Result]:
     """They take turns, each time in a fresh process."""
 
     def once(run: Run) -> list[float]:
-        program = ["-m", "bench.tile.contender", run.name, expression, run.cores]
+        program = ["-m", "bench.tiles.rows_contender", run.name, expression, run.cores]
         return figures_of([SHOAL, "run", "-n", run.copies, *program])
 
     found = take_turns(runs, once, rounds)
     return [Result(*column_medians(found[run])) for run in runs]
 
 
-def speed(options: argparse.Namespace) -> None:
+def by_rows(options: argparse.Namespace) -> None:
     memory = []
 
     def rows() -> Iterator[Row]:
@@ -80,11 +77,11 @@ def speed(options: argparse.Namespace) -> None:
         "Its first call",
         "Without `out`",
     ]
-    print_table([*header, "Over NumPy", "Over numexpr"], rows())
-    print_table(["Peak extra memory", "NumPy", "numexpr", "`tiled`"], memory)
+    print_details([*header, "Over NumPy", "Over numexpr"], rows())
+    print_details(["Peak extra memory", "NumPy", "numexpr", "`tiled`"], memory)
 
 
-def sizes(options: argparse.Namespace) -> None:
+def row_sizes(options: argparse.Namespace) -> None:
     def rows() -> Iterator[Row]:
         for expression, label in LABELS.items():
             for cores in (1, options.workers):
@@ -129,11 +126,3 @@ def neighbours(options: argparse.Namespace) -> None:
         "NumPy's slowdown",
     ]
     print_details(header, rows())
-
-
-def main() -> None:
-    run_parts(parser_for("tile", __doc__, speed, sizes, neighbours).parse_args())
-
-
-if __name__ == "__main__":
-    main()

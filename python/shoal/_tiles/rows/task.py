@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from shoal import _core
-from shoal._tiles.results import Array, Form, Outputs, unpack
+from shoal._tiles.rows.results import Array, Form, Outputs, unpack
 
 
 @dataclasses.dataclass(frozen=True)

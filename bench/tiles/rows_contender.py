@@ -1,6 +1,7 @@
 """Times one contender in this fresh process. Prints its first and median time, and its memory."""
 
 import contextlib
+import functools
 import statistics
 import sys
 import time
@@ -48,7 +49,7 @@ def prepare(name: str, expression: str, cores: int) -> Iterator[tuple[Any, Calla
         out.fill(0)
         numexpr.set_num_threads(cores)
         size: Any = int(name) if name.isdigit() else "auto"
-        tiled = shoal.tiled
+        tiled = functools.partial(shoal.tiled, by_rows=True)
         calls = {
             "numpy": lambda: f(a),
             "numpy-out": lambda: into(a, out),

@@ -1,8 +1,10 @@
-"""shoal.tiled gives what the direct call does, alone and on a pool."""
+"""With `by_rows`, shoal.tiled gives what the direct call does, alone and on a pool."""
 
 import collections
+import functools
 import multiprocessing
 import os
+import random
 import sys
 import threading
 import time
@@ -19,6 +21,7 @@ import pools
 import shoal
 from jobs import output_of, wait_for
 
+by_rows = functools.partial(shoal.tiled, by_rows=True)
 Pair = collections.namedtuple("Pair", "low high")
 DTYPES = ["?", "i1", "u2", ">i4", "i8", "f2", "f4", "f8", "c8", "c16"]
 FUNCTIONS = [
@@ -84,11 +87,11 @@ def test_it_equals_the_direct_call(workers, data):
         pool=data.draw(st.sampled_from([None, workers])),
     )
     expected = f(a, b)
-    assert_same(shoal.tiled(f, a, b, **options), expected)
+    assert_same(by_rows(f, a, b, **options), expected)
     if not isinstance(expected, tuple):
         out = np.zeros_like(expected)
         out = shared(out) if out.dtype != object and data.draw(st.booleans()) else out
-        assert shoal.tiled(f, a, b, out=out, **options) is out
+        assert by_rows(f, a, b, out=out, **options) is out
         assert_same(out, expected)
 
 
@@ -100,8 +103,8 @@ def longer(a):
 def test_arrays_beyond_the_caches_are_exact_also_in_place(pool, place):
     a = place(np.random.default_rng(0).random((2501, 32, 64)).view(complex))
     expected = longer(a)
-    assert np.array_equal(shoal.tiled(longer, a, pool=pool), expected)
-    shoal.tiled(longer, a, out=a, pool=pool)
+    assert np.array_equal(by_rows(longer, a, pool=pool), expected)
+    by_rows(longer, a, out=a, pool=pool)
     assert np.array_equal(a, expected)
 
 
@@ -110,7 +113,7 @@ def test_arrays_beyond_the_caches_are_exact_also_in_place(pool, place):
 def test_complex_products_round_as_in_the_whole_array(pool, dtype, rows):
     a, b = np.random.default_rng(0).random((2, 2 * rows)).view(complex).astype(dtype)
     for size in ("auto", 1 << 20):
-        found = shoal.tiled(lambda x, y: x * y.conj(), a, b, pool=pool, tile_bytes=size)
+        found = by_rows(lambda x, y: x * y.conj(), a, b, pool=pool, tile_bytes=size)
         expected = a * b.conj()
         assert np.array_equal(found, expected)
 
@@ -134,18 +137,18 @@ def test_out_may_overlap_an_input_in_any_way(pool, place, read, written):
     expected = np.arange(900.0).reshape(30, 30)
     x = place(expected)
     written(expected)[...] = read(expected) + 0.5  # Adding 1 would undo a shift by one element.
-    shoal.tiled(lambda a: a + 0.5, read(x), out=written(x), pool=pool, tile_bytes=500)
+    by_rows(lambda a: a + 0.5, read(x), out=written(x), pool=pool, tile_bytes=500)
     assert_same(x, expected)
 
 
 def test_outputs_may_swap_inputs_be_named_or_be_cast(pool):
     a, b = shared(np.arange(50.0)), -np.arange(50.0)
     options = dict(pool=pool, tile_bytes=64)
-    shoal.tiled(lambda x, y: (y, x), a, b, out=(a, b), **options)
+    by_rows(lambda x, y: (y, x), a, b, out=(a, b), **options)
     assert_same((a, b), (-np.arange(50.0), np.arange(50.0)))
-    assert_same(shoal.tiled(Pair, a, b, **options), Pair(a, b))
-    assert_same(shoal.tiled(abs, list(a), out=np.empty(50, "f4"), **options), b.astype("f4"))
-    assert shoal.tiled(lambda x: x.fill(7), a, **options) is None
+    assert_same(by_rows(Pair, a, b, **options), Pair(a, b))
+    assert_same(by_rows(abs, list(a), out=np.empty(50, "f4"), **options), b.astype("f4"))
+    assert by_rows(lambda x: x.fill(7), a, **options) is None
     assert (a == 7).all()
 
 
@@ -154,7 +157,7 @@ def test_memory_mapped_files_go_in_and_out(pool, tmp_path):
     np.save(tmp_path / "in.npy", values)
     out = np.lib.format.open_memmap(tmp_path / "out.npy", "w+", "f8", (len(values),))
     source = np.load(tmp_path / "in.npy", mmap_mode="r")
-    assert shoal.tiled(lambda a: a.sum(axis=1), source, out=out, pool=pool) is out
+    assert by_rows(lambda a: a.sum(axis=1), source, out=out, pool=pool) is out
     assert_same(np.load(tmp_path / "out.npy"), values.sum(axis=1))
 
 
@@ -186,7 +189,7 @@ SQUARE = np.ones((64, 8))
 )
 def test_mistakes_are_errors(pool, f, inputs, options, error, part):
     with pytest.raises(error, match=part):
-        shoal.tiled(f, *inputs, **(dict(pool=pool, tile_bytes=512) | options))
+        by_rows(f, *inputs, **(dict(pool=pool, tile_bytes=512) | options))
     assert get_handler_name() == "default_allocator"
 
 
@@ -198,9 +201,9 @@ def test_the_allocator_is_only_for_this_call_and_outlasts_it():
         thread = threading.Thread(target=lambda: elsewhere.append(get_handler_name()))
         thread.start()
         thread.join()
-        return shoal.tiled(np.negative, a, tile_bytes=20_000)
+        return by_rows(np.negative, a, tile_bytes=20_000)
 
-    result = shoal.tiled(f, np.arange(50_000.0), tile_bytes=80_000)
+    result = by_rows(f, np.arange(50_000.0), tile_bytes=80_000)
     assert_same(result, -np.arange(50_000.0))
     assert {get_handler_name(result), get_handler_name(), *elsewhere} == {"default_allocator"}
     assert get_handler_name(kept[-1]) == "shoal_tiles"
@@ -211,17 +214,18 @@ def test_the_allocator_is_only_for_this_call_and_outlasts_it():
 
 def test_temporaries_are_reused_and_each_row_runs_once(script):
     program = script("""
-        import resource, numpy as np, shoal
+        import functools, resource, numpy as np, shoal
+        by_rows = functools.partial(shoal.tiled, by_rows=True)
         a, out = np.ones((2, 4096, 1024), complex)
         rows, faults = [], []
         def f(x):
             rows.append(len(x))
             faults.append(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt)
             return (x.conj() * x + 2 * x - 1) * 0.5
-        shoal.tiled(f, a, out=out, tile_bytes=3 << 17)
+        by_rows(f, a, out=out, tile_bytes=3 << 17)
         assert faults[-1] - faults[5] < 100, faults
         rows.clear()
-        shoal.tiled(f, a, out=out)
+        by_rows(f, a, out=out)
         assert sum(rows) == 4096 and len(set(rows[:-1])) > 1, rows
     """)
     output_of(sys.executable, program)
@@ -233,12 +237,10 @@ def where(a):
 
 
 def test_workers_take_the_tiles_and_a_standard_pool_is_refused(workers):
-    pids = shoal.tiled(where, np.zeros(200), pool=workers, tile_bytes=16)
+    pids = by_rows(where, np.zeros(200), pool=workers, tile_bytes=16)
     assert len(set(pids) - {os.getpid()}) == len(set(pids)) > 1
     with multiprocessing.Pool(1) as standard, pytest.raises(TypeError, match=r"shoal\.Pool"):
-        shoal.tiled(abs, SQUARE, pool=standard)
-    with pytest.raises(TypeError, match="got copies"):
-        shoal.tiled(lambda a, b: a.fill(0), SQUARE, shared(SQUARE), pool=workers)
+        by_rows(abs, SQUARE, pool=standard)
 
 
 def test_an_error_stops_the_workers_and_keeps_nothing_alive(workers):
@@ -249,7 +251,7 @@ def test_an_error_stops_the_workers_and_keeps_nothing_alive(workers):
 
     a, seen, out = shared(np.arange(3000.0)), shared(np.zeros(3000, bool)), shared(np.zeros(3000))
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
-        shoal.tiled(f, a, seen, out=out, pool=workers, tile_bytes=1)
+        by_rows(f, a, seen, out=out, pool=workers, tile_bytes=1)
     assert seen.sum() < 1000
     reference = weakref.ref(out)
     del out
@@ -258,7 +260,8 @@ def test_an_error_stops_the_workers_and_keeps_nothing_alive(workers):
 
 def test_nothing_is_stored_after_ctrl_c(script):
     program = script("""
-        import numpy as np, shoal
+        import functools, numpy as np, shoal
+        by_rows = functools.partial(shoal.tiled, by_rows=True)
         def f(a, parent=os.getpid()):
             if a[0] == 0:
                 os.kill(parent, signal.SIGINT)
@@ -269,7 +272,7 @@ def test_nothing_is_stored_after_ctrl_c(script):
         a[:] = range(200)
         pool = shoal.Pool(2)
         try:
-            shoal.tiled(f, a, out=out, pool=pool, tile_bytes=80)
+            by_rows(f, a, out=out, pool=pool, tile_bytes=80)
         except KeyboardInterrupt:
             gate[0] = 1
         pool.close()
@@ -290,10 +293,81 @@ def test_a_crash_is_an_error_and_a_retry_applies_nothing_twice(method, tmp_path)
     context = multiprocessing.get_context(method)
     a = shared(np.arange(1, 400, 2))
     with shoal.Pool(2, context=context, retries=1) as pool:
-        shoal.tiled(double, a, out=a, pool=pool, tile_bytes=16)
+        by_rows(double, a, out=a, pool=pool, tile_bytes=16)
         with pytest.raises(ValueError, match="read-only"):
-            shoal.tiled(lambda x: x.fill(0), a, pool=pool)
+            by_rows(lambda x: x.fill(0), a, pool=pool)
     assert_same(a, np.arange(2, 800, 4))
     (tmp_path / "died").unlink()
     with shoal.Pool(2, context=context) as pool, pytest.raises(shoal.WorkerError, match="SIGKILL"):
-        shoal.tiled(double, np.arange(200), pool=pool, tile_bytes=16)
+        by_rows(double, np.arange(200), pool=pool, tile_bytes=16)
+
+
+@pytest.mark.parametrize("place", [np.array, shared])
+def test_out_may_overlap_an_array_that_is_bound_to_f(pool, place):
+    frames = place(np.arange(600.0).reshape(100, 6))
+    expected, dark = frames - frames[0], frames[0]
+    by_rows(lambda rows: rows - dark, frames, out=frames, pool=pool, tile_bytes=100)
+    assert_same(frames, expected)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("result", [lambda x: None, lambda x: x.sum(axis=1)])
+def test_changes_to_a_tile_reach_its_array(pool, order, result):
+    def clean(rows, _):
+        rows[missing := np.isnan(rows)] = 0
+        return result(missing)
+
+    a = np.ones((200, 8), order=order)
+    a[::10, 3] = np.nan
+    expected = np.nan_to_num(a)
+    by_rows(clean, a, np.broadcast_to(1, 200), pool=pool, tile_bytes=500)
+    assert_same(a, expected)
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_generator_gives_each_of_its_numbers_once(pool, make):
+    def noise(generator):
+        return lambda rows: np.array([generator.random() for _ in rows])
+
+    f, reference, a = noise(make(1)), noise(make(1)), np.zeros(300)
+    for _ in range(2):
+        assert_same(by_rows(f, a, pool=pool, tile_bytes=80), reference(a))
+
+
+def test_a_change_to_a_bound_array_is_never_lost(workers):
+    def counting(counts):
+        return lambda rows: np.add.at(counts, rows, 1)
+
+    a, counts = np.arange(300) % 3, np.zeros(3)
+    with pytest.raises(ValueError, match="changes an array that is bound"):
+        by_rows(counting(counts), a, pool=workers, tile_bytes=80)
+    by_rows(counting(counts), a, tile_bytes=80)
+    assert counts.tolist() == [100] * 3
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_see_the_callers_variables_and_keep_their_initializers(script, tmp_path, method):
+    (tmp_path / "settings.py").write_text("offset = 0\ndef shifted(x): return x + offset\n")
+    program = script("""
+        import multiprocessing, threading, numpy as np, settings, shoal
+        gain, table, own, lock = 1, np.zeros(1), None, threading.Lock()
+        class Config:
+            power = 1
+        def start():
+            global own
+            own = 1000
+        def scaled(rows):
+            with lock:
+                return rows * gain**Config.power
+        def f(rows):
+            return settings.shifted(scaled(rows)) + table[0] + own
+        def read_gain():
+            return gain
+        if __name__ == "__main__":
+            with shoal.Pool(2, start, context=multiprocessing.get_context(sys.argv[1])) as pool:
+                for gain in (2, 3):
+                    Config.power, settings.offset, table[0] = 2, 10 * gain, 100 * gain
+                    say(*np.unique(shoal.tiled(f, np.ones(99), pool=pool, tile_bytes=80, by_rows=True)))
+                say(pool.apply(read_gain))
+    """)
+    assert output_of(sys.executable, program, method).split() == ["1224.0", "1339.0", "1"]

@@ -1,0 +1,1 @@
+"""By default, the function is recorded once, and its steps are replayed on each tile."""

@@ -1,0 +1,132 @@
+"""One call of a function on stand-ins."""
+
+from __future__ import annotations
+
+import itertools
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import shoal._tiles.fused.stand_in  # noqa: F401  (It makes their type.)
+from shoal._tiles.fused import loops
+from shoal._tiles.fused.graph import Array
+from shoal._tiles.fused.layout import can_take_results, is_plain
+from shoal._tiles.fused.operands import nodes_of, view_of
+from shoal._tiles.fused.passes import Settings, Store, log
+from shoal._tiles.fused.recording import Recording
+from shoal._tiles.fused.steps import CAST, begin_step, converted
+from shoal._tiles.fused.values import Buffer
+from shoal._tiles.out import Out
+from shoal._tiles.reach import Reach
+
+
+def call(
+    f: Callable[..., Any],
+    arguments: Sequence[Any],
+    out: Out | None,
+    size: int,
+    least_size: int,
+    settings: Settings,
+) -> Any:
+    """`size` is about that of the results. Steps on fewer than `least_size` elements go to NumPy."""
+    arrays = {
+        id(x): x for x in arguments if type(x) is np.ndarray and x.ndim and x.size and is_plain(x)
+    }
+    # Looking at an object takes as long as a step on some hundred elements.
+    reach = Reach([f, *(x for x in arguments if id(x) not in arrays)], max(size >> 9, 500))
+    if reach.obstacle:
+        log.debug("nothing fused, since the call involves %s", reach.obstacle)
+        result = f(*arguments)
+        return out.take(result) if out else result
+    recording = Recording(reach, least_size, settings)
+    stand_ins = _stand_ins_for(
+        recording, list(arrays.values()), [] if recording.is_pure else reach.arrays
+    )
+    result, writes = None, []
+    try:
+        result = f(*[stand_ins.get(id(each), each) for each in arguments])
+        if out and (writes := _writes_to(recording, out, result)):
+            result = None  # So that it needs no memory of its own.
+        recording.finish(writes)
+    except BaseException as error:
+        result, writes = None, []
+        _finish_after(recording, error)
+        raise
+    if out:
+        return out.given if writes else out.take(result)
+    return _with_arguments(result, {id(each): arrays[key] for key, each in stand_ins.items()})
+
+
+def _stand_ins_for(
+    recording: Recording, arrays: list[Array], exposed: list[Array]
+) -> dict[int, Any]:
+    """By the id of their arrays. Those that overlap an `exposed` array get none."""
+    groups: list[list[Array]] = []
+    for array in arrays:
+        touched = [each for each in groups if _overlap([array], each)]
+        groups = [each for each in groups if not any(each is other for other in touched)]
+        groups.append([*itertools.chain(*touched), array])
+    found = {}
+    for group in groups:
+        if _overlap(group, exposed):
+            log.debug(
+                "no stand-in for an argument of %s that is also bound to the function",
+                group[0].shape,
+            )
+            continue
+        buffer = Buffer(recording, group[0] if len(group) == 1 else None, is_argument=True)
+        found |= {id(each): recording.stand_in_for(each, buffer) for each in group}
+    return found
+
+
+def _overlap(some: Sequence[Array], others: Sequence[Array]) -> bool:
+    return any(np.may_share_memory(one, other) for one in some for other in others)
+
+
+def _writes_to(recording: Recording, out: Out, result: Any) -> list[Store]:
+    """Empty unless the last pass can write all results straight to `out`."""
+    results = result if isinstance(result, tuple) else (result,)
+    if len(results) != len(out.arrays):
+        return []
+    targets = [np.asarray(each) for each in out.arrays]
+    for place, (value, target) in enumerate(zip(results, targets, strict=True)):
+        if not (view := view_of(value)) or not view.is_whole or view.shape != target.shape:
+            return []
+        if not can_take_results(target) or _overlap([target], targets[:place]):
+            return []
+        if not np.can_cast(value.dtype, target.dtype, "same_kind") or not loops.conversion(
+            value.dtype, target.dtype
+        ):
+            return []
+    recording.run_writes_to_arguments()
+    if any(each._view.buffer.node is None for each in results):
+        return []
+    step = begin_step(recording, "out", CAST)
+    if not step or recording.may_raise_late:  # After an error, `out` must be as it was.
+        return []
+    return [
+        Store(
+            converted(
+                nodes_of(recording, [value], target.shape)[0], target.dtype, target.shape, step
+            ),
+            target,
+        )
+        for value, target in zip(results, targets, strict=True)
+    ]
+
+
+def _finish_after(recording: Recording, error: BaseException) -> None:
+    """What the function has kept or changed gets its value all the same."""
+    if recording.is_interrupted or not isinstance(error, Exception):
+        traceback.clear_frames(error.__traceback__)  # Nobody waits for their variables.
+        recording.unchecked.clear()
+    recording.finish()
+
+
+def _with_arguments(result: Any, originals: dict[int, Array]) -> Any:
+    """The stand-in for an argument has become a view of it."""
+    if type(result) is tuple:
+        return tuple(originals.get(id(each), each) for each in result)
+    return originals.get(id(result), result)

@@ -1,0 +1,260 @@
+"""What is known of Python's and NumPy's own functions and types, without a look at their code."""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import enum
+import functools
+import math
+import sys
+import types
+from typing import Any
+
+import numpy as np
+
+from shoal._tiles.bytecode import Facts
+
+ATOMS = {
+    *(bool, int, float, complex, str, bytes, range, slice, type(None), type(...)),
+    *(np.dtype(code).type for code in "?bBhHiIlLqQefdgFDG"),
+}
+CONTAINERS: tuple[Any, ...] = (tuple, list, dict, set, frozenset, collections.deque)
+HOLDERS = (types.SimpleNamespace, argparse.Namespace)
+METHODS = (types.MethodType, types.BuiltinMethodType)
+COMPILED_FUNCTIONS = {types.BuiltinFunctionType, np.ufunc, type(np.concatenate)}
+WRAPPERS: dict[type, tuple[str, ...]] = {
+    functools.partial: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
+    property: ("fget", "fset"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    np.vectorize: ("pyfunc",),
+}
+"""And the attributes in which they keep what they call."""
+LAZY_MODULES = {"fft", "linalg", "random", "polynomial", "ma", "ctypeslib", "testing"}
+"""Those that NumPy imports on first use."""
+
+# Generated code for these often uses `type` or `id`.
+UNUSED_METHODS = frozenset(
+    f"__{name}__"
+    for name in [
+        "repr",
+        "eq",
+        "hash",
+        "setattr",
+        "delattr",
+        "getstate",
+        "setstate",
+        "replace",
+        "annotate_func",
+    ]
+)
+UNUSED_METHODS_OF_INSTANCES = UNUSED_METHODS | {"__new__", "__init__", "__post_init__"}
+
+NEED_A_TRUE_OUT = set(
+    [
+        "argmax",
+        "argmin",
+        "choose",
+        "compress",
+        "cumprod",
+        "cumsum",
+        "dot",
+        "round",
+        "take",
+        "trace",
+        "random",
+        "standard_normal",
+        "standard_exponential",
+        "standard_gamma",
+    ]
+)
+"""Methods of arrays and generators that would refuse a stand-in as their `out`."""
+
+# These show or change the array object rather than its values, or need a true array.
+_TELLING_ATTRIBUTES = set(
+    [
+        "base",
+        "owndata",
+        "resize",
+        "setflags",
+        "shuffle",
+        "permuted",
+        "__setstate__",
+        "__dict__",
+        "__globals__",
+        "__closure__",
+        "__self__",
+        "__subclasses__",
+    ]
+)
+_TELLING_STORES = {"shape", "strides", "dtype", "writeable"}
+
+_TRUSTED_PACKAGES = set(
+    [
+        "builtins",
+        "numpy",
+        "math",
+        "cmath",
+        "time",
+        "operator",
+        "_operator",
+        "functools",
+        "_functools",
+        "itertools",
+        "collections",
+        "copy",
+        "random",
+        "_random",
+        "numbers",
+        "abc",
+        "typing",
+        "enum",
+        "_io",
+    ]
+)
+_UNTRUSTED_IN_NUMPY = ("numpy.ma.", "numpy.ctypeslib.", "numpy.testing.", "numpy.f2py.")
+# These can tell a stand-in from an array, or reach objects that no code names.
+_UNTRUSTED_NAMES = set(
+    [
+        "type",
+        "id",
+        "getattr",
+        "setattr",
+        "vars",
+        "locals",
+        "globals",
+        "eval",
+        "exec",
+        "__import__",
+        "breakpoint",
+        "attrgetter",
+        "methodcaller",
+        "nditer",
+        "nested_iters",
+        "flatiter",
+        "broadcast",
+    ]
+)
+
+_HARMLESS_METHODS = {
+    **dict.fromkeys(
+        ["shape", "size", "ndim", "dtype", "T", "real", "imag", "astype", "copy", "reshape"],
+        math.inf,
+    ),
+    **dict.fromkeys(["sum", "mean", "min", "max", "any", "all", "std", "var"], 1),
+    "clip": 2,
+    "conj": 0,
+    "conjugate": 0,
+}
+"""How many positional arguments each takes before its `out`."""
+_HARMLESS_IN_NUMPY = {
+    **dict.fromkeys(["sum", "mean", "min", "max", "amin", "amax", "any", "all", "std", "var"], 2),
+    "clip": 3,
+    "where": 3,
+}
+_HARMLESS_BUILTINS = set(
+    [
+        "abs",
+        "bool",
+        "complex",
+        "enumerate",
+        "float",
+        "int",
+        "isinstance",
+        "len",
+        "max",
+        "min",
+        "pow",
+        "range",
+        "slice",
+        "sum",
+        "tuple",
+        "zip",
+    ]
+)
+_OTHER_METHODS = {
+    name for kind in (np.ndarray, np.ufunc, *CONTAINERS) for name in dir(kind)
+} - _HARMLESS_METHODS.keys()
+
+
+def package_of(function: object) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__module__", "")).partition(".")[0]
+
+
+@functools.cache
+def is_library(module: str) -> bool:
+    """Whether it belongs to Python or to NumPy."""
+    package = str(module).partition(".")[0]
+    return package == "numpy" or package in sys.stdlib_module_names
+
+
+def is_installed(namespace: dict[str, Any], but_not: str) -> bool:
+    is_other = str(namespace.get("__name__")).partition(".")[0] != but_not
+    return is_other and "-packages/" in str(namespace.get("__file__"))
+
+
+def is_trusted(module: str, name: str) -> bool:
+    """Whether it takes a stand-in for an array, and touches only what it is given."""
+    return (
+        module.partition(".")[0] in _TRUSTED_PACKAGES
+        and name not in _UNTRUSTED_NAMES
+        and not f"{module}.".startswith(_UNTRUSTED_IN_NUMPY)
+    )
+
+
+def is_plain_base(kind: type) -> bool:
+    """Whether all that its instances refer to can be seen. Iterators and buffers hide it."""
+    if kind is object or kind in ATOMS or kind in CONTAINERS or kind in HOLDERS:
+        return True
+    if kind.__module__ == "collections":
+        return issubclass(kind, dict) or kind.__name__ == "_tuplegetter"
+    is_opaque = kind.__module__ in ("builtins", "itertools", "functools") or kind is np.void
+    return not is_opaque and is_trusted(kind.__module__, kind.__name__)
+
+
+def is_generator(value: object) -> bool:
+    """Of random numbers. The global ones do not count, since each worker seeds its own."""
+    for name, kinds in (
+        ("numpy.random", "Generator RandomState BitGenerator"),
+        ("random", "Random"),
+    ):
+        if (module := sys.modules.get(name)) and value is not module.random.__self__:
+            if isinstance(value, tuple(getattr(module, each) for each in kinds.split())):
+                return True
+    return False
+
+
+def may_have_state(value: object) -> bool:
+    """Whether a library's methods may change it."""
+    is_constant = isinstance(value, np.dtype | enum.Enum) or type(value) in HOLDERS
+    return not is_constant and is_library(type(value).__module__)
+
+
+def names_that_tell(facts: Facts) -> set[str]:
+    found = (
+        facts.loaded_attributes & _TELLING_ATTRIBUTES | facts.stored_attributes & _TELLING_STORES
+    )
+    return found | {"ndarray's own methods"} if facts.looks_into_ndarray else found
+
+
+def harmless_arguments(function: Any, module: str, name: str) -> float:
+    """With how many positional arguments it is sure to change nothing. Negative if never."""
+    if type(function) is np.ufunc:
+        return function.nin
+    if function in ATOMS or module in ("math", "cmath"):
+        return math.inf
+    if module == "builtins":
+        return math.inf if name in _HARMLESS_BUILTINS else -1
+    return _HARMLESS_IN_NUMPY.get(name, -1) if function is getattr(np, name, None) else -1
+
+
+def harmless_arguments_of_methods(names: set[str]) -> float:
+    if not names.isdisjoint(_OTHER_METHODS):
+        return -1
+    return min(
+        (_HARMLESS_METHODS[name] for name in names & _HARMLESS_METHODS.keys()), default=math.inf
+    )

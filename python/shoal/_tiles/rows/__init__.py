@@ -1,0 +1,1 @@
+"""With `by_rows`, the function itself is called on each tile."""
