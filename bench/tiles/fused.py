@@ -151,7 +151,7 @@ def smaller(options: argparse.Namespace) -> None:
     ]
 
     def rows() -> Iterator[Row]:
-        for size in (1000, 100_000, 300_000, 600_000, 1_500_000, 4_000_000):
+        for size in (1000, 100_000, 300_000, 800_000, 2_000_000, 7_000_000):
             row: list[str | Target] = [f"{size:,}"]
             for work in works:
                 calls = contenders(

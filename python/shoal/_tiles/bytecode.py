@@ -14,6 +14,7 @@ _LOADS_OF_ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_F
 _CALLS = {"CALL", "CALL_KW", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_METHOD"}
 # `is` counts, since it could tell a stand-in from its array.
 _EFFECTS = ("STORE_", "DELETE_", "INPLACE_", "SETUP_", "IMPORT_", "IS_OP", "CALL_FUNCTION_EX")
+_OPERATORS = ("BINARY_", "INPLACE_", "UNARY_", "COMPARE_OP", "FOR_ITER")
 _SYMBOLS = {"+", "*", "&", "|", "^", "-", "/", "//", "<<", ">>"}
 _BINARY_BEFORE_3_11 = {
     f"BINARY_{name}"
@@ -42,6 +43,8 @@ class Facts:
     stored_attributes: set[str] = dataclasses.field(default_factory=set)
     imports: set[str] = dataclasses.field(default_factory=set)
     keywords: set[str] = dataclasses.field(default_factory=set)
+    operators: int = 0
+    """A loop counts as one more."""
     most_arguments: int = 0
     """The positional ones of any call."""
     has_effects: bool = False
@@ -86,6 +89,7 @@ def facts_of(outer: types.CodeType) -> Facts:
         steps = _instructions(code)
         for before, step in zip([steps[0], *steps], steps, strict=False):
             found.has_effects |= _has_effect(step)
+            found.operators += step.opname.startswith(_OPERATORS) and "SUBSCR" not in step.opname
             if step.opname in by_operation:
                 by_operation[step.opname].add(step.argval)
             if step.opname in _LOADS_OF_ATTRIBUTES and before.argval == "ndarray":

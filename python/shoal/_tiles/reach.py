@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from shoal._tiles import known
-from shoal._tiles.bytecode import facts_of
+from shoal._tiles.bytecode import Facts, facts_of
 
 
 class Reach:
@@ -33,9 +33,12 @@ class Reach:
         self.variables: list[tuple[object, str, object]] = []
         """Those of modules and classes: the module's namespace or the class, a name and a value."""
         self.stored_names: set[str] = set()
+        self.names: set[str] = set()
+        """Of the attributes that its code reads."""
+        self.ufuncs: list[Any] = []
+        self.operators = 0
         self._has_effects = False
         self._most_arguments, self._harmless_arguments = 0, math.inf
-        self._names: set[str] = set()
         self._keywords: set[str] = set()
         self._holders: list[tuple[Any, set[str]]] = []
         """Objects with attributes, and the names that have been looked up in them."""
@@ -49,7 +52,7 @@ class Reach:
     @property
     def is_pure(self) -> bool:
         """Whether it is certain that the call changes nothing, and catches no exception."""
-        limit = min(self._harmless_arguments, known.harmless_arguments_of_methods(self._names))
+        limit = min(self._harmless_arguments, known.harmless_arguments_of_methods(self.names))
         return not self._has_effects and self._most_arguments <= limit
 
     def _walk(self) -> None:
@@ -63,7 +66,7 @@ class Reach:
                 return self._block("too many objects")
             if not self._waiting:
                 self._follow_names()
-        if "out" in self._keywords and (names := self._names & known.NEED_A_TRUE_OUT):
+        if "out" in self._keywords and (names := self.names & known.NEED_A_TRUE_OUT):
             self._block(f"{min(names)} and out")
 
     def _block(self, what: str) -> None:
@@ -80,7 +83,7 @@ class Reach:
         elif kind is types.FunctionType:
             self._visit_function(value)
         elif kind in known.METHODS and not isinstance(value.__self__, types.ModuleType | None):
-            self._names.add(value.__name__)
+            self.names.add(value.__name__)
             self._waiting += (value.__self__, getattr(value, "__func__", None))
         elif kind in known.COMPILED_FUNCTIONS or kind.__module__.startswith("_cython"):
             self._visit_library(value, getattr(value, "__module__", None) or "")
@@ -96,7 +99,9 @@ class Reach:
 
     def _visit_library(self, function: Any, module: str) -> None:
         name = getattr(function, "__name__", "")
-        if type(function) is not np.ufunc and not known.is_trusted(module, name):
+        if type(function) is np.ufunc:
+            self.ufuncs.append(function)
+        elif not known.is_trusted(module, name):
             self._block(f"{module}.{name}".removeprefix("builtins."))
         allowed = known.harmless_arguments(function, module, name)
         self._harmless_arguments = min(self._harmless_arguments, allowed)
@@ -123,8 +128,9 @@ class Reach:
         self._waiting += (function.__defaults__, function.__kwdefaults__, function.__dict__ or None)
         return None
 
-    def _take_in(self, facts: Any) -> None:
-        self._names |= facts.loaded_attributes
+    def _take_in(self, facts: Facts) -> None:
+        self.names |= facts.loaded_attributes
+        self.operators += facts.operators
         self._keywords |= facts.keywords
         self.stored_names |= facts.stored_globals | facts.stored_attributes
         self._has_effects |= facts.has_effects
@@ -176,9 +182,9 @@ class Reach:
 
     def _follow_names(self) -> None:
         for holder, done in self._holders:
-            for name in self._names - done:
+            for name in self.names - done:
                 self._follow(holder, name)
-            done |= self._names
+            done |= self.names
 
     def _follow(self, holder: Any, name: str) -> None:
         """Runs none of the program's code, unlike getattr."""

@@ -10,7 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from shoal._base.arguments import parse_size
+from shoal._tiles import worth
+from shoal._tiles.fused import call as fused
+from shoal._tiles.fused.passes import Settings, log
 from shoal._tiles.out import Out
+from shoal._tiles.reach import Reach
 
 if TYPE_CHECKING:
     from shoal._pool.pool import Pool
@@ -50,18 +54,41 @@ def tiled(
 
         return call_by_rows(f, arrays, target, fixed, pool)
     least = _LEAST_FUSED if fixed is None else min(_LEAST_FUSED, max(fixed // 8, 2))
-    if (size := _broadcast_size(arrays)) < least:
-        return target.take(f(*arrays)) if target else f(*arrays)
-    from shoal._tiles.fused.call import call
-    from shoal._tiles.fused.passes import Settings
+    size, item_bytes = _extent_of(arrays)
+    if size >= least and (
+        reach := _reach_to_record(f, arrays, size, None if fixed else size * item_bytes)
+    ):
+        settings = Settings(
+            min(most_threads, _MOST_THREADS) if most_threads else workers, fixed, least
+        )
+        return fused.call(f, arrays, target, reach, settings)
+    return target.take(f(*arrays)) if target else f(*arrays)
 
-    settings = Settings(min(most_threads, _MOST_THREADS) if most_threads else workers, fixed)
-    return call(f, arrays, target, size, least, settings)
+
+def _extent_of(arguments: Sequence[Any]) -> tuple[int, int]:
+    """About how many elements the results have, and the bytes of each."""
+    arrays = [each for each in arguments if type(each) is np.ndarray]
+    sizes = itertools.zip_longest(*[each.shape[::-1] for each in arrays], fillvalue=1)
+    # Steps on the narrowest types often give wider ones.
+    return math.prod(map(max, sizes)), max([4, *[each.itemsize for each in arrays]])
 
 
-def _broadcast_size(arguments: Sequence[Any]) -> int:
-    shapes = [each.shape[::-1] for each in arguments if type(each) is np.ndarray]
-    return math.prod(map(max, itertools.zip_longest(*shapes, fillvalue=1))) if shapes else 0
+def _reach_to_record(
+    f: Any, arguments: Sequence[Any], size: int, nbytes: int | None
+) -> Reach | None:
+    """Nothing if `f` is better called as it is. Without `nbytes`, time does not matter."""
+    if nbytes is None or worth.may_pay(f, nbytes):
+        others = [each for each in arguments if not fused.can_have_stand_in(each)]
+        # Looking at an object takes as long as a step on some hundred elements.
+        reach = Reach([f, *others], max(size >> 9, 500))
+        is_worth_it = nbytes is None or worth.pays(f, reach, nbytes)
+        if reach.obstacle:
+            log.debug("nothing fused, since the call involves %s", reach.obstacle)
+            return None
+        if is_worth_it:
+            return reach
+    log.debug("nothing fused, since that would not pay for arrays of this size")
+    return None
 
 
 def _size_of(pool: Any) -> int:

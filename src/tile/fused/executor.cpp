@@ -7,8 +7,10 @@
 #include <memory>
 #include <numeric>
 #include <thread>
+#include <tuple>
 
 #include "env/threads.h"
+#include "os/clock.h"
 #include "os/self.h"
 #include "os/wait.h"
 #include "tile/fused/accumulators.h"
@@ -24,6 +26,7 @@ constexpr std::int64_t longest_claim = std::int64_t{1} << 21U;
 constexpr std::int64_t shortest_claim = std::int64_t{1} << 14U;
 constexpr std::int64_t between_checks = std::int64_t{1} << 14U;
 constexpr std::size_t most_partial_bytes = std::size_t{1} << 20U;
+constexpr double share_lifetime = 0.25;  // In seconds.
 
 std::int64_t elements_of(const Program& program) {
   return std::reduce(program.shape.begin(), program.shape.end(), std::int64_t{1},
@@ -61,12 +64,22 @@ std::int64_t tile_elements(const Program& program, const Settings& settings) {
   return static_cast<std::int64_t>(std::clamp<std::uint64_t>(elements, 1, longest_claim));
 }
 
+// Finding it reads several files, which takes as long as a small pass.
+int recent_share() {
+  thread_local std::tuple<std::uint32_t, double, int> known{0, 0, 0};
+  auto& [generation, time, share] = known;
+  if (share == 0 || generation != os::fork_generation() || os::now() > time + share_lifetime) {
+    known = {os::fork_generation(), os::now(), env::own_cpus()};
+  }
+  return share;
+}
+
 int threads_for(const Program& program, const Settings& settings, std::int64_t tasks) {
   const std::int64_t work = elements_of(program) * (std::ssize(program.steps) + 1);
   const std::int64_t useful = std::min(work / settings.work_per_thread, tasks);
   if (useful < 2) return 1;
   return static_cast<int>(
-      std::min<std::int64_t>(useful, settings.threads ? *settings.threads : env::own_cpus()));
+      std::min<std::int64_t>(useful, settings.threads ? *settings.threads : recent_share()));
 }
 
 // A task is a tile, or in a reduction a part of a stack. How stacks are parted depends only on the

@@ -22,25 +22,20 @@ from shoal._tiles.out import Out
 from shoal._tiles.reach import Reach
 
 
+def can_have_stand_in(value: Any) -> bool:
+    return type(value) is np.ndarray and value.ndim > 0 and value.size > 0 and is_plain(value)
+
+
 def call(
     f: Callable[..., Any],
     arguments: Sequence[Any],
     out: Out | None,
-    size: int,
-    least_size: int,
+    reach: Reach,
     settings: Settings,
 ) -> Any:
-    """`size` is about that of the results. Steps on fewer than `least_size` elements go to NumPy."""
-    arrays = {
-        id(x): x for x in arguments if type(x) is np.ndarray and x.ndim and x.size and is_plain(x)
-    }
-    # Looking at an object takes as long as a step on some hundred elements.
-    reach = Reach([f, *(x for x in arguments if id(x) not in arrays)], max(size >> 9, 500))
-    if reach.obstacle:
-        log.debug("nothing fused, since the call involves %s", reach.obstacle)
-        result = f(*arguments)
-        return out.take(result) if out else result
-    recording = Recording(reach, least_size, settings)
+    """`reach` is that of `f` and the arguments that can have no stand-in, and has no obstacle."""
+    arrays = {id(each): each for each in arguments if can_have_stand_in(each)}
+    recording = Recording(reach, settings)
     stand_ins = _stand_ins_for(
         recording, list(arrays.values()), [] if recording.is_pure else reach.arrays
     )

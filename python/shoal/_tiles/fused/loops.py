@@ -70,6 +70,10 @@ def is_numpys(ufunc: Any) -> bool:
     return ufunc.signature is None and (vars(np).get(name) is ufunc or ufunc is clip_ufunc())
 
 
+def is_heavy(ufunc: Any) -> bool:
+    return ufunc.__name__ not in _COSTS and is_numpys(ufunc)
+
+
 @functools.cache
 def clip_ufunc() -> Any:
     asked = ask_numpy(np.ndarray.clip, [np.zeros(1), 0.0, 1.0])

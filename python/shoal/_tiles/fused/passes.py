@@ -21,6 +21,8 @@ log = logging.getLogger("shoal.tiled")
 class Settings(NamedTuple):
     threads: int | None
     tile_bytes: int | None
+    least_size: int
+    """NumPy takes the steps on fewer elements."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -64,7 +66,7 @@ class Pass:
             )
         if reduction := self.reduction:
             program.reduce(places[reduction.node], reduction.reducer, reduction.target)
-        raised, threads = program.run(*settings)
+        raised, threads = program.run(settings.threads, settings.tile_bytes)
         if reduction:
             reduction.has_raised = raised.pop() != 0
         for step, flags in zip(steps, raised, strict=True):

@@ -25,10 +25,9 @@ _MOST_COPIED_BYTES = 2 << 20
 
 
 class Recording:
-    def __init__(self, reach: Reach, least_size: int, settings: Settings) -> None:
-        self.least_size = least_size
-        """NumPy takes the steps on fewer elements."""
-        self.small_bytes = min(2 * least_size, 256 << 10)
+    def __init__(self, reach: Reach, settings: Settings) -> None:
+        self.least_size = settings.least_size
+        self.small_bytes = min(2 * settings.least_size, 256 << 10)
         """Up to here, an operand is copied rather than watched."""
         self.is_pure = reach.is_pure
         self.constants = reach.arrays if self.is_pure else []
