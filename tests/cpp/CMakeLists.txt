@@ -17,6 +17,7 @@ add_library(shoal_test_protocols OBJECT
   support/ranks.cpp
   support/socket_transport.cpp
   support/trial.cpp
+  tile/fused_test.cpp
 )
 target_link_libraries(shoal_test_protocols PUBLIC shoal_core GTest::gtest_main GTest::gmock)
 

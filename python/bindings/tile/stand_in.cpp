@@ -67,7 +67,7 @@ std::vector<PyType_Slot> slots_of_operators(std::index_sequence<numbers...> /*al
 }
 
 // `operate` gets an operator's number, its operands, and whether each of them is a temporary.
-// `reveal` must turn a stand-in into an array.
+// `reveal` must turn a stand-in into an array, which then gives its buffer, or else raise.
 nb::object make_stand_in_type(nb::handle operate, nb::handle reveal) {
   import_numpy();
   on_operator = operate.inc_ref().ptr();

@@ -72,6 +72,24 @@ NEED_A_TRUE_OUT = set(
 )
 """Methods of arrays and generators that would refuse a stand-in as their `out`."""
 
+USERS_OF_BUFFERS = set(
+    [
+        "memoryview",
+        "bytes",
+        "bytearray",
+        "frombuffer",
+        "buffer",
+        "BytesIO",
+        "write",
+        "writelines",
+        "readinto",
+        "readinto1",
+        "join",
+        "from_bytes",
+    ]
+)
+"""The functions, methods and keywords, of those that are trusted, that take an array as its bytes."""
+
 # These show or change the array object rather than its values, or need a true array.
 _TELLING_ATTRIBUTES = set(
     [

@@ -40,6 +40,7 @@ class Reach:
         self._has_effects = False
         self._most_arguments, self._harmless_arguments = 0, math.inf
         self._keywords: set[str] = set()
+        self._functions: set[str] = set()
         self._holders: list[tuple[Any, set[str]]] = []
         """Objects with attributes, and the names that have been looked up in them."""
         self._waiting = collections.deque(roots)
@@ -54,6 +55,10 @@ class Reach:
         """Whether it is certain that the call changes nothing, and catches no exception."""
         limit = min(self._harmless_arguments, known.harmless_arguments_of_methods(self.names))
         return not self._has_effects and self._most_arguments <= limit
+
+    @property
+    def may_use_buffers(self) -> bool:
+        return not known.USERS_OF_BUFFERS.isdisjoint(self.names | self._keywords | self._functions)
 
     def _walk(self) -> None:
         while self._waiting and (self._is_survey or self.obstacle is None):
@@ -98,7 +103,7 @@ class Reach:
             self._visit_instance(value)
 
     def _visit_library(self, function: Any, module: str) -> None:
-        name = getattr(function, "__name__", "")
+        self._functions.add(name := getattr(function, "__name__", ""))
         if type(function) is np.ufunc:
             self.ufuncs.append(function)
         elif not known.is_trusted(module, name):

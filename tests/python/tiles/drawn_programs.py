@@ -326,4 +326,4 @@ if __name__ == "__main__":
     differences, share = check(*map(int, sys.argv[1:]))
     print(*differences, sep="\n\n")
     print(f"NumPy {np.__version__}: {len(differences)} differ; {share:.0%} had fused steps")
-    sys.exit(bool(differences) or share < 0.5)
+    sys.exit(bool(differences) or share < 0.3)

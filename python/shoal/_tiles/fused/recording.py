@@ -30,6 +30,7 @@ class Recording:
         self.small_bytes = min(2 * settings.least_size, 256 << 10)
         """Up to here, an operand is copied rather than watched."""
         self.is_pure = reach.is_pure
+        self.may_use_buffers = reach.may_use_buffers
         self.constants = reach.arrays if self.is_pure else []
         """Arrays without a stand-in that are sure to stay as they are."""
         self.warnings_may_raise = warnings_may_raise()

@@ -15,6 +15,7 @@ import numpy as np
 from shoal import _core
 from shoal._tiles.bytecode import operator_offsets
 from shoal._tiles.fused import reductions, steps
+from shoal._tiles.fused.caller import calling_frame
 from shoal._tiles.fused.elision import ELIDING, is_elided
 from shoal._tiles.fused.indexing import get_item, set_item
 from shoal._tiles.fused.opaque import adopt, by_numpy
@@ -120,6 +121,9 @@ _SHAPE_ONLY = {np.shape: "shape", np.ndim: "ndim", np.size: "size"}
 _DTYPE_ONLY = (np.result_type, np.iscomplexobj, np.isrealobj)
 _NAMES_OF_SLOTS = tuple(ELIDING)
 _MOST_UNPACKED = 16
+# `np.asarray` tries the buffer protocol and these first, and would make a view. It must get as far
+# as `__array__`, which gives the array itself.
+_PROTOCOLS = ("__array_struct__", "__array_interface__")
 
 
 def _hook(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -325,6 +329,8 @@ def _bound(name: str, recording: Recording, self: Any, /, *arguments: Any, **key
 
 
 def _get_attribute(recording: Recording, self: Any, name: str) -> Any:
+    if name in _PROTOCOLS and name not in calling_frame().f_code.co_names:
+        raise AttributeError(name)
     if not hasattr(np.ndarray, name):
         return getattr(np.empty(0), name)
     if name.startswith("__"):  # Such as __array_interface__, which gives the memory away.
@@ -368,6 +374,12 @@ def _reveal(stand_in: Any) -> None:
         view.memory()  # Raises if it has no value.
 
 
+def _prepare_buffer(stand_in: Any) -> None:
+    if not stand_in._view.buffer.recording.may_use_buffers:
+        raise BufferError("tiled: pass np.asarray(x) to a function that takes the bytes of x.")
+    _reveal(stand_in)
+
+
 def _members() -> Iterator[tuple[str, Any]]:
     partial = functools.partial
     for name in _BINARY:
@@ -404,7 +416,7 @@ def _members() -> Iterator[tuple[str, Any]]:
 
 
 def _make_type() -> type:
-    made = _core.make_stand_in_type(_operate, _reveal)
+    made = _core.make_stand_in_type(_operate, _prepare_buffer)
     for name, member in _members():
         setattr(made, name, member)
     return made
