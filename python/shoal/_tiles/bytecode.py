@@ -10,6 +10,11 @@ import itertools
 import types
 from collections.abc import Iterator
 
+
+def words(text: str) -> set[str]:
+    return set(text.split())
+
+
 _LOADS_OF_ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"}
 _CALLS = {"CALL", "CALL_KW", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_METHOD"}
 # `is` counts, since it could tell a stand-in from its array.
@@ -18,18 +23,7 @@ _OPERATORS = ("BINARY_", "INPLACE_", "UNARY_", "COMPARE_OP", "FOR_ITER")
 _SYMBOLS = {"+", "*", "&", "|", "^", "-", "/", "//", "<<", ">>"}
 _BINARY_BEFORE_3_11 = {
     f"BINARY_{name}"
-    for name in [
-        "ADD",
-        "MULTIPLY",
-        "AND",
-        "OR",
-        "XOR",
-        "SUBTRACT",
-        "TRUE_DIVIDE",
-        "FLOOR_DIVIDE",
-        "LSHIFT",
-        "RSHIFT",
-    ]
+    for name in words("ADD MULTIPLY AND OR XOR SUBTRACT TRUE_DIVIDE FLOOR_DIVIDE LSHIFT RSHIFT")
 }
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from shoal._tiles.bytecode import Facts
+from shoal._tiles.bytecode import Facts, words
 
 ATOMS = {
     *(bool, int, float, complex, str, bytes, range, slice, type(None), type(...)),
@@ -38,159 +38,58 @@ LAZY_MODULES = {"fft", "linalg", "random", "polynomial", "ma", "ctypeslib", "tes
 # Generated code for these often uses `type` or `id`.
 UNUSED_METHODS = frozenset(
     f"__{name}__"
-    for name in [
-        "repr",
-        "eq",
-        "hash",
-        "setattr",
-        "delattr",
-        "getstate",
-        "setstate",
-        "replace",
-        "annotate_func",
-    ]
+    for name in words("repr eq hash setattr delattr getstate setstate replace annotate_func")
 )
 UNUSED_METHODS_OF_INSTANCES = UNUSED_METHODS | {"__new__", "__init__", "__post_init__"}
 
-NEED_A_TRUE_OUT = set(
-    [
-        "argmax",
-        "argmin",
-        "choose",
-        "compress",
-        "cumprod",
-        "cumsum",
-        "dot",
-        "round",
-        "take",
-        "trace",
-        "random",
-        "standard_normal",
-        "standard_exponential",
-        "standard_gamma",
-    ]
+NEED_A_TRUE_OUT = words(
+    "argmax argmin choose compress cumprod cumsum dot round take trace random standard_normal "
+    "standard_exponential standard_gamma"
 )
 """Methods of arrays and generators that would refuse a stand-in as their `out`."""
 
-USERS_OF_BUFFERS = set(
-    [
-        "memoryview",
-        "bytes",
-        "bytearray",
-        "frombuffer",
-        "buffer",
-        "BytesIO",
-        "write",
-        "writelines",
-        "readinto",
-        "readinto1",
-        "join",
-        "from_bytes",
-    ]
+USERS_OF_BUFFERS = words(
+    "memoryview bytes bytearray frombuffer buffer BytesIO write writelines readinto readinto1 "
+    "join from_bytes"
 )
-"""The functions, methods and keywords, of those that are trusted, that take an array as its bytes."""
+"""The trusted functions, methods and keywords that take an array as its bytes."""
 
 # These show or change the array object rather than its values, or need a true array.
-_TELLING_ATTRIBUTES = set(
-    [
-        "base",
-        "owndata",
-        "resize",
-        "setflags",
-        "shuffle",
-        "permuted",
-        "__setstate__",
-        "__dict__",
-        "__globals__",
-        "__closure__",
-        "__self__",
-        "__subclasses__",
-    ]
+_TELLING_ATTRIBUTES = words(
+    "base owndata resize setflags shuffle permuted __setstate__ __dict__ __globals__ "
+    "__closure__ __self__ __subclasses__"
 )
 _TELLING_STORES = {"shape", "strides", "dtype", "writeable"}
 
-_TRUSTED_PACKAGES = set(
-    [
-        "builtins",
-        "numpy",
-        "math",
-        "cmath",
-        "time",
-        "operator",
-        "_operator",
-        "functools",
-        "_functools",
-        "itertools",
-        "collections",
-        "copy",
-        "random",
-        "_random",
-        "numbers",
-        "abc",
-        "typing",
-        "enum",
-        "_io",
-    ]
+_TRUSTED_PACKAGES = words(
+    "builtins numpy math cmath time operator _operator functools _functools itertools "
+    "collections copy random _random numbers abc typing enum _io"
 )
 _UNTRUSTED_IN_NUMPY = ("numpy.ma.", "numpy.ctypeslib.", "numpy.testing.", "numpy.f2py.")
 # These can tell a stand-in from an array, or reach objects that no code names.
-_UNTRUSTED_NAMES = set(
-    [
-        "type",
-        "id",
-        "getattr",
-        "setattr",
-        "vars",
-        "locals",
-        "globals",
-        "eval",
-        "exec",
-        "__import__",
-        "breakpoint",
-        "attrgetter",
-        "methodcaller",
-        "nditer",
-        "nested_iters",
-        "flatiter",
-        "broadcast",
-    ]
+_UNTRUSTED_NAMES = words(
+    "type id getattr setattr vars locals globals eval exec __import__ breakpoint attrgetter "
+    "methodcaller nditer nested_iters flatiter broadcast"
 )
 
 _HARMLESS_METHODS = {
     **dict.fromkeys(
-        ["shape", "size", "ndim", "dtype", "T", "real", "imag", "astype", "copy", "reshape"],
+        words("shape size ndim dtype T real imag astype copy reshape"),
         math.inf,
     ),
-    **dict.fromkeys(["sum", "mean", "min", "max", "any", "all", "std", "var"], 1),
+    **dict.fromkeys(words("sum mean min max any all std var"), 1),
     "clip": 2,
     "conj": 0,
     "conjugate": 0,
 }
 """How many positional arguments each takes before its `out`."""
 _HARMLESS_IN_NUMPY = {
-    **dict.fromkeys(["sum", "mean", "min", "max", "amin", "amax", "any", "all", "std", "var"], 2),
+    **dict.fromkeys(words("sum mean min max amin amax any all std var"), 2),
     "clip": 3,
     "where": 3,
 }
-_HARMLESS_BUILTINS = set(
-    [
-        "abs",
-        "bool",
-        "complex",
-        "enumerate",
-        "float",
-        "int",
-        "isinstance",
-        "len",
-        "max",
-        "min",
-        "pow",
-        "range",
-        "slice",
-        "sum",
-        "tuple",
-        "zip",
-    ]
+_HARMLESS_BUILTINS = words(
+    "abs bool complex enumerate float int isinstance len max min pow range slice sum tuple zip"
 )
 _OTHER_METHODS = {
     name for kind in (np.ndarray, np.ufunc, *CONTAINERS) for name in dir(kind)

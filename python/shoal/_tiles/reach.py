@@ -68,7 +68,8 @@ class Reach:
                 self._budget -= 1
                 self._visit(value)
             if self._budget < 0:
-                return self._block("too many objects")
+                self._block("too many objects")
+                return
             if not self._waiting:
                 self._follow_names()
         if "out" in self._keywords and (names := self.names & known.NEED_A_TRUE_OUT):
@@ -120,7 +121,7 @@ class Reach:
             return None
         facts = facts_of(function.__code__)
         self._take_in(facts)
-        builtins = function.__builtins__  # type: ignore[attr-defined]
+        builtins = function.__builtins__
         for name in facts.loaded_globals:
             if name in names:
                 self.variables.append((names, name, names[name]))

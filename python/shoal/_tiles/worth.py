@@ -1,4 +1,4 @@
-"""Guesses whether recording pays. It takes a few hundred microseconds. No result depends on this."""
+"""Guesses whether recording, which takes a few hundred microseconds, pays."""
 
 from __future__ import annotations
 

@@ -15,25 +15,9 @@ import numpy as np
 import shoal
 
 DTYPES = [*"ddddffDF?bBhHiIlLe", ">f8", "q"]
-SCALARS = [
-    "2",
-    "3",
-    "-1",
-    "0",
-    "1",
-    "0.5",
-    "2.0",
-    "-1.5",
-    "1e300",
-    "1e-50",
-    "300",
-    "True",
-    "1j",
-    "(0.3-2.1j)",
-    "np.nan",
-    "np.inf",
-    "2**40",
-]
+SCALARS = str.split(
+    "2 3 -1 0 1 0.5 2.0 -1.5 1e300 1e-50 300 True 1j (0.3-2.1j) np.nan np.inf 2**40"
+)
 SCALARS += [
     "np.float32(1.1)",
     "np.float64(3)",
@@ -41,60 +25,36 @@ SCALARS += [
     "np.array(2.5)",
     "np.complex128(1+2j)",
 ]
-OPERATORS = [
-    "+",
-    "+",
-    "+",
-    "-",
-    "-",
-    "*",
-    "*",
-    "*",
-    "*",
-    "/",
-    "/",
-    "//",
-    "%",
-    "**",
-    "&",
-    "|",
-    "^",
-    "<<",
-    ">>",
-    "<",
-    "<=",
-    "==",
-    "!=",
-    ">",
-    ">=",
-]
+OPERATORS = str.split("+ + + - - * * * * / / // % ** & | ^ << >> < <= == != > >=")
 UFUNCS = sorted(
     {each.__name__ for each in vars(np).values() if type(each) is np.ufunc and not each.signature}
     # NumPy's own sign of a zero or a NaN depends on the element's place in a vector.
     - {"isnat", "fmax", "fmin", "copysign", "signbit"}
 )
 ELEMENTWISE = """
-    -X ; +X ; ~X ; abs(X) ; X**2 ; X**0.5 ; X**-1 ; X.conj() ; X.copy() ; X.astype(T) ; X.astype(T, "F")
-    X.astype(T, copy=False) ; np.where(X > 0, Y, Y) ; np.where(X, Y, Y) ; np.clip(X, Y, Y)
-    X.clip(0, 2) ; X.clip(max=Y) ; X.clip(Y, None) ; divmod(X, Y)[1] ; np.modf(X)[0] ; X.real ; X.imag
-    X[...] ; X[::-1] ; X[:, ...] ; X[None][0] ; X[..., ::-1] ; X[0] ; X[..., :1] ; X[-1:]
-    helper(X, Y) ; operator.mul(X, Y * 2)
+    -X ; +X ; ~X ; abs(X) ; X**2 ; X**0.5 ; X**-1 ; X.conj() ; X.copy() ; X.astype(T)
+    X.astype(T, "F") ; X.astype(T, copy=False) ; np.where(X > 0, Y, Y) ; np.where(X, Y, Y)
+    np.clip(X, Y, Y) ; X.clip(0, 2) ; X.clip(max=Y) ; X.clip(Y, None) ; divmod(X, Y)[1]
+    np.modf(X)[0] ; X.real ; X.imag ; X[...] ; X[::-1] ; X[:, ...] ; X[None][0] ; X[..., ::-1]
+    X[0] ; X[..., :1] ; X[-1:] ; helper(X, Y) ; operator.mul(X, Y * 2)
 """
 OPAQUE = """
-    np.cumsum(X, 0) ; np.sort(X, -1) ; np.roll(X, 1) ; X.T.T ; np.flip(X) ; np.asarray(X) ; np.array(X)
-    X.reshape(-1).reshape(S) ; np.zeros_like(X) ; np.stack([X, X])[1] ; np.round(X) ; X.view()
-    np.broadcast_to(X, S) ; np.ones(S, T) ; X[np.arange(len(X))] ; np.nan_to_num(X) ; copy.copy(X)
-    np.add(X, Y, dtype=T) ; np.split(X, 1)[0] ; np.ascontiguousarray(X) ; X.max() ; X.min(0) ; np.any(X)
-    X.all(axis=-1, keepdims=True) ; np.max(X, axis=(0,), keepdims=True) ; np.minimum.reduce(X)
-    (X > 0).sum(-1, keepdims=True) ; np.mean(X > 0) ; np.sum(X.astype("i2"), 0) ; X.tolist()[0]
+    np.cumsum(X, 0) ; np.sort(X, -1) ; np.roll(X, 1) ; X.T.T ; np.flip(X) ; np.asarray(X)
+    np.array(X) ; X.reshape(-1).reshape(S) ; np.zeros_like(X) ; np.stack([X, X])[1] ; np.round(X)
+    X.view() ; np.broadcast_to(X, S) ; np.ones(S, T) ; X[np.arange(len(X))] ; np.nan_to_num(X)
+    copy.copy(X) ; np.add(X, Y, dtype=T) ; np.split(X, 1)[0] ; np.ascontiguousarray(X) ; X.max()
+    X.min(0) ; np.any(X) ; X.all(axis=-1, keepdims=True) ; np.max(X, axis=(0,), keepdims=True)
+    np.minimum.reduce(X) ; (X > 0).sum(-1, keepdims=True) ; np.mean(X > 0)
+    np.sum(X.astype("i2"), 0) ; X.tolist()[0]
 """
 STATEMENTS = """
-    V += Y ; V *= Y ; V -= Y ; V /= Y ; V **= 2 ; V |= Y ; V[...] = Y ; V[1:] = (X)[:-1] ; V[:-1] += V[1:]
-    V[::2] *= 2 ; V[V > 1] = 0 ; V[0] = 1 ; V[::-1] = X ; np.add(X, Y, out=V) ; np.negative(X, V)
-    np.clip(X, 0, 1, out=V) ; np.exp(X, out=V[::-1]) ; V.fill(2) ; V.sort(0) ; np.copyto(V, Y) ; V.flat[0] = 3
-    np.asarray(V)[...] = 1 ; memoryview(V).nbytes ; np.add.at(V, 0, 1) ; V.T[0] = 0 ; X ; kept.append(X)
-    kept.append(V) ; kept.append((X).shape) ; kept.append(isinstance(X, np.ndarray)) ; kept.append(bool(X))
-    kept.append(str(X)[:0]) ; kept.append([x for x in V][:2]) ; kept.append((X).flags.f_contiguous)
+    V += Y ; V *= Y ; V -= Y ; V /= Y ; V **= 2 ; V |= Y ; V[...] = Y ; V[1:] = (X)[:-1]
+    V[:-1] += V[1:] ; V[::2] *= 2 ; V[V > 1] = 0 ; V[0] = 1 ; V[::-1] = X ; np.add(X, Y, out=V)
+    np.negative(X, V) ; np.clip(X, 0, 1, out=V) ; np.exp(X, out=V[::-1]) ; V.fill(2) ; V.sort(0)
+    np.copyto(V, Y) ; V.flat[0] = 3 ; np.asarray(V)[...] = 1 ; memoryview(V).nbytes
+    np.add.at(V, 0, 1) ; V.T[0] = 0 ; X ; kept.append(X) ; kept.append(V) ; kept.append((X).shape)
+    kept.append(isinstance(X, np.ndarray)) ; kept.append(bool(X)) ; kept.append(str(X)[:0])
+    kept.append([x for x in V][:2]) ; kept.append((X).flags.f_contiguous)
 """
 ENDINGS = """
     X ; X ; X ; X ; V, X ; {"x": X, "v": [V]} ; (X)[1:] - (X)[:-1] ; V[2:] + V[:-2] - 2 * V[1:-1]
@@ -117,10 +77,11 @@ class Author:
         return self.random.choice(choices)
 
     def fill(self, form, depth):
+        name = self.pick(self.names + self.bound)
         makers = {
             "X": lambda: self.array(depth),
             "Y": lambda: self.pick(SCALARS) if self.random.random() < 0.4 else self.array(depth),
-            "V": lambda name=self.pick(self.names + self.bound): name,
+            "V": lambda: name,
             "T": lambda: repr(self.pick(DTYPES)),
         }
         return re.sub(r"(?<![.\w])[XYVT]\b", lambda found: makers[found[0]](), form)

@@ -38,6 +38,7 @@ def passes_of(f, *arrays, **options):
 
 
 def peak_of(call):
+    shoal.tiled(int)  # Imports all that it needs.
     tracemalloc.start()
     try:
         call()

@@ -367,7 +367,8 @@ def test_workers_see_the_callers_variables_and_keep_their_initializers(script, t
             with shoal.Pool(2, start, context=multiprocessing.get_context(sys.argv[1])) as pool:
                 for gain in (2, 3):
                     Config.power, settings.offset, table[0] = 2, 10 * gain, 100 * gain
-                    say(*np.unique(shoal.tiled(f, np.ones(99), pool=pool, tile_bytes=80, by_rows=True)))
+                    found = shoal.tiled(f, np.ones(99), pool=pool, tile_bytes=80, by_rows=True)
+                    say(*np.unique(found))
                 say(pool.apply(read_gain))
     """)
     assert output_of(sys.executable, program, method).split() == ["1224.0", "1339.0", "1"]

@@ -1,6 +1,7 @@
 """A function cannot tell stand-ins from arrays. drawn_programs.py tries many more."""
 
 import dataclasses
+import functools
 import io
 import itertools
 import pickle
@@ -80,9 +81,9 @@ class Holder:
         lambda a: lambda views={"all": [a[::-1]]}: views["all"][0].fill(0),
         lambda a: Holder(a).clear,
         lambda a: a.sort,
-        lambda a: lambda name="array", holder=Holder(a): getattr(holder, name).fill(0),
-        lambda a: lambda rows=iter(a): next(rows).fill(0),
-        lambda a: lambda memory=memoryview(a).cast("B"): io.BytesIO(bytes(800)).readinto(memory),
+        lambda a: functools.partial(lambda name, x: getattr(x, name).fill(0), "array", Holder(a)),
+        lambda a: functools.partial(lambda rows: next(rows).fill(0), iter(a)),
+        lambda a: functools.partial(io.BytesIO(bytes(800)).readinto, memoryview(a).cast("B")),
     ],
 )
 @pytest.mark.parametrize("is_argument", [True, False])

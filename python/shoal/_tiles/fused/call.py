@@ -63,7 +63,7 @@ def _stand_ins_for(
         touched = [each for each in groups if _overlap([array], each)]
         groups = [each for each in groups if not any(each is other for other in touched)]
         groups.append([*itertools.chain(*touched), array])
-    found = {}
+    found: dict[int, Any] = {}
     for group in groups:
         if _overlap(group, exposed):
             log.debug(

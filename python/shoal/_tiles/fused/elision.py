@@ -53,7 +53,7 @@ def is_elided(name: str, temporary: Any, other: Any, is_on_the_right: bool) -> b
         return False
     frame = calling_frame()
     is_syntax = frame.f_lasti in operator_offsets(frame.f_code)
-    kind = corner.dtype if type(corner) is np.ndarray else type(corner)
+    kind: Any = corner.dtype if type(corner) is np.ndarray else type(corner)
     return _elides(name, temporary.dtype, isinstance(kind, type), kind, is_on_the_right, is_syntax)
 
 

@@ -36,8 +36,8 @@ class Loan:
 
 @dataclasses.dataclass(eq=False)
 class Node:
-    """A leaf has an `array`, which broadcasts to the shape of the nodes that read it. Any other node
-    has a `loop`, and the shape of those nodes."""
+    """A leaf has an `array`, which broadcasts to the shape of the nodes that read it. Any other
+    node has a `loop`, and the shape of those nodes."""
 
     shape: Shape
     dtype: DType
@@ -75,7 +75,7 @@ class Node:
         return made[self]
 
     def left_out_by(self, index: Index) -> Iterator[Node]:
-        """Slabs that hold all elements which `index` does not take. Its slices must have no gaps."""
+        """Slabs with all elements that `index` leaves out. Its slices must have no gaps."""
         entries = (each for each in index if each is not None)
         for axis, (entry, size) in enumerate(zip(entries, self.shape, strict=True)):
             taken = range(size)[entry if isinstance(entry, slice) else slice(entry, entry + 1)]

@@ -51,7 +51,9 @@ def _is_itself(part: View, value: View) -> bool:
 
 
 def set_item(recording: Recording, stand_in: Any, key: Any, value: Any) -> None:
-    if (view := view_of(value)) and (part := _large_part(recording, stand_in, key)) is not None:
-        if _is_itself(part._view, view) or note_assignment(recording, part, value) is not None:
-            return
+    part = _large_part(recording, stand_in, key) if view_of(value) else None
+    if part is not None and (
+        _is_itself(part._view, value._view) or note_assignment(recording, part, value) is not None
+    ):
+        return
     by_numpy(recording, operator.setitem, [stand_in, key, value], is_indexing=True)

@@ -10,49 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shoal import _core
+from shoal._tiles.bytecode import words
 from shoal._tiles.fused.graph import HEAVY, Array, DType
 from shoal._tiles.fused.layout import NUMBERS
 
 BOOL = np.dtype(bool)
 
-_CHEAP = set(
-    [
-        "add",
-        "subtract",
-        "multiply",
-        "square",
-        "negative",
-        "positive",
-        "absolute",
-        "conjugate",
-        "minimum",
-        "maximum",
-        "clip",
-        "sign",
-        "less",
-        "less_equal",
-        "greater",
-        "greater_equal",
-        "equal",
-        "not_equal",
-        "isnan",
-        "isinf",
-        "isfinite",
-        "floor",
-        "ceil",
-        "trunc",
-        "rint",
-        "logical_and",
-        "logical_or",
-        "logical_xor",
-        "logical_not",
-        "bitwise_and",
-        "bitwise_or",
-        "bitwise_xor",
-        "invert",
-        "left_shift",
-        "right_shift",
-    ]
+_CHEAP = words(
+    "add subtract multiply square negative positive absolute conjugate minimum maximum clip "
+    "sign less less_equal greater greater_equal equal not_equal isnan isinf isfinite floor "
+    "ceil trunc rint logical_and logical_or logical_xor logical_not bitwise_and bitwise_or "
+    "bitwise_xor invert left_shift right_shift"
 )
 _COSTS = {**dict.fromkeys(_CHEAP, 1), **dict.fromkeys(("divide", "true_divide", "sqrt"), 3)}
 
@@ -83,7 +51,7 @@ def clip_ufunc() -> Any:
 def kernel_of(ufunc: Any, operands: Sequence[Any], outputs: Sequence[DType]) -> Kernel | None:
     """NumPy brings the operands to their common dtype, or else to that of its result."""
     common = np.result_type(*operands)
-    # Signed and unsigned integers have no common integer, and their comparisons a loop of their own.
+    # For int64 with uint64 that is a float, but their comparisons have a loop of their own.
     is_inexact = common.kind == "f" and all(np.result_type(x).kind != "f" for x in operands)
     codes = "".join(each.char for each in outputs)
     found = None if is_inexact else exact_kernel(ufunc, common.char, codes)
@@ -151,7 +119,7 @@ class _Asked(BaseException):
     pass
 
 
-class _Spy(np.ndarray):  # type: ignore[type-arg]
+class _Spy(np.ndarray):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
         raise _Asked(ufunc, inputs, keywords)
 

@@ -93,7 +93,7 @@ def by_numpy(
     recording.run(buffers)
     if not only_reads:
         recording.run(changing=[each.memory() for each in views])
-    sizes = [each.size for each in (*views[is_indexing:], *found.arrays)]
+    sizes = [each.size for each in views[is_indexing:]] + [each.size for each in found.arrays]
     for buffer in buffers:
         buffer.uses_left -= 1
         buffer.small_uses += max(sizes, default=0) < recording.least_size

@@ -87,7 +87,8 @@ class Pass:
                     shared[id(node.array)] = program.add_source(node.array)
                 places[node] = shared[id(node.array)]
                 continue
-            assert node.loop and node.step
+            assert node.loop
+            assert node.step
             inputs = [places[each] for each in node.inputs]
             key = (node.step, *inputs) if node.outputs else node
             if key not in shared:

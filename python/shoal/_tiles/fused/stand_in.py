@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from shoal import _core
-from shoal._tiles.bytecode import operator_offsets
+from shoal._tiles.bytecode import operator_offsets, words
 from shoal._tiles.fused import reductions, steps
 from shoal._tiles.fused.caller import calling_frame
 from shoal._tiles.fused.elision import ELIDING, is_elided
@@ -64,58 +64,11 @@ _CONVERSIONS: dict[str, Callable[..., Any]] = {
     "dir": dir,
 }
 # Methods and functions that write only to an `out`.
-_READERS = set(
-    [
-        "sum",
-        "mean",
-        "std",
-        "var",
-        "min",
-        "max",
-        "amin",
-        "amax",
-        "any",
-        "all",
-        "prod",
-        "ptp",
-        "argmin",
-        "argmax",
-        "cumsum",
-        "cumprod",
-        "reshape",
-        "ravel",
-        "transpose",
-        "swapaxes",
-        "moveaxis",
-        "squeeze",
-        "expand_dims",
-        "broadcast_to",
-        "view",
-        "flatten",
-        "item",
-        "tolist",
-        "astype",
-        "copy",
-        "nansum",
-        "nanmean",
-        "nanstd",
-        "nanmin",
-        "nanmax",
-        "count_nonzero",
-        "nonzero",
-        "norm",
-        "roll",
-        "diff",
-        "gradient",
-        "pad",
-        "round",
-        "real",
-        "imag",
-        "empty_like",
-        "zeros_like",
-        "ones_like",
-        "full_like",
-    ]
+_READERS = words(
+    "sum mean std var min max amin amax any all prod ptp argmin argmax cumsum cumprod reshape "
+    "ravel transpose swapaxes moveaxis squeeze expand_dims broadcast_to view flatten item "
+    "tolist astype copy nansum nanmean nanstd nanmin nanmax count_nonzero nonzero norm roll "
+    "diff gradient pad round real imag empty_like zeros_like ones_like full_like"
 )
 _SHAPE_ONLY = {np.shape: "shape", np.ndim: "ndim", np.size: "size"}
 _DTYPE_ONLY = (np.result_type, np.iscomplexobj, np.isrealobj)
@@ -356,11 +309,11 @@ def _revealing(name: str) -> Callable[..., Any]:
     return method
 
 
-def _length(self: Any) -> int:
-    return len(self._view.corner) and self._view.shape[0]  # type: ignore[no-any-return]
+def _length(self: Any) -> Any:
+    return len(self._view.corner) and self._view.shape[0]
 
 
-def _iterate(self: Any) -> Iterator[Any]:
+def _iterate(self: Any) -> Any:
     if len(self.shape) > 1 and len(self) <= _MOST_UNPACKED:
         return (self[place] for place in range(len(self)))
     _reveal(self)

@@ -1,4 +1,4 @@
-"""What a function is bound to, beside its tiles. A worker has only a copy of that, or an old one."""
+"""What a function is bound to. A worker has only a copy of that, which may be an old one."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ class Bindings:
         is_due = self._stretches.bit_count() == 1 or sum(x.nbytes for x in self._arrays) < 1 << 20
         if not failure and is_due and self._sums != [*map(_checksum, self._arrays)]:
             raise ValueError(
-                "tiled: f changes an array that is bound to it, of which a pool's workers have only "
+                "tiled: f changes an array that is bound to it, of which a pool's workers have "
                 "copies. Make that array inside f, use a shared_array, or leave out the pool."
             )
 
@@ -114,4 +114,4 @@ def _set(holder: Any, name: str, value: object) -> None:
 
 
 def _checksum(array: Array) -> int:
-    return zlib.crc32(array.ravel("K").view(np.uint8))
+    return zlib.crc32(array.ravel("K").view(np.uint8).data)
