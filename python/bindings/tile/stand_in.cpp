@@ -86,7 +86,8 @@ nb::object make_stand_in_type(nb::handle operate, nb::handle reveal) {
                              {Py_tp_dealloc, reinterpret_cast<void*>(free_stand_in)},
                              {Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
                              {0, nullptr}});
-  PyType_Spec spec{"shoal.StandIn", static_cast<int>(PyArray_Type.tp_basicsize), 0,
+  // Python puts this name into its error messages.
+  PyType_Spec spec{"numpy.ndarray", static_cast<int>(PyArray_Type.tp_basicsize), 0,
                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots.data()};
   const nb::object type = checked(PyType_FromSpec(&spec));
   stand_in_type = reinterpret_cast<PyTypeObject*>(type.inc_ref().ptr());

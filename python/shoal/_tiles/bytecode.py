@@ -43,8 +43,11 @@ class Facts:
     """The positional ones of any call."""
     has_effects: bool = False
     """Whether it changes more than its local variables, or catches exceptions. Calls aside."""
-    looks_into_ndarray: bool = False
-    """As in `np.ndarray.sum(a)`."""
+    lookups: set[tuple[object, str]] = dataclasses.field(default_factory=set)
+    """Each attribute with the name before it, such as ("np", "exp")."""
+    strings: set[str] = dataclasses.field(default_factory=set)
+    matches_classes: bool = False
+    """Such a pattern reads attributes that the code need not name."""
 
 
 def _with_inner(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -80,14 +83,16 @@ def facts_of(outer: types.CodeType) -> Facts:
     }
     for code in _with_inner(outer):
         found.has_effects |= bool(getattr(code, "co_exceptiontable", None))
+        found.strings.update(each for each in code.co_consts if type(each) is str)
         steps = _instructions(code)
         for before, step in zip([steps[0], *steps], steps, strict=False):
             found.has_effects |= _has_effect(step)
             found.operators += step.opname.startswith(_OPERATORS) and "SUBSCR" not in step.opname
             if step.opname in by_operation:
                 by_operation[step.opname].add(step.argval)
-            if step.opname in _LOADS_OF_ATTRIBUTES and before.argval == "ndarray":
-                found.looks_into_ndarray = True
+            if step.opname in _LOADS_OF_ATTRIBUTES:
+                found.lookups.add((before.argval, step.argval))
+            found.matches_classes |= step.opname == "MATCH_CLASS"
             if step.opname in _CALLS:
                 has_keywords = step.opname.endswith("KW") or before.opname == "KW_NAMES"
                 keywords = code.co_consts[before.arg or 0] if has_keywords else ()

@@ -32,15 +32,15 @@ WRAPPERS: dict[type, tuple[str, ...]] = {
     np.vectorize: ("pyfunc",),
 }
 """And the attributes in which they keep what they call."""
+CachedFunction = type(functools.cache(int))
 LAZY_MODULES = {"fft", "linalg", "random", "polynomial", "ma", "ctypeslib", "testing"}
 """Those that NumPy imports on first use."""
 
-# Generated code for these often uses `type` or `id`.
-UNUSED_METHODS = frozenset(
+GENERATED_METHODS = frozenset(
     f"__{name}__"
     for name in words("repr eq hash setattr delattr getstate setstate replace annotate_func")
 )
-UNUSED_METHODS_OF_INSTANCES = UNUSED_METHODS | {"__new__", "__init__", "__post_init__"}
+CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
 
 NEED_A_TRUE_OUT = words(
     "argmax argmin choose compress cumprod cumsum dot round take trace random standard_normal "
@@ -55,16 +55,21 @@ USERS_OF_BUFFERS = words(
 """The trusted functions, methods and keywords that take an array as its bytes."""
 
 # These show or change the array object rather than its values, or need a true array.
-_TELLING_ATTRIBUTES = words(
+TELLING_ATTRIBUTES = words(
     "base owndata resize setflags shuffle permuted __setstate__ __dict__ __globals__ "
-    "__closure__ __self__ __subclasses__"
+    "__closure__ __self__ __subclasses__ __class__"
 )
 _TELLING_STORES = {"shape", "strides", "dtype", "writeable"}
 
 _TRUSTED_PACKAGES = words(
     "builtins numpy math cmath time operator _operator functools _functools itertools "
-    "collections copy random _random numbers abc typing enum _io"
+    "collections copy random _random numbers abc typing enum _io logging"
 )
+_GENERATORS = {
+    *(("numpy", name) for name in ("Generator", "RandomState", "BitGenerator")),
+    ("random", "Random"),
+    ("torch", "Generator"),
+}
 _UNTRUSTED_IN_NUMPY = ("numpy.ma.", "numpy.ctypeslib.", "numpy.testing.", "numpy.f2py.")
 # These can tell a stand-in from an array, or reach objects that no code names.
 _UNTRUSTED_NAMES = words(
@@ -73,10 +78,7 @@ _UNTRUSTED_NAMES = words(
 )
 
 _HARMLESS_METHODS = {
-    **dict.fromkeys(
-        words("shape size ndim dtype T real imag astype copy reshape"),
-        math.inf,
-    ),
+    **dict.fromkeys(words("shape size ndim dtype T real imag astype copy reshape"), math.inf),
     **dict.fromkeys(words("sum mean min max any all std var"), 1),
     "clip": 2,
     "conj": 0,
@@ -116,7 +118,7 @@ def is_installed(namespace: dict[str, Any], but_not: str) -> bool:
 
 def is_trusted(module: str, name: str) -> bool:
     """Whether it takes a stand-in for an array, and touches only what it is given."""
-    return (
+    return (module, name) == ("_warnings", "warn") or (
         module.partition(".")[0] in _TRUSTED_PACKAGES
         and name not in _UNTRUSTED_NAMES
         and not f"{module}.".startswith(_UNTRUSTED_IN_NUMPY)
@@ -133,16 +135,24 @@ def is_plain_base(kind: type) -> bool:
     return not is_opaque and is_trusted(kind.__module__, kind.__name__)
 
 
+def is_global_generator(value: object) -> bool:
+    """Each worker of a pool seeds its own of these."""
+    numpys, pythons, torch = map(sys.modules.get, ("numpy.random", "random", "torch"))
+    is_torchs = torch is not None and value is getattr(torch, "default_generator", None)
+    return is_torchs or any(each and value is each.random.__self__ for each in (numpys, pythons))
+
+
 def is_generator(value: object) -> bool:
-    """Of random numbers. The global ones do not count, since each worker seeds its own."""
-    for name, kinds in (
-        ("numpy.random", "Generator RandomState BitGenerator"),
-        ("random", "Random"),
-    ):
-        if (module := sys.modules.get(name)) and value is not module.random.__self__:
-            if isinstance(value, tuple(getattr(module, each) for each in kinds.split())):
-                return True
-    return False
+    """Of random numbers, and not a global one."""
+    kinds = {(each.__module__.partition(".")[0], each.__name__) for each in type(value).__mro__}
+    return not kinds.isdisjoint(_GENERATORS) and not is_global_generator(value)
+
+
+def is_generated(method: object) -> bool:
+    """By `dataclasses` or the like, whose code often uses `type` or `id`."""
+    if type(method) is not types.FunctionType or is_library(method.__globals__.get("__name__")):
+        return True
+    return method.__code__.co_filename == "<string>"
 
 
 def may_have_state(value: object) -> bool:
@@ -152,10 +162,10 @@ def may_have_state(value: object) -> bool:
 
 
 def names_that_tell(facts: Facts) -> set[str]:
-    found = (
-        facts.loaded_attributes & _TELLING_ATTRIBUTES | facts.stored_attributes & _TELLING_STORES
-    )
-    return found | {"ndarray's own methods"} if facts.looks_into_ndarray else found
+    found = facts.stored_attributes & _TELLING_STORES
+    if any(owner == "ndarray" for owner, _ in facts.lookups):
+        found.add("ndarray's own methods")
+    return found | {"match"} if facts.matches_classes else found
 
 
 def harmless_arguments(function: Any, module: str, name: str) -> float:
@@ -166,7 +176,7 @@ def harmless_arguments(function: Any, module: str, name: str) -> float:
         return math.inf
     if module == "builtins":
         return math.inf if name in _HARMLESS_BUILTINS else -1
-    return _HARMLESS_IN_NUMPY.get(name, -1) if function is getattr(np, name, None) else -1
+    return _HARMLESS_IN_NUMPY.get(name, -1) if function is vars(np).get(name) else -1
 
 
 def harmless_arguments_of_methods(names: set[str]) -> float:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import enum
 import functools
+import gc
 import math
 import sys
 import types
@@ -17,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal import _core
 from shoal._tiles import known
 from shoal._tiles.bytecode import Facts, facts_of
 
@@ -40,6 +42,7 @@ class Reach:
         self._has_effects = False
         self._most_arguments, self._harmless_arguments = 0, math.inf
         self._keywords: set[str] = set()
+        self._lookups: set[tuple[object, str]] = set()
         self._functions: set[str] = set()
         self._holders: list[tuple[Any, set[str]]] = []
         """Objects with attributes, and the names that have been looked up in them."""
@@ -60,6 +63,28 @@ class Reach:
     def may_use_buffers(self) -> bool:
         return not known.USERS_OF_BUFFERS.isdisjoint(self.names | self._keywords | self._functions)
 
+    @property
+    def has_objects(self) -> bool:
+        """Whether a copy or a print could read attributes that no code names."""
+        return any(not isinstance(each, type | types.ModuleType) for each, _ in self._holders)
+
+    def mutable_objects(self) -> list[object]:
+        """The containers, and the instances of classes other than Python's and NumPy's."""
+        foreign = {id(x) for holder, _, x in self.variables if self._is_foreign(holder)}
+        return [
+            each
+            for each in self._seen.values()
+            if isinstance(each, (*known.CONTAINERS, *known.HOLDERS))
+            or not (known.is_library(type(each).__module__) or isinstance(each, type | np.ndarray))
+            if id(each) not in foreign
+        ]
+
+    def _is_foreign(self, holder: Any) -> bool:
+        names = holder if type(holder) is dict else vars(sys.modules.get(holder.__module__, sys))
+        return known.is_library(names.get("__name__")) or known.is_installed(
+            names, self._own_package
+        )
+
     def _walk(self) -> None:
         while self._waiting and (self._is_survey or self.obstacle is None):
             value = self._waiting.popleft()
@@ -72,6 +97,8 @@ class Reach:
                 return
             if not self._waiting:
                 self._follow_names()
+        if names := self.names & known.TELLING_ATTRIBUTES:
+            self._block(min(names))
         if "out" in self._keywords and (names := self.names & known.NEED_A_TRUE_OUT):
             self._block(f"{min(names)} and out")
 
@@ -84,6 +111,10 @@ class Reach:
             self.arrays.append(value)
             if kind is not np.ndarray or value.dtype.hasobject:
                 self._block(f"an array of the type {kind.__name__} and the dtype {value.dtype}")
+        elif _core.is_stand_in(value):
+            self._block("another call's array")
+        elif kind is known.CachedFunction:
+            self._visit_cached(value)
         elif kind is types.ModuleType:
             self._holders.append((value, set()))
         elif kind is types.FunctionType:
@@ -112,16 +143,29 @@ class Reach:
         allowed = known.harmless_arguments(function, module, name)
         self._harmless_arguments = min(self._harmless_arguments, allowed)
 
+    def _visit_cached(self, function: Any) -> None:
+        """Only the garbage collector knows the results that it has kept."""
+        for each in gc.get_referents(function):
+            if each is not vars(function) and not isinstance(each, type):
+                results = each.values() if type(each) is dict else [each]
+                self._waiting += (x for x in results if type(x).__name__ != "_lru_list_elem")
+
     def _visit_function(self, function: types.FunctionType) -> None:
         names = function.__globals__
         module = str(names.get("__name__"))
-        if known.is_library(module):
+        if known.is_library(module) or (self._is_survey and self._is_foreign(names)):
+            # A decorator's wrapper, such as that of `np.errstate` or `singledispatch`.
+            inner = [
+                vars(function).get("__wrapped__"),
+                *vars(function).get("registry", {}).values(),
+            ]
+            self._waiting += (
+                x for x in inner if not known.is_library(getattr(x, "__module__", ""))
+            )
             return self._visit_library(function, module)
-        if self._is_survey and known.is_installed(names, self._own_package):
-            return None
         facts = facts_of(function.__code__)
         self._take_in(facts)
-        builtins = function.__builtins__
+        builtins = vars(sys.modules["builtins"])
         for name in facts.loaded_globals:
             if name in names:
                 self.variables.append((names, name, names[name]))
@@ -138,6 +182,9 @@ class Reach:
         self.names |= facts.loaded_attributes
         self.operators += facts.operators
         self._keywords |= facts.keywords
+        self._lookups |= facts.lookups
+        if self._is_survey:  # For `getattr`.
+            self.names |= facts.strings
         self.stored_names |= facts.stored_globals | facts.stored_attributes
         self._has_effects |= facts.has_effects
         self._most_arguments = max(self._most_arguments, facts.most_arguments)
@@ -152,10 +199,10 @@ class Reach:
         if known.is_library(kind.__module__):
             self._visit_library(kind, kind.__module__)
         else:
-            self._visit_methods(kind, known.UNUSED_METHODS)
+            self._visit_methods(kind, set())
             self._holders.append((kind, set()))
 
-    def _visit_methods(self, kind: type, unused: frozenset[str]) -> None:
+    def _visit_methods(self, kind: type, unused: set[str]) -> None:
         """Those that Python calls without their being named."""
         for base in kind.__mro__:
             if known.is_library(base.__module__):
@@ -163,7 +210,11 @@ class Reach:
                     self._block(f"{base.__module__}.{base.__name__}".removeprefix("builtins."))
                 continue
             for name, value in vars(base).items():
-                if name.startswith("__") and name not in unused and callable(value):
+                if name in unused or (
+                    name in known.GENERATED_METHODS and known.is_generated(value)
+                ):
+                    continue
+                if name.startswith("__") and callable(value):
                     self._waiting.append(value)
 
     def _visit_instance(self, value: Any) -> None:
@@ -172,7 +223,7 @@ class Reach:
             self._has_effects |= known.may_have_state(value)
             if known.is_generator(value):
                 self.generators.append(value)
-            self._visit_methods(kind, known.UNUSED_METHODS_OF_INSTANCES)
+            self._visit_methods(kind, known.CONSTRUCTORS)
             if not known.is_library(kind.__module__) or kind in known.HOLDERS:
                 self._holders.append((value, set()))
         for container in known.CONTAINERS:
@@ -192,6 +243,11 @@ class Reach:
                 self._follow(holder, name)
             done |= self.names
 
+    def _may_look_up(self, module: types.ModuleType, name: str) -> bool:
+        aliases = {alias for _, alias, value in self.variables if value is module}
+        is_named = not aliases or any((each, name) in self._lookups for each in aliases)
+        return is_named and not known.is_trusted(module.__name__, name)
+
     def _follow(self, holder: Any, name: str) -> None:
         """Runs none of the program's code, unlike getattr."""
         if type(holder) is types.ModuleType:
@@ -200,8 +256,8 @@ class Reach:
                 self._waiting.append(names[name])
             elif name in known.LAZY_MODULES and holder is np:
                 self._waiting.append(getattr(np, name))
-            elif "__getattr__" in names and not known.is_trusted(holder.__name__, name):
-                self._block(holder.__name__)
+            elif "__getattr__" in names and self._may_look_up(holder, name):
+                self._block(f"{holder.__name__}.{name}")
             return
         is_class = isinstance(holder, type)
         for base in (holder if is_class else type(holder)).__mro__:
@@ -214,3 +270,7 @@ class Reach:
             self._waiting.append(value)
         if not is_class and type(holder).__dictoffset__:
             self._waiting.append(vars(holder).get(name))
+
+
+def survey(function: object) -> Reach:
+    return Reach([function], 20_000, is_survey=True)

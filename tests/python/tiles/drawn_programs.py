@@ -28,8 +28,8 @@ SCALARS += [
 OPERATORS = str.split("+ + + - - * * * * / / // % ** & | ^ << >> < <= == != > >=")
 UFUNCS = sorted(
     {each.__name__ for each in vars(np).values() if type(each) is np.ufunc and not each.signature}
-    # NumPy's own sign of a zero or a NaN depends on the element's place in a vector.
-    - {"isnat", "fmax", "fmin", "copysign", "signbit"}
+    # NumPy's own sign of a NaN depends on the element's place in a vector.
+    - {"isnat", "copysign", "signbit"}
 )
 ELEMENTWISE = """
     -X ; +X ; ~X ; abs(X) ; X**2 ; X**0.5 ; X**-1 ; X.conj() ; X.copy() ; X.astype(T)
@@ -45,7 +45,8 @@ OPAQUE = """
     copy.copy(X) ; np.add(X, Y, dtype=T) ; np.split(X, 1)[0] ; np.ascontiguousarray(X) ; X.max()
     X.min(0) ; np.any(X) ; X.all(axis=-1, keepdims=True) ; np.max(X, axis=(0,), keepdims=True)
     np.minimum.reduce(X) ; (X > 0).sum(-1, keepdims=True) ; np.mean(X > 0)
-    np.sum(X.astype("i2"), 0) ; X.tolist()[0]
+    np.sum(X.astype("i2"), 0) ; X.tolist()[0] ; np.ones_like(X, T)
+    (X > 0).sum(dtype='f4') ; np.clip(X, a_min=Y, a_max=1) ; np.array(X, T) ; np.array(X, order='F')
 """
 STATEMENTS = """
     V += Y ; V *= Y ; V -= Y ; V /= Y ; V **= 2 ; V |= Y ; V[...] = Y ; V[1:] = (X)[:-1]

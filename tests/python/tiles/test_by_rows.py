@@ -343,6 +343,38 @@ def test_a_change_to_a_bound_array_is_never_lost(workers):
         by_rows(counting(counts), a, pool=workers, tile_bytes=80)
     by_rows(counting(counts), a, tile_bytes=80)
     assert counts.tolist() == [100] * 3
+    large = np.zeros(200_000)
+    with pytest.raises(ValueError, match="read-only"):
+        by_rows(
+            lambda x: large.fill(1) if 299 in x else None,
+            np.arange(300),
+            pool=workers,
+            tile_bytes=8,
+        )
+
+
+def test_other_state_that_keeps_changing_on_a_pool_is_an_error_but_a_cache_is_not(workers):
+    import scipy.stats
+    import torch
+
+    def counting(rows):
+        counts["rows"] += len(rows)
+
+    def caching(rows):
+        return rows * cache.setdefault("gain", 2) + normal.cdf(0)
+
+    counts, cache, generator = collections.Counter(), {}, torch.Generator()
+    a, normal, options = np.ones(300), scipy.stats.norm(), dict(pool=workers, tile_bytes=80)
+    normal.random_state = np.random.default_rng(0)
+    for f, part in [
+        (counting, "keeps changing an object"),
+        (lambda rows: normal.rvs(len(rows)), "random numbers"),
+    ]:
+        with pytest.raises(ValueError, match=part):
+            by_rows(f, a, **options)
+    assert_same(by_rows(caching, a, **options), a * 2.5)
+    drawn = by_rows(lambda x: torch.rand(len(x), generator=generator).numpy(), a, **options)
+    assert len(set(drawn)) == len(a)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
@@ -351,14 +383,18 @@ def test_workers_see_the_callers_variables_and_keep_their_initializers(script, t
     program = script("""
         import multiprocessing, threading, numpy as np, settings, shoal
         gain, table, own, lock = 1, np.zeros(1), None, threading.Lock()
+        loaded, MISSING = None, object()
         class Config:
             power = 1
         def start():
             global own
             own = 1000
-        def scaled(rows):
+        def scaled(rows, factor=MISSING):
+            global loaded
+            if loaded is None:
+                loaded = os.open(f"{__file__}.{os.getpid()}", os.O_CREAT | os.O_EXCL)
             with lock:
-                return rows * gain**Config.power
+                return rows * (gain if factor is MISSING else factor) ** getattr(Config, "power")
         def f(rows):
             return settings.shifted(scaled(rows)) + table[0] + own
         def read_gain():

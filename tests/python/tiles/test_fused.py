@@ -1,6 +1,7 @@
 """What is fused, and what that takes in memory and threads."""
 
 import functools
+import logging
 import math
 import multiprocessing
 import sys
@@ -43,6 +44,19 @@ def unpacking(a, b):
     return np.sqrt(x * x + y * y)
 
 
+@functools.lru_cache
+def gain_of(name):
+    return len(name)
+
+
+@functools.singledispatch
+def talkative(a, b):
+    logging.getLogger(__name__).debug("the shape is %s", a.shape)
+    if a.ndim > 2:
+        warnings.warn("too many axes", stacklevel=1)
+    return a * gain_of("two") + b
+
+
 class Model:
     def __init__(self):
         self.gain, self.unrelated = 3, sys
@@ -66,6 +80,7 @@ CHAINS = {
     "named steps": named_steps,
     "an assignment": into_a_new_array,
     "unpacking": unpacking,
+    "decorators and logging": talkative,
     "an object": Model(),
     "a partial": functools.partial(lambda a, b, k: a * k + b, k=2),
 }
@@ -112,6 +127,17 @@ def test_changes_in_place_take_one_pass_and_no_memory():
     assert_same(a, expected)
     assert len(passes) == 1
     assert peak_of(lambda: shoal.tiled(f, a, b)) < MIB
+
+
+def test_a_stencil_in_place_takes_one_temporary():
+    def f(u):
+        u[1:-1] = 0.5 * (u[2:] + u[:-2])
+        u[1:-1] += 0.1 * (u[2:] - u[:-2])
+
+    a, expected = noise(), noise()
+    f(expected)
+    assert peak_of(lambda: shoal.tiled(f, a)) < a.nbytes + MIB
+    assert_same(a, expected)
 
 
 def test_out_needs_no_temporary_and_may_overlap_anything():
@@ -191,6 +217,7 @@ def softmax(a):
         lambda a: np.ones(a.shape) * a + 1,
         lambda a: (a - a.mean(0)) / a.std(0),
         lambda a: np.asarray(a * 2) + 1,
+        lambda a: np.where(np.sort(a) > 0.5, np.ones(a.shape), 0),
     ],
 )
 def test_other_functions_take_no_more_memory_than_the_direct_call(f):
@@ -226,6 +253,19 @@ def test_a_loop_over_elements_soon_gets_the_true_array():
     a = noise(2_000_000)
     with logged() as lines:
         assert_same(shoal.tiled(f, a.copy()), f(a))
+    assert 0 < len(lines) < 50
+
+
+def test_a_loop_of_steps_that_do_not_pay_is_soon_left_to_numpy():
+    def f(a):
+        weights = np.exp(a).max(0)
+        for _ in range(2000):
+            weights = weights * 0.5 + 1
+        return weights
+
+    a = noise((8, 40_000))
+    with logged() as lines:
+        assert_same(shoal.tiled(f, a), f(a))
     assert 0 < len(lines) < 50
 
 

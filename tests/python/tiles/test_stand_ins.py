@@ -1,10 +1,12 @@
 """A function cannot tell stand-ins from arrays. drawn_programs.py tries many more."""
 
+import copy
 import dataclasses
 import functools
 import io
 import itertools
 import pickle
+import types
 import warnings
 import weakref
 
@@ -72,6 +74,21 @@ class Holder:
     def clear(self):
         self.array[...] = 0
 
+    def __setattr__(self, name, value):
+        if name == "level":
+            self.array.fill(value)
+        super().__setattr__(name, value)
+
+
+def clear_matched(holder):
+    match holder:
+        case Holder(array=found):
+            found.fill(0)
+
+
+def clear_by_setting(holder):
+    holder.level = 0
+
 
 @pytest.mark.parametrize(
     "writer",
@@ -81,6 +98,10 @@ class Holder:
         lambda a: lambda views={"all": [a[::-1]]}: views["all"][0].fill(0),
         lambda a: Holder(a).clear,
         lambda a: a.sort,
+        lambda a: functools.partial(functools.singledispatch(lambda _: a.fill(0)), 1),
+        lambda a: functools.lru_cache(lambda: a.fill(0)),
+        lambda a: functools.partial(clear_matched, Holder(a)),
+        lambda a: functools.partial(clear_by_setting, Holder(a)),
         lambda a: functools.partial(lambda name, x: getattr(x, name).fill(0), "array", Holder(a)),
         lambda a: functools.partial(lambda rows: next(rows).fill(0), iter(a)),
         lambda a: functools.partial(io.BytesIO(bytes(800)).readinto, memoryview(a).cast("B")),
@@ -99,6 +120,18 @@ def test_a_step_sees_its_operands_as_they_were_whoever_writes_to_them(writer, is
         return call(f, a if is_argument else noise((40, 50), 1))
 
     assert_same(outcome(lambda f, x: shoal.tiled(f, x, **SMALL)), outcome(lambda f, x: f(x)))
+
+
+def test_an_object_that_holds_the_argument_sees_changes_at_once():
+    def f(a):
+        a += 1
+        a *= 2
+        return copy.deepcopy(state), a
+
+    state = types.SimpleNamespace(u=np.ones(100))
+    snapshot, result = shoal.tiled(f, state.u, **SMALL)
+    assert result is state.u
+    assert (snapshot.u == 4).all()
 
 
 def test_compiled_code_and_checks_of_the_type_get_true_arrays():
@@ -129,6 +162,8 @@ def test_conversions_give_the_array_itself_or_its_bytes():
 
     a = noise((40, 50))
     assert_same(shoal.tiled(f, a, **SMALL), f(a))
+    assert shoal.tiled(lambda x: np.asarray(x, float) is x, a, **SMALL)
+    assert shoal.tiled(lambda x: {"x": x}, a, **SMALL)["x"] is a
     assert shoal.tiled(lambda x: np.asarray(t := x * 2) is t, a, **SMALL)
     assert shoal.tiled(lambda x: (x * 2).__array_interface__["shape"], a, **SMALL) == a.shape
 

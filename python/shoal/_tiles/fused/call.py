@@ -13,7 +13,7 @@ import shoal._tiles.fused.stand_in  # noqa: F401  (It makes their type.)
 from shoal._tiles.fused import loops
 from shoal._tiles.fused.graph import Array
 from shoal._tiles.fused.layout import can_take_results, is_plain
-from shoal._tiles.fused.operands import nodes_of, view_of
+from shoal._tiles.fused.operands import view_of
 from shoal._tiles.fused.passes import Settings, Store, log
 from shoal._tiles.fused.recording import Recording
 from shoal._tiles.fused.steps import CAST, begin_step, converted
@@ -36,9 +36,7 @@ def call(
     """`reach` is that of `f` and the arguments that can have no stand-in, and has no obstacle."""
     arrays = {id(each): each for each in arguments if can_have_stand_in(each)}
     recording = Recording(reach, settings)
-    stand_ins = _stand_ins_for(
-        recording, list(arrays.values()), [] if recording.is_pure else reach.arrays
-    )
+    stand_ins = _stand_ins_for(recording, list(arrays.values()), reach)
     result, writes = None, []
     try:
         result = f(*[stand_ins.get(id(each), each) for each in arguments])
@@ -54,10 +52,8 @@ def call(
     return _with_arguments(result, {id(each): arrays[key] for key, each in stand_ins.items()})
 
 
-def _stand_ins_for(
-    recording: Recording, arrays: list[Array], exposed: list[Array]
-) -> dict[int, Any]:
-    """By the id of their arrays. Those that overlap an `exposed` array get none."""
+def _stand_ins_for(recording: Recording, arrays: list[Array], reach: Reach) -> dict[int, Any]:
+    """By the id of their arrays. Those that could change unseen get none."""
     groups: list[list[Array]] = []
     for array in arrays:
         touched = [each for each in groups if _overlap([array], each)]
@@ -65,13 +61,15 @@ def _stand_ins_for(
         groups.append([*itertools.chain(*touched), array])
     found: dict[int, Any] = {}
     for group in groups:
-        if _overlap(group, exposed):
+        if not recording.is_pure and _overlap(group, reach.arrays):
             log.debug(
                 "no stand-in for an argument of %s that is also bound to the function",
                 group[0].shape,
             )
             continue
-        buffer = Buffer(recording, group[0] if len(group) == 1 else None, is_argument=True)
+        # Writes can wait only where nothing else could read the memory meanwhile.
+        is_alone = len(group) == 1 and not reach.has_objects
+        buffer = Buffer(recording, group[0] if is_alone else None, is_argument=True)
         found |= {id(each): recording.stand_in_for(each, buffer) for each in group}
     return found
 
@@ -91,9 +89,8 @@ def _writes_to(recording: Recording, out: Out, result: Any) -> list[Store]:
             return []
         if not can_take_results(target) or _overlap([target], targets[:place]):
             return []
-        if not np.can_cast(value.dtype, target.dtype, "same_kind") or not loops.conversion(
-            value.dtype, target.dtype
-        ):
+        dtypes = (value.dtype, target.dtype)
+        if not np.can_cast(*dtypes, "same_kind") or not loops.conversion(*dtypes):
             return []
     recording.run_writes_to_arguments()
     if any(each._view.buffer.node is None for each in results):
@@ -102,12 +99,7 @@ def _writes_to(recording: Recording, out: Out, result: Any) -> list[Store]:
     if not step or recording.may_raise_late:  # After an error, `out` must be as it was.
         return []
     return [
-        Store(
-            converted(
-                nodes_of(recording, [value], target.shape)[0], target.dtype, target.shape, step
-            ),
-            target,
-        )
+        Store(converted(value._view.buffer.node, target.dtype, target.shape, step), target)
         for value, target in zip(results, targets, strict=True)
     ]
 
@@ -117,11 +109,18 @@ def _finish_after(recording: Recording, error: BaseException) -> None:
     if recording.is_interrupted or not isinstance(error, Exception):
         traceback.clear_frames(error.__traceback__)  # Nobody waits for their variables.
         recording.unchecked.clear()
-    recording.finish()
+    try:
+        recording.finish()
+    finally:  # After a second Ctrl-C. Later, the arguments might have other values.
+        recording.give_up()
 
 
 def _with_arguments(result: Any, originals: dict[int, Array]) -> Any:
     """The stand-in for an argument has become a view of it."""
-    if type(result) is tuple:
-        return tuple(originals.get(id(each), each) for each in result)
+    if isinstance(result, tuple) and not originals.keys().isdisjoint(map(id, result)):
+        items = [originals.get(id(each), each) for each in result]
+        return tuple.__new__(type(result), items)
+    if type(result) in (list, dict):
+        for key, each in list(result.items() if type(result) is dict else enumerate(result)):
+            result[key] = originals.get(id(each), each)
     return originals.get(id(result), result)

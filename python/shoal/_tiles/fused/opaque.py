@@ -66,12 +66,20 @@ def _is_inert(value: Any) -> bool:
 def adopt(recording: Recording, array: Any) -> Any:
     """A stand-in for a new array that nothing else refers to, if its steps could be fused."""
     if (
-        type(array) is not np.ndarray
+        recording.ledger.is_lost
+        or type(array) is not np.ndarray
         or array.nbytes <= recording.small_bytes
         or not is_plain(array)
     ):
         return array
     return recording.stand_in_for(array, Buffer(recording, array))
+
+
+def reveal(value: Any) -> None:
+    """Makes sure that it is no stand-in."""
+    if view := view_of(value):
+        with view.buffer.recording.lock:
+            view.buffer.recording.reveal(view.buffer)
 
 
 def by_numpy(
@@ -89,6 +97,7 @@ def by_numpy(
     buffers = list(dict.fromkeys(each.buffer for each in views))
     if log.isEnabledFor(logging.DEBUG):
         log.debug("not fused: %s", getattr(function, "__name__", function))
+    recording.ledger.note_unfused_step()
     recording.keep_within_bounds()
     recording.run(buffers)
     if not only_reads:
@@ -97,7 +106,7 @@ def by_numpy(
     for buffer in buffers:
         buffer.uses_left -= 1
         buffer.small_uses += max(sizes, default=0) < recording.least_size
-        if buffer.small_uses > _MOST_SMALL_USES or not found.are_known:
+        if buffer.small_uses > _MOST_SMALL_USES or not found.are_known or recording.ledger.is_lost:
             recording.reveal(buffer)
     result = Line.of(calling_frame()).call(
         function,

@@ -15,7 +15,8 @@ from shoal import _core
 from shoal._tiles.fused.float_errors import Step, warnings_may_raise
 from shoal._tiles.fused.graph import HEAVY, Array, Loan, Node, in_order, readers
 from shoal._tiles.fused.layout import corner_of
-from shoal._tiles.fused.passes import Reduction, Replay, Settings, Store
+from shoal._tiles.fused.ledger import Ledger
+from shoal._tiles.fused.passes import Reduction, Replay, Settings, Store, log
 from shoal._tiles.fused.values import Buffer, View
 from shoal._tiles.reach import Reach
 
@@ -34,6 +35,7 @@ class Recording:
         self.constants = reach.arrays if self.is_pure else []
         """Arrays without a stand-in that are sure to stay as they are."""
         self.warnings_may_raise = warnings_may_raise()
+        self.ledger = Ledger(has_limit=settings.tile_bytes is None)
         self.lock = threading.RLock()
         """Another thread may get at a stand-in that the function keeps."""
         self.loans: weakref.WeakSet[Loan] = weakref.WeakSet()
@@ -133,18 +135,23 @@ class Recording:
         replay.allocate(self._spare_loans(replay, nodes) if may_reuse and self.loans else set())
         try:
             steps = replay.run(self._settings)
+            self._take_results(replay.stores)
         except BaseException:
             self.is_interrupted = True
             if replay.overwrites:
-                self._give_up(replay.stores)
+                self.give_up({each.buffer for each in replay.stores if each.buffer})
             raise
         self.unchecked = {node: None for node in self.unchecked if node not in nodes}
-        for store in replay.stores:
-            if (buffer := store.buffer) and store.target is not None:
-                buffer.array, buffer.node = store.target, None
-                store.node.turn_into_leaf(store.target, buffer.loan())
-                del self._pending[buffer]
+        self.ledger.note_pass(sum(x.target.nbytes for x in replay.stores if x.target is not None))
         return steps
+
+    def _take_results(self, stores: Iterable[Store]) -> None:
+        for store in stores:
+            if (buffer := store.buffer) and store.target is not None:
+                store.node.turn_into_leaf(store.target, None)
+                buffer.array, buffer.node = store.target, None
+                store.node.loan = buffer.loan()
+                del self._pending[buffer]
 
     def _spare_loans(self, replay: Replay, running: set[Node]) -> set[Loan]:
         stored = {each.buffer for each in replay.stores}
@@ -153,13 +160,13 @@ class Recording:
         needed = {node.loan for node in in_order(later)}
         return {each for each in self.loans if each.is_abandoned and each not in needed}
 
-    def _give_up(self, stores: Iterable[Store]) -> None:
-        """Their leaves are partly overwritten, so they cannot be computed again."""
+    def give_up(self, buffers: Iterable[Buffer] | None = None) -> None:
+        """For those, or all, whose leaves cannot be relied on any more. Their use then raises."""
         self.unchecked = {}
-        lost = {store.buffer for store in stores if store.buffer}
+        lost = {each for each in (self._pending if buffers is None else buffers) if each.node}
         for buffer in lost:
             buffer.node = None
-            del self._pending[buffer]
+            self._pending.pop(buffer, None)
         for stand_in in self._stand_ins.values():
             if (view := stand_in._view).buffer in lost and not view.buffer.is_argument:
                 view.buffer.array = view._array = None
@@ -176,13 +183,14 @@ class Recording:
         self._has_raised = False
 
     def memory_of(self, buffer: Buffer) -> list[Array]:
-        """Arguments that overlap share a buffer, which then has no array of its own."""
+        """An argument's buffer has no array of its own if its writes must not wait."""
         if buffer.array is not None or not buffer.is_argument:
             return [] if buffer.array is None else [buffer.array]
         return [x._view.memory() for x in self._stand_ins.values() if x._view.buffer is buffer]
 
     def reveal(self, buffer: Buffer) -> None:
         """Turns the buffer's stand-ins into arrays, of whose further use nothing is seen."""
+        log.debug("no more fusing on an array, whose memory the function now gets")
         self.run([buffer])
         self.run(changing=self.memory_of(buffer))
         for number, stand_in in list(self._stand_ins.items()):

@@ -28,9 +28,9 @@ BY_UFUNC = {
 
 
 def _axes_in(options: Mapping[str, Any], count: int) -> set[int] | None:
-    """Nothing if there are options beside `axis` and `keepdims`."""
+    """Nothing if there are options beside `axis`, `keepdims` and `dtype`."""
     others = options.keys() - {"axis", "keepdims"}
-    if any(name not in ("dtype", "out") or options[name] is not None for name in others):
+    if not others <= {"dtype", "out"} or options.get("out") is not None:
         return None
     if (axis := options.get("axis")) is None:
         return set(range(count))
@@ -47,6 +47,11 @@ def _allocate(corner: Any, shape: Shape, axes: set[int], keeps_axes: bool) -> tu
     return result, np.expand_dims(result, tuple(axes))
 
 
+def _is_wider(dtype: Any, than: Any, name: str) -> bool:
+    is_fit = name in ("sum", "mean") and np.dtype(dtype).kind in "fc" and np.dtype(dtype).isnative
+    return is_fit and np.can_cast(than, dtype)
+
+
 def reduce(recording: Recording, name: str, value: Any, options: Mapping[str, Any]) -> Any:
     """None if NumPy must do it. So it must for an infinite sum, which has warnings of its own."""
     view, corner = view_of(value), corner_for(value)
@@ -56,12 +61,15 @@ def reduce(recording: Recording, name: str, value: Any, options: Mapping[str, An
     if not shape or not axes or not (step := begin_step(recording, name, None)):
         return None
     try:
+        if options.get("dtype") is not None and not _is_wider(options["dtype"], corner.dtype, name):
+            return None
         with np.errstate(all="ignore"):
             small = getattr(corner, name)(**options)
     except (IndexError, TypeError, ValueError):
         return None
-    reducer = loops.reducer_of("sum" if name == "mean" else name, small.dtype.char)
-    if reducer is None or not loops.conversion(corner.dtype, small.dtype):
+    if not loops.conversion(corner.dtype, small.dtype):
+        return None
+    if not (reducer := loops.reducer_of("sum" if name == "mean" else name, small.dtype.char)):
         return None
     recording.keep_within_bounds()
     (node,) = nodes_of(recording, [value], shape)

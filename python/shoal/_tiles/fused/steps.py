@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from shoal._tiles.bytecode import uses_of_results
 from shoal._tiles.fused import loops
 from shoal._tiles.fused.caller import Line, calling_frame
 from shoal._tiles.fused.float_errors import Step
-from shoal._tiles.fused.graph import HEAVY, Array, DType, Node, Shape
+from shoal._tiles.fused.graph import HEAVY, Array, DType, Node, Shape, in_order
 from shoal._tiles.fused.layout import can_take_results, is_plain, steps_of
 from shoal._tiles.fused.loops import Kernel
 from shoal._tiles.fused.operands import (
@@ -35,7 +36,9 @@ Choose = Callable[[Sequence[Any], Sequence[DType]], "Kernel | None"]
 
 
 def begin_step(recording: Recording, name: str, reported_as: str | None) -> Step | None:
-    """Nothing if the function could notice that the step's errors come late."""
+    """Nothing if the function could notice that errors come late, or if fusing has not paid."""
+    if recording.ledger.is_lost:
+        return None
     errstate = np.geterr()
     modes = set(errstate.values()) - {"ignore"}
     if not recording.warnings_may_raise:
@@ -57,8 +60,6 @@ def _try_on_corners(
 ) -> tuple[Kernel, Sequence[Array], list[Any]] | None:
     """The kernel, the corners of its results, and the operands with scalars in its dtypes."""
     corners = [corner_for(each) for each in operands]
-    if any(each is None for each in corners):
-        return None
     with np.errstate(all="ignore"):
         try:
             results = function(*corners)
@@ -79,17 +80,14 @@ def _try_on_corners(
     return kernel, results, taken
 
 
-def _can_write(out: Any, shape: Shape, dtype: DType) -> bool:
-    view = view_of(out)
-    if (view is None and type(out) is not np.ndarray) or out.shape != shape:
+def _can_write(out: Any, shape: Shape, dtypes: Sequence[DType], casting: Any) -> bool:
+    if shape_of(out) != shape or len(dtypes) > 1:
         return False
-    if not loops.conversion(dtype, out.dtype):
+    if not np.can_cast(dtypes[0], out.dtype, casting) or not loops.conversion(dtypes[0], out.dtype):
         return False
-    return (
-        can_take_results(out)
-        if view is None
-        else not view.has_memory() or can_take_results(view.memory())
-    )
+    if view := view_of(out):
+        return not view.has_memory() or can_take_results(view.memory())
+    return can_take_results(out)
 
 
 def _note(
@@ -101,29 +99,29 @@ def _note(
     out: Any = None,
     casting: Any = "same_kind",
 ) -> Any:
+    arrays = operands if out is None else [*operands, out]
+    if any(corner_for(each) is None for each in arrays):
+        return None
+    if not (shape := shape_to_fuse(recording, arrays)):
+        return None
     if not (tried := _try_on_corners(function, choose, operands)):
         return None
     kernel, corners, operands = tried
-    if out is not None and (len(corners) > 1 or corner_for(out) is None):
-        return None
-    if not (shape := shape_to_fuse(recording, operands if out is None else [*operands, out])):
-        return None
-    if out is not None and not (
-        _can_write(out, shape, corners[0].dtype)
-        and np.can_cast(corners[0].dtype, out.dtype, casting)
-    ):
+    if out is not None and not _can_write(out, shape, kernel.outputs, casting):
         return None
     if not (step := begin_step(recording, *names)):
         return None
     recording.keep_within_bounds()
-    if (view := view_of(out)) and not view.is_whole:
-        recording.run([view.buffer])
+    item_bytes = max(each.itemsize for each in (*kernel.inputs, *kernel.outputs))
+    recording.ledger.note_step(math.prod(shape), item_bytes, kernel.cost)
+    if out is not None:
+        _prepare_to_write(recording, out)
     nodes = _apply(kernel, nodes_of(recording, operands, shape), shape, step)
     is_urgent = any(may_change_unseen(recording, each) for each in operands)
+    is_urgent |= bool(recording.loans) and _holds_more_than_it_gives(nodes[0])
     if out is not None:
-        node = (
-            nodes[0] if nodes[0].dtype == out.dtype else converted(nodes[0], out.dtype, shape, step)
-        )
+        is_cast = nodes[0].dtype != out.dtype
+        node = converted(nodes[0], out.dtype, shape, step) if is_cast else nodes[0]
         _write(recording, out, node, is_urgent)
         return out
     views = [View(Buffer(recording, corner=each), shape, each, True) for each in corners]
@@ -156,6 +154,20 @@ def _assign(
         recording.run(buffers)
 
 
+def _holds_more_than_it_gives(node: Node) -> bool:
+    """The function may drop such a leaf and allocate again, without a step in between."""
+    return any(x.loan and x.dtype.itemsize > node.dtype.itemsize for x in in_order([node]))
+
+
+def _prepare_to_write(recording: Recording, out: Any) -> None:
+    """Values that read `out` are stored in any case. If that is first, it spares a detour."""
+    if not (view := view_of(out)):
+        recording.run(changing=[out])
+    elif not view.is_whole:
+        recording.run([view.buffer])
+        recording.run(changing=[view.memory()])
+
+
 def _write(recording: Recording, out: Any, node: Node, is_urgent: bool) -> None:
     view = view_of(out)
     if view and view.is_whole:
@@ -179,7 +191,11 @@ def _depends_on_layout(ufunc: Any, kernel: Kernel, operands: Sequence[Any], out:
         shapes = {each.shape for each in (arrays if out is None else [*arrays, out])}
         if len(shapes) > 1 or any(0 in _strides_of(each) for each in arrays):
             return True
-    if kernel.cost < HEAVY or kernel.inputs[0].kind not in "fc":
+    kind = kernel.inputs[0].kind
+    if ufunc in (np.fmax, np.fmin):  # The sign of a zero depends on its place in the call.
+        return kind == "f"
+    is_complex_product = kind == "c" and ufunc in (np.multiply, np.square)
+    if not is_complex_product and (kernel.cost < HEAVY or kind not in "fc"):
         return False
     has_gaps = out is not None and min(_strides_of(out), default=out.itemsize) != out.itemsize
     return has_gaps or any(min(_strides_of(each), default=0) < 0 for each in arrays)

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import sys
 import types
-import zlib
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 
 from shoal._pool.interrupts import ignoring_errors
-from shoal._pool.values.arrays import is_shared
 from shoal._pool.values.definitions import main_namespace
 from shoal._tiles import known
-from shoal._tiles.reach import Reach
-from shoal._tiles.rows.results import Array
+from shoal._tiles.bytecode import facts_of
+from shoal._tiles.reach import Reach, survey
+from shoal._tiles.rows.changes import Watch, fingerprint
 
-_MOST_OBJECTS = 20_000
 _ABSENT = object()
 
 
-def survey(function: object) -> Reach:
-    return Reach([function], _MOST_OBJECTS, is_survey=True)
+class _Variable(NamedTuple):
+    holder: Any
+    """A module's name, or a class."""
+    name: str
+    value: object
+    fingerprint: int | None
 
 
 def _can_travel(value: object) -> bool:
@@ -37,81 +41,91 @@ def _can_travel(value: object) -> bool:
     return False
 
 
-def _is_own(holder: Any) -> bool:
+def _is_own(holder: Any, package: str) -> bool:
     """Whether it is the program's, and a worker can find it."""
     names = holder if type(holder) is dict else vars(sys.modules.get(holder.__module__, sys))
     module = names.get("__name__", "")
     is_found = names is main_namespace() or vars(sys.modules.get(module, sys)) is names
-    return is_found and not known.is_library(module)
+    return is_found and not known.is_library(module) and not known.is_installed(names, package)
+
+
+def _is_placeholder(holder: Any, name: str, value: object) -> bool:
+    """Whether it is None until a function sets it, which each worker may do for itself."""
+    if value is not None:
+        return False
+    nearby = (
+        *(holder if type(holder) is dict else vars(holder)).values(),
+        *main_namespace().values(),
+    )
+    functions = (x.__func__ if type(x) is classmethod else x for x in nearby)
+    facts = (facts_of(each.__code__) for each in functions if type(each) is types.FunctionType)
+    return any(name in each.stored_globals | each.stored_attributes for each in facts)
 
 
 class Bindings:
-    """Goes to the workers in one pickle with the function, so both refer to the same objects."""
+    """The caller's values of the variables that the function reads."""
 
     def __init__(self, function: object, reach: Reach, initializer: object) -> None:
         workers_own = survey(initializer)
-        prepared = {
-            id(value) for _, _, value in workers_own.variables if type(value) not in known.ATOMS
-        }
+        prepared = {id(x) for _, _, x in workers_own.variables if type(x) not in known.ATOMS}
         package = known.package_of(function)
+        self._function = function
         self._variables = [
-            (holder["__name__"] if type(holder) is dict else holder, name, value)
+            _Variable(
+                holder["__name__"] if type(holder) is dict else holder,
+                name,
+                value,
+                None if type(value) is np.ndarray else fingerprint(value),
+            )
             for holder, name, value in reach.variables
-            if _is_own(holder)
-            and not (type(holder) is dict and known.is_installed(holder, package))
+            if _is_own(holder, package)
             and name not in workers_own.stored_names
             and id(value) not in prepared
+            and not _is_placeholder(holder, name, value)
             and _can_travel(value)
         ]
-        self._arrays = [
-            each
-            for each in ([] if reach.is_pure else reach.arrays)
-            if type(each) is np.ndarray and not each.dtype.hasobject and not is_shared(each)
-        ]
-        self._sums: list[int] | None = None
-        self._replaced: list[tuple[Any, str, object]] = []
-        self._stretches = 0
+        self._watch: Watch | None = None
 
-    def __enter__(self) -> None:
-        """In a worker, gives the variables the caller's values."""
-        for holder, name, value in self._variables:
-            names = _namespace_of(holder)
-            self._replaced.append((holder, name, names.get(name, _ABSENT)))
-            _set(holder, name, value)
-        if self._sums is None:
-            self._sums = [*map(_checksum, self._arrays)]
-
-    def __exit__(self, failure: object, *_: object) -> None:
-        while self._replaced:
-            _set(*self._replaced.pop())
-        self._stretches += 1
-        # Large arrays are looked at less and less often.
-        is_due = self._stretches.bit_count() == 1 or sum(x.nbytes for x in self._arrays) < 1 << 20
-        if not failure and is_due and self._sums != [*map(_checksum, self._arrays)]:
-            raise ValueError(
-                "tiled: f changes an array that is bound to it, of which a pool's workers have "
-                "copies. Make that array inside f, use a shared_array, or leave out the pool."
-            )
+    @contextlib.contextmanager
+    def in_force(self) -> Iterator[None]:
+        """In a worker. Raises if the function has changed what the caller would never see."""
+        if self._watch is None:  # A value that is the same stays, since `is` may look at it.
+            self._variables = [each for each in self._variables if _is_stale(each)]
+        before = [(x.holder, x.name, _own_value(x)) for x in self._variables]
+        try:
+            for holder, name, value, _ in self._variables:
+                _set(holder, name, value)
+            self._watch = self._watch or Watch(survey(self._function))
+            with self._watch.watching():
+                yield
+        finally:
+            for each in before:
+                _set(*each)
 
 
 def _namespace_of(holder: Any) -> Any:
-    if not isinstance(holder, str):
-        return vars(holder)
+    if holder in ("__main__", "__mp_main__"):
+        return main_namespace()
+    return vars(importlib.import_module(holder) if isinstance(holder, str) else holder)
+
+
+def _own_value(variable: _Variable) -> object:
+    return _namespace_of(variable.holder).get(variable.name, _ABSENT)
+
+
+def _is_stale(variable: _Variable) -> bool:
+    own = _own_value(variable)
     return (
-        main_namespace()
-        if holder in ("__main__", "__mp_main__")
-        else vars(importlib.import_module(holder))
+        own is _ABSENT or variable.fingerprint is None or variable.fingerprint != fingerprint(own)
     )
 
 
 def _set(holder: Any, name: str, value: object) -> None:
-    if not isinstance(holder, str):
-        delattr(holder, name) if value is _ABSENT else setattr(holder, name, value)
-    elif value is _ABSENT:
+    if isinstance(holder, str) and value is _ABSENT:
         _namespace_of(holder).pop(name, None)
-    else:
+    elif isinstance(holder, str):
         _namespace_of(holder)[name] = value
-
-
-def _checksum(array: Array) -> int:
-    return zlib.crc32(array.ravel("K").view(np.uint8).data)
+    elif value is not _ABSENT:
+        setattr(holder, name, value)
+    elif name in vars(holder):
+        delattr(holder, name)

@@ -10,8 +10,8 @@ import numpy as np
 
 from shoal import _core
 from shoal._tiles.out import Out
+from shoal._tiles.reach import survey
 from shoal._tiles.rows.aliasing import is_overwritten_early
-from shoal._tiles.rows.bindings import survey
 from shoal._tiles.rows.results import Array, Outputs
 from shoal._tiles.rows.task import Sizing, TileTask
 

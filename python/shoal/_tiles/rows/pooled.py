@@ -49,7 +49,7 @@ class _Task:
         if self.stop[0]:
             return None
         try:
-            with np.errstate(**self.errstate), self.bindings:
+            with np.errstate(**self.errstate), self.bindings.in_force():
                 return self._run(*stretch)
         except StoppedError:
             return None
@@ -81,7 +81,7 @@ def _first_tile(
     work: TileTask, bindings: Bindings, errstate: Any, inputs: list[Array]
 ) -> tuple[Form, Sequence[Array], Changes]:
     before = _contents_of(inputs)
-    with np.errstate(**errstate), bindings:
+    with np.errstate(**errstate), bindings.in_force():
         return *work.call(inputs, 0, len(inputs[0])), _changes(inputs, before)
 
 
