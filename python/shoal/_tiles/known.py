@@ -56,7 +56,7 @@ USERS_OF_BUFFERS = words(
 
 # These show or change the array object rather than its values, or need a true array.
 TELLING_ATTRIBUTES = words(
-    "base owndata resize setflags shuffle permuted __setstate__ __dict__ __globals__ "
+    "base owndata require resize setflags shuffle permuted __setstate__ __dict__ __globals__ "
     "__closure__ __self__ __subclasses__ __class__"
 )
 _TELLING_STORES = {"shape", "strides", "dtype", "writeable"}

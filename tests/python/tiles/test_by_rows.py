@@ -365,8 +365,10 @@ def test_other_state_that_keeps_changing_on_a_pool_is_an_error_but_a_cache_is_no
 
     counts, cache, generator = collections.Counter(), {}, torch.Generator()
     a, normal, options = np.ones(300), scipy.stats.norm(), dict(pool=workers, tile_bytes=80)
+    lazily = functools.cache(lambda: np.random.default_rng(0))
     normal.random_state = np.random.default_rng(0)
     for f, part in [
+        (lambda rows: lazily().random(len(rows)), "new generator"),
         (counting, "keeps changing an object"),
         (lambda rows: normal.rvs(len(rows)), "random numbers"),
     ]:

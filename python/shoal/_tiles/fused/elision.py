@@ -15,7 +15,7 @@ import numpy as np
 from shoal._tiles.bytecode import operator_offsets
 from shoal._tiles.fused.caller import calling_frame
 from shoal._tiles.fused.layout import is_own_memory
-from shoal._tiles.fused.operands import corner_for, shape_of, view_of
+from shoal._tiles.fused.operands import SCALARS, shape_of, view_of
 
 ELIDING = {
     "add": "+",
@@ -45,9 +45,10 @@ def _owns_memory(value: Any) -> bool:
 def is_elided(name: str, temporary: Any, other: Any, is_on_the_right: bool) -> bool:
     if not _owns_memory(temporary) or temporary.nbytes < _LEAST_BYTES:
         return False
-    if corner_for(temporary) is None or (corner := corner_for(other)) is None:
+    corner = view.corner if (view := view_of(other)) else other
+    if type(corner) is not np.ndarray and type(corner) not in SCALARS:
         return False
-    if shape_of(other) not in ((), temporary.shape):
+    if temporary.dtype.kind not in "biufc" or shape_of(other) not in ((), temporary.shape):
         return False
     if not np.can_cast(np.asarray(corner), temporary.dtype):
         return False

@@ -224,6 +224,8 @@ def note_as_numpy_would(
     corners = [corner_for(each) for each in operands]
     if any(x is None and operand is not None for x, operand in zip(corners, operands, strict=True)):
         return None
+    if any(type(each) is np.bool_ for each in operands):  # Older releases warn of such a power.
+        return None
     if not (asked := loops.ask_numpy(function, corners)):
         return None
     return note_ufunc(recording, asked[0], [operands[place] for place in asked[1]], out)

@@ -95,7 +95,7 @@ class Bindings:
         try:
             for holder, name, value, _ in self._variables:
                 _set(holder, name, value)
-            self._watch = self._watch or Watch(survey(self._function))
+            self._watch = self._watch or Watch(self._function)
             with self._watch.watching():
                 yield
         finally:

@@ -14,7 +14,7 @@ import numpy as np
 from shoal._pool.interrupts import ignoring_errors
 from shoal._pool.values.arrays import is_shared
 from shoal._tiles import known
-from shoal._tiles.reach import Reach
+from shoal._tiles.reach import survey
 
 # From here on, a look after each stretch would take too long.
 _LARGE_BYTES = 1 << 20
@@ -64,7 +64,9 @@ def fingerprint(value: object) -> int | None:
 
 
 class Watch:
-    def __init__(self, reach: Reach) -> None:
+    def __init__(self, function: object) -> None:
+        reach = survey(function)
+        self._function, self._own_generators = function, reach.generators
         arrays = [x for x in reach.arrays if type(x) is np.ndarray and not is_shared(x)]
         arrays = [] if reach.is_pure else [each for each in arrays if each.flags.writeable]
         self._locked = [each for each in arrays if each.nbytes >= _LARGE_BYTES]
@@ -105,6 +107,11 @@ class Watch:
                 with contextlib.suppress(ValueError):  # NumPy cannot tell for all owners.
                     each.flags.writeable = True
         after = self._state()
+        if self._stretches == 0:  # One that it has made and kept may be the same in all workers.
+            before["keeps a new generator of random numbers"] = len(self._own_generators)
+            after["keeps a new generator of random numbers"] = len(
+                survey(self._function).generators
+            )
         self._stretches += 1
         for deed in before.keys() & after.keys():
             if before[deed] != after[deed]:
