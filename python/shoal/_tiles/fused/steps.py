@@ -31,6 +31,8 @@ from shoal._tiles.fused.values import Buffer, View
 CAST = "cast" if np.lib.NumpyVersion(np.__version__) >= "1.24.0" else None
 """What NumPy's warnings call a cast. Earlier releases give none."""
 
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+
 Choose = Callable[[Sequence[Any], Sequence[DType]], "Kernel | None"]
 """Gets the operands' corners, and the dtypes of the results."""
 
@@ -201,6 +203,15 @@ def _depends_on_layout(ufunc: Any, kernel: Kernel, operands: Sequence[Any], out:
     return has_gaps or any(min(_strides_of(each), default=0) < 0 for each in arrays)
 
 
+def _compares_out_of_range(ufunc: Any, operands: Sequence[Any]) -> bool:
+    """NumPy 2.0 crashes on that for an array with gaps, as a corner has."""
+    if ufunc not in _COMPARISONS:
+        return False
+    dtypes = [each.dtype for each in operands if isinstance(each, np.ndarray)]
+    limits = [np.iinfo(each) for each in dtypes if each.kind in "iu"]
+    return any(not x.min <= each <= x.max for x in limits for each in operands if type(each) is int)
+
+
 def note_ufunc(recording: Recording, ufunc: Any, operands: Sequence[Any], out: Any = None) -> Any:
     def choose(corners: Sequence[Any], outputs: Sequence[DType]) -> Kernel | None:
         kernel = loops.kernel_of(ufunc, corners, outputs)
@@ -213,6 +224,8 @@ def note_ufunc(recording: Recording, ufunc: Any, operands: Sequence[Any], out: A
     if not loops.is_numpys(ufunc) or (
         out is not None and (corner_for(out) is None or not shape_of(out))
     ):
+        return None
+    if _compares_out_of_range(ufunc, operands):
         return None
     return _note(recording, (ufunc.__name__,) * 2, ufunc, choose, operands, out)
 
