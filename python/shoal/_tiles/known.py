@@ -37,10 +37,10 @@ LAZY_MODULES = {"fft", "linalg", "random", "polynomial", "ma", "ctypeslib", "tes
 """Those that NumPy imports on first use."""
 
 GENERATED_METHODS = frozenset(
-    f"__{name}__"
-    for name in words("repr eq hash setattr delattr getstate setstate replace annotate_func")
+    f"__{name}__" for name in words("repr eq hash setattr delattr getstate setstate replace")
 )
-CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
+NEVER_CALLED = {"__annotate_func__"}
+NOT_CALLED_ON_INSTANCES = NEVER_CALLED | {"__new__", "__init__", "__post_init__"}
 
 NEED_A_TRUE_OUT = words(
     "argmax argmin choose compress cumprod cumsum dot round take trace random standard_normal "

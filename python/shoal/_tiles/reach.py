@@ -199,7 +199,7 @@ class Reach:
         if known.is_library(kind.__module__):
             self._visit_library(kind, kind.__module__)
         else:
-            self._visit_methods(kind, set())
+            self._visit_methods(kind, known.NEVER_CALLED)
             self._holders.append((kind, set()))
 
     def _visit_methods(self, kind: type, unused: set[str]) -> None:
@@ -223,7 +223,7 @@ class Reach:
             self._has_effects |= known.may_have_state(value)
             if known.is_generator(value):
                 self.generators.append(value)
-            self._visit_methods(kind, known.CONSTRUCTORS)
+            self._visit_methods(kind, known.NOT_CALLED_ON_INSTANCES)
             if not known.is_library(kind.__module__) or kind in known.HOLDERS:
                 self._holders.append((value, set()))
         for container in known.CONTAINERS:
