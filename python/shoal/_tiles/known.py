@@ -77,6 +77,9 @@ _UNTRUSTED_NAMES = words(
     "methodcaller nditer nested_iters flatiter broadcast"
 )
 
+# With an array on the left, a stand-in could not tell these from the ufuncs, which never do.
+_MAY_REUSE_A_TEMPORARY = words("add mul and or xor sub truediv floordiv lshift rshift")
+
 _HARMLESS_METHODS = {
     **dict.fromkeys(words("shape size ndim dtype T real imag astype copy reshape"), math.inf),
     **dict.fromkeys(words("sum mean min max any all std var"), 1),
@@ -118,6 +121,8 @@ def is_installed(namespace: dict[str, Any], but_not: str) -> bool:
 
 def is_trusted(module: str, name: str) -> bool:
     """Whether it takes a stand-in for an array, and touches only what it is given."""
+    if module == "_operator" and name.strip("_") in _MAY_REUSE_A_TEMPORARY:
+        return False
     return (module, name) == ("_warnings", "warn") or (
         module.partition(".")[0] in _TRUSTED_PACKAGES
         and name not in _UNTRUSTED_NAMES

@@ -10,7 +10,7 @@ import numpy as np
 from shoal._tiles.bytecode import words
 from shoal._tiles.fused import reductions, steps
 from shoal._tiles.fused.opaque import adopt, by_numpy, reveal
-from shoal._tiles.fused.operands import view_of
+from shoal._tiles.fused.operands import corner_for, shape_of, view_of
 from shoal._tiles.fused.recording import Recording
 
 # Methods and functions that write only to an `out`.
@@ -59,7 +59,7 @@ def _clip(recording: Recording, arguments: Sequence[Any], keywords: Mapping[str,
     if not 1 <= len(arguments) <= 3 or not view_of(arguments[0]) or not {*names} <= {"min", "max"}:
         return None
     operands = [*arguments, *(keywords[name] for name in names)]
-    if any(isinstance(each, float | np.floating) and np.isnan(each) for each in operands):
+    if any(corner_for(x) is not None and not shape_of(x) and x != x for x in operands):
         return None  # Older releases warn of that.
     return steps.note_as_numpy_would(recording, clip, operands, keywords.get("out"))
 
