@@ -35,7 +35,7 @@ std::int64_t elements_of(const Program& program) {
 
 std::ptrdiff_t broadcast_axes(const Array* array) { return std::ranges::count(array->strides, 0); }
 
-// Targets come first, and sources that are broadcast last.
+// The first is a target if there is one, and else a source that is broadcast least.
 std::vector<const Array*> arrays_of(const Program& program) {
   std::vector<const Array*> arrays;
   for (const auto member : {&Value::target, &Value::source}) {
@@ -43,7 +43,7 @@ std::vector<const Array*> arrays_of(const Program& program) {
       if (const std::optional<Array>& array = value.*member) arrays.push_back(&*array);
     }
   }
-  std::ranges::stable_sort(arrays, {}, broadcast_axes);
+  std::iter_swap(arrays.begin(), std::ranges::min_element(arrays, {}, broadcast_axes));
   if (program.reduction) arrays.push_back(&program.reduction->target);
   return arrays;
 }
@@ -200,7 +200,8 @@ class Execution {
   }
 
   bool may_go_on(Worker& worker, std::int64_t elements) {
-    if ((worker.unchecked += elements) < between_checks) return true;
+    worker.unchecked += elements;
+    if (worker.unchecked < between_checks) return true;
     worker.unchecked = 0;
     // A signal handler may do arithmetic of its own.
     if (worker.checks && worker.checks->due()) take_exceptions();

@@ -50,8 +50,9 @@ void Grid::find_axes(std::span<const std::int64_t> shape, std::span<const Array*
     if (shape[axis] > 1) order.push_back(axis);
   }
   // As unsigned numbers, strides of 0 come last.
-  std::ranges::stable_sort(order, {}, [&](std::size_t axis) {
-    return static_cast<std::uint64_t>(std::abs(arrays[0]->strides[axis]) - 1);
+  std::ranges::sort(order, {}, [&](std::size_t axis) {
+    const auto stride = static_cast<std::uint64_t>(std::abs(arrays[0]->strides[axis]) - 1);
+    return std::pair(stride, shape.size() - axis);
   });
   for (const std::size_t axis : order) {
     const auto continues = [&](const Array* array) {

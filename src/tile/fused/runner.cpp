@@ -13,6 +13,18 @@ constexpr std::size_t slot_alignment = 64;
 // keeps slots from falling on the same sets of the cache.
 constexpr std::size_t slot_gap = 5 * slot_alignment;
 
+constexpr std::intptr_t still_cached = std::intptr_t{128} << 10U;
+
+// In a stencil, one slice runs ahead of the others, and brings their memory into the cache.
+bool is_worth_prefetching(const Place& place, std::span<const Place> all) {
+  const auto runs_ahead = [&](const Place& other) {
+    const auto lead =
+        reinterpret_cast<std::intptr_t>(other.data) - reinterpret_cast<std::intptr_t>(place.data);
+    return !other.slot && other.strides == place.strides && lead > 0 && lead < still_cached;
+  };
+  return place.stride != 0 && std::abs(place.stride) <= 16 && std::ranges::none_of(all, runs_ahead);
+}
+
 }  // namespace
 
 int take_exceptions() {
@@ -38,7 +50,7 @@ Runner::Runner(const Program& program, const Grid& grid, const Placement& placem
     const Place& place = places_[value];
     if (!place.slot) {
       in_place_.push_back(value);
-      if (place.stride != 0 && std::abs(place.stride) <= 16) streamed_.push_back(value);
+      if (is_worth_prefetching(place, places_)) streamed_.push_back(value);
       continue;
     }
     tiles_[value] = first + (*place.slot * slot_bytes);

@@ -76,7 +76,7 @@ TEST(Fused, any_layout_gives_the_serial_result_also_in_place) {
     std::ranges::generate(shape, [&] { return std::array{1, 2, 3, 9, 31, 70}[random() % 6]; });
     const auto some_axes = [&] {
       std::vector<bool> chosen(shape.size());
-      std::generate(chosen.begin(), chosen.end(), [&] { return random() % 3 == 0; });
+      for (auto&& each : chosen) each = random() % 3 == 0;
       return chosen;
     };
     Strided a(shape, std::vector<bool>(shape.size()), random);
