@@ -11,6 +11,9 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/comm/gloo_bridge.cpp
   bindings/comm/grad_sync.cpp
   bindings/comm/group.cpp
+  bindings/comm/messages.cpp
+  bindings/comm/new_arrays.cpp
+  bindings/comm/numbers.cpp
   bindings/comm/setup.cpp
   bindings/comm/work.cpp
   bindings/dlpack.cpp

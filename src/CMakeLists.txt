@@ -8,32 +8,53 @@ add_library(shoal_objects OBJECT
   comm/coll/inter/parts.cpp
   comm/coll/inter/reduction.cpp
   comm/coll/inter/rounds.cpp
+  comm/coll/intra/ahead.cpp
+  comm/coll/intra/chain.cpp
+  comm/coll/intra/choice.cpp
+  comm/coll/intra/crew.cpp
+  comm/coll/intra/direct.cpp
   comm/coll/intra/intra_node.cpp
   comm/coll/intra/movement.cpp
+  comm/coll/intra/pulled.cpp
   comm/coll/intra/reduction.cpp
+  comm/coll/intra/relayed.cpp
+  comm/coll/intra/scattered.cpp
+  comm/coll/intra/sliced.cpp
+  comm/coll/intra/slots.cpp
+  comm/coll/intra/staged.cpp
+  comm/coll/intra/whole.cpp
   comm/communicator.cpp
   comm/core/failure.cpp
   comm/core/rank_map.cpp
   comm/core/sequencer.cpp
   comm/core/shape.cpp
   comm/core/signature.cpp
+  comm/core/standby.cpp
   comm/core/view.cpp
   comm/deadlock/stall.cpp
   comm/deadlock/wait_graph.cpp
+  comm/ending.cpp
   comm/group.cpp
   comm/join.cpp
   comm/messages/mailbox.cpp
   comm/messages/matcher.cpp
   comm/messages/net_pipe.cpp
+  comm/messages/protocol.cpp
+  comm/messages/receiving.cpp
+  comm/messages/sending.cpp
+  comm/messages/shm_pipe.cpp
   comm/net/group_link.cpp
   comm/net/packet.cpp
   comm/net/router.cpp
   comm/objects.cpp
+  comm/pending.cpp
   comm/shared_arrays.cpp
   comm/shm/channel.cpp
   comm/shm/fd_exchange.cpp
   comm/shm/health.cpp
+  comm/shm/hierarchy.cpp
   comm/shm/segment.cpp
+  comm/shm/tree.cpp
   comm/shm/tuning.cpp
   comm/subgroups.cpp
   comm/work.cpp

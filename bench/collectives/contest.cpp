@@ -7,6 +7,7 @@
 #include <shoal/shoal.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <functional>
 #include <span>
@@ -56,6 +57,12 @@ class Contest {
       enter_all_gather();
     } else if (operation == "reduce_scatter") {
       enter_reduce_scatter();
+    } else if (operation == "background") {
+      enter_background();
+    } else if (operation == "exchange") {
+      enter_exchange();
+    } else if (operation == "ping_pong") {
+      enter_ping_pong();
     } else {
       throw std::invalid_argument("unknown operation " + operation);
     }
@@ -155,6 +162,71 @@ class Contest {
          }},
     };
     expected_ = [this](std::size_t position) { return sum_at(own_start() + position); };
+  }
+
+  void enter_background() {
+    const auto with = [this](const void* in, float* out) {
+      return [=, count = static_cast<int>(count_)] {
+        MPI_Request request{};
+        MPI_Iallreduce(in, out, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+      };
+    };
+    contenders_ = {
+        {"shoal", first_, first_, [this] { world_.all_reduce_async(first_).wait(); }},
+        {"mpi-in-place", first_, first_, with(MPI_IN_PLACE, first_.data())},
+        {"mpi", first_, second_, with(first_.data(), second_.data())},
+    };
+    expected_ = [this](std::size_t position) { return sum_at(position); };
+  }
+
+  // Each rank sends to the next, and receives from the one before.
+  void enter_exchange() {
+    const int next = (world_.rank() + 1) % world_.size();
+    const int before = (world_.rank() + world_.size() - 1) % world_.size();
+    const int count = static_cast<int>(count_);
+    contenders_ = {
+        {"shoal", first_, second_,
+         [=, this] {
+           const auto received = world_.recv_async(second_, before);
+           shoal::wait_all(received, world_.send_async(first_, next));
+         }},
+        {"mpi", first_, second_,
+         [=, this] {
+           std::array<MPI_Request, 2> both{};
+           std::array<MPI_Status, 2> statuses;
+           MPI_Irecv(second_.data(), count, MPI_FLOAT, before, 0, MPI_COMM_WORLD, &both.front());
+           MPI_Isend(first_.data(), count, MPI_FLOAT, next, 0, MPI_COMM_WORLD, &both.back());
+           MPI_Waitall(2, both.data(), statuses.data());
+         }},
+    };
+    expected_ = [=, this](std::size_t position) { return input_at(before, calls_, position); };
+  }
+
+  // An even rank sends to the next, which sends what it got back.
+  void enter_ping_pong() {
+    if (world_.size() % 2 != 0) throw std::invalid_argument("ping_pong needs pairs of ranks");
+    const bool serves = world_.rank() % 2 == 0;
+    const int other = serves ? world_.rank() + 1 : world_.rank() - 1;
+    const int count = static_cast<int>(count_);
+    const Floats in = serves ? Floats(first_) : Floats();
+    contenders_ = {
+        {"shoal", in, second_,
+         [=, this] {
+           if (serves) world_.send(first_, other);
+           world_.recv(second_, other);
+           if (!serves) world_.send(second_, other);
+         }},
+        {"mpi", in, second_,
+         [=, this] {
+           if (serves) MPI_Send(first_.data(), count, MPI_FLOAT, other, 0, MPI_COMM_WORLD);
+           MPI_Recv(second_.data(), count, MPI_FLOAT, other, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+           if (!serves) MPI_Send(second_.data(), count, MPI_FLOAT, other, 0, MPI_COMM_WORLD);
+         }},
+    };
+    expected_ = [=, this](std::size_t position) {
+      return input_at(serves ? world_.rank() : other, calls_, position);
+    };
   }
 
   [[nodiscard]] float sum_at(std::size_t position) const {

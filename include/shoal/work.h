@@ -1,8 +1,11 @@
 #pragma once
 
+#include <shoal/error.h>
 #include <shoal/export.h>
 
+#include <exception>
 #include <memory>
+#include <ranges>
 #include <utility>
 
 namespace shoal {
@@ -51,6 +54,9 @@ class [[nodiscard]] Future {
     return *result_;
   }
 
+  /// Drops the result, so that one container can hold sends and receives.
+  operator Work() && { return std::move(work_); }
+
  private:
   friend class Group;
   Future(std::shared_ptr<T> result, Work work)
@@ -59,5 +65,30 @@ class [[nodiscard]] Future {
   std::shared_ptr<T> result_;
   Work work_;
 };
+
+namespace detail {
+
+template <class Call>
+void wait_and_keep_error(const Call& call, std::exception_ptr& first) {
+  if constexpr (std::ranges::range<Call>) {
+    for (const auto& each : call) wait_and_keep_error(each, first);
+  } else {
+    try {
+      static_cast<void>(call.wait());
+    } catch (const Error&) {
+      if (!first) first = std::current_exception();
+    }
+  }
+}
+
+}  // namespace detail
+
+/// Waits for each Work and Future, and for those in each range. Then throws the first error.
+template <class... Calls>
+void wait_all(const Calls&... calls) {
+  std::exception_ptr first;
+  (detail::wait_and_keep_error(calls, first), ...);
+  if (first) std::rethrow_exception(first);
+}
 
 }  // namespace shoal

@@ -47,13 +47,35 @@ std::optional<DType> dtype_of(PyArrayObject* array) {
   }
 }
 
+void check_access(std::string_view called, PyArrayObject* array, Access access) {
+  if (access != Access::read && !PyArray_ISWRITEABLE(array)) {
+    throw std::invalid_argument(fmt::format("{}: the output is read-only. Pass a copy.", called));
+  }
+}
+
+Array array_of_records(std::string_view called, nb::handle value, Access access) {
+  static LazyImport hash{"shoal._base.records", "type_hash"};
+  auto* array = reinterpret_cast<PyArrayObject*>(value.ptr());
+  const auto type = nb::cast<std::uint32_t>(hash.get()(called, value, access != Access::read));
+  check_access(called, array, access);
+  const auto axes = static_cast<std::size_t>(PyArray_NDIM(array));
+  std::vector<std::int64_t> shape(PyArray_DIMS(array), PyArray_DIMS(array) + axes);
+  std::vector<std::int64_t> strides(PyArray_STRIDES(array), PyArray_STRIDES(array) + axes);
+  const comm::Shape of_records = comm::Shape(shape).of_records(type);
+  shape.push_back(PyArray_ITEMSIZE(array));
+  strides.push_back(1);
+  return {.view = comm::View::strided(PyArray_DATA(array), DType::uint8, shape, strides),
+          .owner = nb::borrow(value),
+          .shape = of_records,
+          .record_bytes = static_cast<std::size_t>(shape.back())};
+}
+
 comm::View view_of_ndarray(std::string_view called, nb::handle value, Access access) {
   auto* array = reinterpret_cast<PyArrayObject*>(value.ptr());
   const std::optional<DType> dtype = dtype_of(array);
   if (!dtype) {
     throw_type_error(fmt::format(
-        "{}: arrays of dtype {} are not supported. Use a bool, integer, floating or complex dtype, "
-        "or broadcast_object and all_gather_object.",
+        "{}: arrays of dtype {} are not supported. Use a bool, integer, floating or complex dtype.",
         called, nb::str(nb::handle(nb::getattr(value, "dtype"))).c_str()));
   }
   if (!PyArray_ISNOTSWAPPED(array)) {
@@ -61,9 +83,7 @@ comm::View view_of_ndarray(std::string_view called, nb::handle value, Access acc
         "{}: the array is not in native byte order. Use x.astype(x.dtype.newbyteorder(\"=\")).",
         called));
   }
-  if (access != Access::read && !PyArray_ISWRITEABLE(array)) {
-    throw std::invalid_argument(fmt::format("{}: the output is read-only. Pass a copy.", called));
-  }
+  check_access(called, array, access);
   if (PyArray_IS_C_CONTIGUOUS(array)) {
     return {PyArray_DATA(array), static_cast<std::size_t>(PyArray_SIZE(array)), *dtype};
   }
@@ -147,6 +167,21 @@ Array to_array(std::string_view called, nb::handle value, Access access) {
       .view = view_of_ndarray(called, value, access),
       .owner = nb::borrow(value),
       .shape = comm::Shape({PyArray_DIMS(array), static_cast<std::size_t>(PyArray_NDIM(array))})};
+}
+
+Array to_records(std::string_view called, nb::handle value, Access access) {
+  import_numpy();
+  if (PyArray_Check(value.ptr()) && !dtype_of(reinterpret_cast<PyArrayObject*>(value.ptr()))) {
+    return array_of_records(called, value, access);
+  }
+  return to_array(called, value, access);
+}
+
+bool is_number(nb::handle value) {
+  PyObject* object = value.ptr();
+  if (PyLong_Check(object) || PyFloat_CheckExact(object) || PyComplex_CheckExact(object)) return true;
+  import_numpy();
+  return !PyArray_CheckExact(object) && PyArray_IsScalar(object, Generic);
 }
 
 std::vector<std::uint64_t> shape_of(const Array& array) {

@@ -23,10 +23,17 @@ struct Array {
   nb::object owner;  ///< Keeps the elements alive.
   bool is_tensor = false;
   comm::Shape shape{};
+  std::size_t record_bytes = 0;  ///< If its dtype is no DType, so that `view` has its bytes.
 };
 
 /// Throws TypeError or ValueError, with `called` at the front, for what shoal cannot use.
 Array to_array(std::string_view called, nb::handle value, Access access);
+
+/// The same for a call that only moves elements, and so takes any dtype without Python objects.
+Array to_records(std::string_view called, nb::handle value, Access access);
+
+/// One of Python's numbers, or a NumPy scalar.
+bool is_number(nb::handle value);
 
 std::vector<std::uint64_t> shape_of(const Array& array);
 

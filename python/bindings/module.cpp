@@ -22,6 +22,9 @@ NB_MODULE(_core, module) {
   bind_exit(module);
   bind_work(module);
   auto group = bind_group(module);
+  bind_messages(module, group);
+  bind_new_arrays(group);
+  bind_numbers(group);
   bind_bridge(module);
   bind_backend(module, group);
   bind_data_parallel(module);

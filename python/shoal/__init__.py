@@ -12,8 +12,8 @@ __version__: str = _core.version
 
 # Each name is imported on first use. The command needs none, and most ranks never see an error.
 _NAMES_BY_MODULE = {
-    "_comm.group": ["Group"],
-    "_comm.work": ["Work"],
+    "_comm.group": ["Group", "NO_RANK"],
+    "_comm.work": ["Work", "wait_all"],
     "_errors": [
         "Error",
         "MemoryError",

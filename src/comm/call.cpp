@@ -31,11 +31,10 @@ class Checker {
       case Operation::broadcast:
         return broadcast();
       case Operation::all_reduce:
-        check_output(called(), call_.out);
-        return reduction(call_.out);
+        return reduce(true);
       case Operation::reduce:
-        rooted_in_place(is_root());
-        return reduction(call_.out);
+        rooted();
+        return reduce(is_root());
       case Operation::all_gather:
       case Operation::gather:
         return gather();
@@ -57,11 +56,6 @@ class Checker {
   void rooted() {
     check_rank(called(), "root", call_.root, size_);
     signature_.root = call_.root;
-  }
-
-  void rooted_in_place(bool written) {
-    rooted();
-    (written ? check_output : check_input)(called(), call_.out);
   }
 
   void sign(const View& view, Form with_extents = Form::shaped) {
@@ -119,8 +113,19 @@ class Checker {
     return call_.in.count() / index(size_);
   }
 
+  void reduce(bool has_result) {
+    if (!call_.is_out_of_place) {
+      (has_result ? check_output : check_input)(called(), call_.out);
+      return reduction(call_.out);
+    }
+    check_input(called(), call_.in);
+    reduction(call_.in);
+    if (has_result) expect_output(call_.in.count());
+  }
+
   void broadcast() {
-    rooted_in_place(!is_root());
+    rooted();
+    (is_root() ? check_input : check_output)(called(), call_.out);
     sign(call_.out, Form::list);
   }
 
@@ -129,13 +134,13 @@ class Checker {
     if (has_root) rooted();
     check_input(called(), call_.in);
     sign(call_.in);
-    if (!call_.out_counts.empty()) {
-      expect_output(total_of(call_.out_counts));
-      expect("input", call_.in, call_.in.dtype(), call_.out_counts[index(rank_)]);
-      sign_counts(call_.out_counts);
-    } else if (!has_root || is_root()) {
-      expect_output(call_.in.count() * index(size_));
-    }
+    const bool is_counted = !call_.out_counts.empty();
+    const std::size_t total =
+        is_counted ? total_of(call_.out_counts) : call_.in.count() * index(size_);
+    if (!has_root || is_root()) expect_output(total);
+    if (!is_counted) return;
+    expect("input", call_.in, call_.in.dtype(), call_.out_counts[index(rank_)]);
+    sign_counts(call_.out_counts);
   }
 
   void reduce_scatter() {
@@ -156,6 +161,7 @@ class Checker {
     expect("input", call_.in, call_.in.dtype(), total_of(call_.in_counts));
     expect_output(total_of(call_.out_counts));
     signature_.form = Form::typed;
+    signature_.shape = call_.shape;
     signature_.dtype = call_.in.dtype();
   }
 
@@ -163,9 +169,15 @@ class Checker {
     rooted();
     check_output(called(), call_.out);
     sign(call_.out);
-    if (!is_root()) return;
-    check_input(called(), call_.in);
-    expect_output(equal_part());
+    if (is_root()) check_input(called(), call_.in);
+    if (call_.in_counts.empty()) {
+      if (is_root()) expect_output(equal_part());
+      return;
+    }
+    const std::size_t total = total_of(call_.in_counts);
+    if (is_root()) expect("input", call_.in, call_.out.dtype(), total);
+    expect("output", call_.out, call_.out.dtype(), call_.in_counts[index(rank_)]);
+    sign_counts(call_.in_counts);
   }
 
   const Call& call_;
@@ -211,13 +223,14 @@ std::ptrdiff_t start_of(const Blocks& blocks, int rank) {
 [[gnu::noinline]] void compare_shapes(Collectives& group, const Call& call) {
   std::vector<std::uint64_t> bounds;
   for (const Shape shape : call.shapes) {
-    bounds.insert(bounds.end(), {shape.code(), shape.is_flat() ? 0 : ~shape.code()});
+    bounds.insert(bounds.end(), {shape.code(), shape.code() == 0 ? 0 : ~shape.code()});
   }
-  group.reduce(Buffer(bounds), Op::max, std::nullopt);
+  const View of_ranks = Buffer(bounds);
+  group.reduce(of_ranks, of_ranks, Op::max, std::nullopt);
   for (std::size_t at = 0; at < call.shapes.size(); ++at) {
     const Shape one = Shape::from_code(bounds[2 * at]);
     const Shape other = Shape::from_code(~bounds[(2 * at) + 1]);
-    if (one.is_flat() || one.matches(other)) continue;
+    if (one.code() == 0 || one.matches(other)) continue;
     const std::vector<Shape> all = group.all_gather_value(call.shapes[at]);
     const auto passed = [&](Shape shape) {
       return fmt::format("rank {} passed {}",
@@ -230,6 +243,11 @@ std::ptrdiff_t start_of(const Blocks& blocks, int rank) {
   }
 }
 
+void execute_reduce(Collectives& group, const Call& call, std::optional<int> root) {
+  if (!call.is_out_of_place) return group.reduce(call.out, call.out, call.op, root);
+  group.reduce(SafeInput(call, 0).view(), call.out, call.op, root);
+}
+
 [[gnu::noinline]] void execute_gather(Collectives& group, const Call& call,
                                       std::optional<int> root) {
   const Blocks blocks = blocks_of(call.out_counts, call.in);
@@ -240,7 +258,7 @@ std::ptrdiff_t start_of(const Blocks& blocks, int rank) {
 [[gnu::noinline]] void execute_scatter(Collectives& group, const Call& call) {
   const Blocks blocks = blocks_of(call.in_counts, call.out);
   const SafeInput in(call, -start_of(blocks, group.rank()));
-  if (call.operation == Operation::scatter) return group.scatter(in.view(), call.out, call.root);
+  if (call.operation == Operation::scatter) return group.scatter(in.view(), call.out, blocks, call.root);
   group.reduce_scatter(in.view(), call.out, blocks, call.op);
 }
 
@@ -295,6 +313,13 @@ Signature check(const Call& call, int rank, int size) {
   return signature;
 }
 
+// The others have several exchanges, or may copy their input first.
+bool starts_early(const Call& call) {
+  const bool is_uneven = call.operation == Operation::all_to_all && !call.in_counts.empty();
+  return call.shapes.empty() && !is_uneven &&
+         (call.in.count() == 0 || !call.in.may_overlap(call.out));
+}
+
 void execute(Collectives& group, const Call& call) {
   if (call.timeout) group.channel().set_call_timeout(call.timeout);
   switch (call.operation) {
@@ -302,9 +327,9 @@ void execute(Collectives& group, const Call& call) {
       if (!call.shapes.empty()) compare_shapes(group, call);
       return group.broadcast(call.out, call.root);
     case Operation::all_reduce:
-      return group.reduce(call.out, call.op, std::nullopt);
+      return execute_reduce(group, call, std::nullopt);
     case Operation::reduce:
-      return group.reduce(call.out, call.op, call.root);
+      return execute_reduce(group, call, call.root);
     case Operation::all_gather:
       return execute_gather(group, call, std::nullopt);
     case Operation::gather:

@@ -28,6 +28,8 @@ struct Call {
   Operation operation;
   Op op;
   int root;
+  /// For all_reduce and reduce: they go from `in` to `out`, and not in place.
+  bool is_out_of_place = false;
   View in;
   View out;  ///< The only array of a call that works in place.
   /// The shape of `in`, if the result's layout depends on it. For a broadcast of several arrays,
@@ -45,6 +47,9 @@ struct Call {
 /// Returns what the other ranks must match. Throws std::invalid_argument if `call` is wrong in
 /// itself for `rank` of `size`.
 Signature check(const Call& call, int rank, int size);
+
+/// Whether execute() is fit for Channel::start().
+bool starts_early(const Call& call);
 
 /// Runs a call that check() has accepted.
 void execute(Collectives& group, const Call& call);

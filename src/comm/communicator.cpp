@@ -3,10 +3,14 @@
 #include <fmt/format.h>
 #include <shoal/error.h>
 
+#include <array>
+#include <exception>
 #include <stdexcept>
+#include <vector>
 
 #include "comm/coll/inter/inter_node.h"
 #include "comm/coll/intra/intra_node.h"
+#include "comm/ending.h"
 #include "trace/call.h"
 
 namespace shoal::comm {
@@ -20,13 +24,102 @@ trace::Event event_for(const Message& message, std::string_view group) {
           .group = group};
 }
 
+std::string_view name_of(const Message& message) {
+  if (message.side == Message::Side::send) return message.object != nullptr ? "send_object" : "send";
+  return message.object != nullptr ? "recv_object" : "recv";
+}
+
+Communicator::Start start_of(const Call& call) {
+  return starts_early(call) ? Communicator::Start::early : Communicator::Start::with_run;
+}
+
+// A place in the order of calls, and nothing else.
+class EmptyJob final : public Job {
+ public:
+  EmptyJob() : Job(0) {}
+  Stage start() noexcept override { return Stage::complete; }
+  void remind_peers() noexcept override {}
+  void run() override {}
+};
+
 }  // namespace
 
+template <class Body>
+class Communicator::BodyJob final : public Job {
+ public:
+  BodyJob(Communicator& group, Signature signature, Body body, Start start)
+      : Job(bytes_of(signature)),
+        group_(group),
+        signature_(std::move(signature)),
+        body_(std::move(body)),
+        starts_(start == Start::early && !group.group_link_) {}
+
+  Stage start() noexcept override {
+    if (!starts_) return Stage::unstarted;
+    return group_.channel_.start(signature_, [&] { body_(*group_.collectives_); });
+  }
+  void remind_peers() noexcept override { group_.channel_.remind_peers(); }
+  void run() override {
+    group_.channel_.run(signature_, [&] { body_(*group_.collectives_); });
+  }
+
+ private:
+  Communicator& group_;
+  Signature signature_;
+  Body body_;
+  bool starts_;
+};
+
+template <class Work>
+class Communicator::PendingJob final : public Pending {
+ public:
+  template <class... Arguments>
+  explicit PendingJob(std::shared_ptr<Communicator> communicator, Arguments&&... arguments)
+      : Pending(std::move(communicator), job_), job_(std::forward<Arguments>(arguments)...) {
+    group().sequencer_.submit(job_);
+  }
+  PendingJob(const PendingJob&) = delete;
+  PendingJob& operator=(const PendingJob&) = delete;
+  ~PendingJob() override { give_up(); }
+
+ private:
+  void poll() override { group().sequencer_.poll(); }
+  void block() override { group().sequencer_.wait(job_); }
+  void block_for(os::Seconds timeout) override { group().sequencer_.wait_for(job_, timeout); }
+  void end() noexcept override { group().sequencer_.wait_regardless(job_); }
+
+  Work job_;
+};
+
+class Communicator::PendingMessage final : public Pending {
+ public:
+  PendingMessage(std::shared_ptr<Communicator> communicator, Message&& message)
+      : Pending(std::move(communicator), transfer_),
+        transfer_(std::move(message), group().health_.timeouts()) {
+    group().mailbox_.submit(transfer_);
+  }
+  PendingMessage(const PendingMessage&) = delete;
+  PendingMessage& operator=(const PendingMessage&) = delete;
+  ~PendingMessage() override { give_up(); }
+
+  int* peer() override { return &transfer_.message.peer; }
+
+ private:
+  void poll() override { group().mailbox_.poll(); }
+  void block() override { group().mailbox_.wait(transfer_); }
+  void block_for(os::Seconds timeout) override { group().mailbox_.wait_for(transfer_, timeout); }
+  void end() noexcept override { group().mailbox_.end_all(); }
+
+  Transfer transfer_;
+};
+
 std::shared_ptr<Communicator> Communicator::create(const os::Fd& file, const Membership& members) {
-  return {new Communicator(file, members), [](Communicator* communicator) {
-            // A forked child has neither the threads nor the right to leave.
-            if (!communicator->in_forked_child()) delete communicator;
-          }};
+  std::shared_ptr<Communicator> group(new Communicator(file, members), [](Communicator* dropped) {
+    // A forked child has neither the threads nor the right to leave.
+    if (!dropped->in_forked_child()) delete dropped;
+  });
+  if (group->size() > 1) watch_ending(std::shared_ptr<Health>(group, &group->health_));
+  return group;
 }
 
 Communicator::Communicator(const os::Fd& file, const Membership& members)
@@ -36,17 +129,21 @@ Communicator::Communicator(const os::Fd& file, const Membership& members)
       channel_(segment_, health_),
       group_link_(members.address_map ? std::make_unique<GroupLink>(
                                             *members.address_map, members.key, health_,
-                                            segment_.member(rank_map_.local_rank()).mail_bell)
+                                            segment_.home().mail_bell)
                                       : nullptr),
       collectives_(group_link_ ? on_many_nodes(rank_map_, channel_, *group_link_)
                                : on_one_node(rank_map_, channel_)),
-      mailbox_(segment_, health_, group_link_.get()) {
+      mailbox_(segment_, health_, group_link_.get()),
+      sequencer_(segment_.home().for_collectives) {
   if (!group_link_) return;
   health_.on_report(
       [this](const Failure& failure) { group_link_->tell_leaders(rank_map_, failure); });
 }
 
-Communicator::~Communicator() { health_.leave(); }
+Communicator::~Communicator() {
+  if (std::uncaught_exceptions() == 0) end_group(health_);
+  health_.leave();
+}
 
 void Communicator::refuse_forked_child() const {
   throw Error(fmt::format(
@@ -59,15 +156,16 @@ void Communicator::refuse_nested_wait() const {
                           name()));
 }
 
-void Communicator::run(const Signature& signature, os::FunctionRef<void(Collectives&)> body) {
+void Communicator::run(const Signature& signature, os::FunctionRef<void(Collectives&)> body,
+                       Start start) {
   check_process();
   check_not_nested();
-  const auto job = [&] { channel_.run(signature, [&] { body(*collectives_); }); };
   using Turn = Sequencer::Caller::Turn;
   const Sequencer::Caller caller(sequencer_);
   // A rank that is alone has nobody with whom to disagree on the order.
   if (caller.turn() == Turn::conflict && size() > 1) fail_with_threads(signature.operation);
-  caller.turn() == Turn::now ? job() : run_queued(signature.operation, job);
+  caller.turn() == Turn::now ? channel_.run(signature, [&] { body(*collectives_); })
+                             : run_queued(signature, body, start);
   // This call may have met the one that the peers made on their other thread. Relaxed: it is only
   // a flag.
   if (has_had_two_callers_.load(std::memory_order_relaxed)) fail_with_threads(signature.operation);
@@ -84,52 +182,59 @@ void Communicator::fail_with_threads(Operation operation) {
   health_.raise();
 }
 
-void Communicator::run_queued(Operation operation, os::FunctionRef<void()> job) {
-  const std::shared_ptr<Completion> queued = sequencer_.submit(job);
+void Communicator::run_queued(const Signature& signature, os::FunctionRef<void(Collectives&)> body,
+                              Start start) {
+  BodyJob job(*this, signature, body, start);
+  sequencer_.submit(job);
   try {
-    queued->wait();
+    sequencer_.wait(job);
   } catch (...) {
-    if (!queued->done() && !in_forked_child()) {
-      health_.report_giving_up(fmt::format("{} on group \"{}\"", name_of(operation), name()));
-      queued->wait_regardless();
+    if (!job.done() && !in_forked_child()) {
+      health_.report_giving_up(
+          fmt::format("{} on group \"{}\"", name_of(signature.operation), name()));
+      sequencer_.wait_regardless(job);
     }
     throw;
   }
-  queued->rethrow();
+  job.rethrow();
+}
+
+template <class Body>
+std::unique_ptr<Pending> Communicator::submit_body(Signature signature, Body body, Start start) {
+  check_process();
+  check_not_nested();
+  return std::make_unique<PendingJob<BodyJob<Body>>>(shared_from_this(), *this,
+                                                     std::move(signature), std::move(body), start);
 }
 
 std::unique_ptr<Pending> Communicator::submit(Signature signature,
-                                              std::function<void(Collectives&)> body) {
-  check_process();
-  check_not_nested();
-  return std::make_unique<Pending>(
-      shared_from_this(),
-      sequencer_.submit([this, call = std::move(signature), work = std::move(body)] {
-        channel_.run(call, [&] { work(*collectives_); });
-      }));
+                                              std::function<void(Collectives&)> body, Start start) {
+  return submit_body(std::move(signature), std::move(body), start);
 }
 
 void Communicator::run(const Call& call) {
-  run(comm::check(call, rank(), size()), [&](Collectives& all) { execute(all, call); });
+  run(comm::check(call, rank(), size()), [&](Collectives& all) { execute(all, call); },
+      start_of(call));
 }
 
 std::unique_ptr<Pending> Communicator::submit(Call call) {
   Signature signature = comm::check(call, rank(), size());
-  return submit(std::move(signature),
-                [checked = std::move(call)](Collectives& all) { execute(all, checked); });
+  const Start start = start_of(call);
+  return submit_body(
+      std::move(signature), [checked = std::move(call)](Collectives& all) { execute(all, checked); },
+      start);
 }
 
 std::unique_ptr<Pending> Communicator::after_queued() {
   check_process();
   check_not_nested();
-  return std::make_unique<Pending>(shared_from_this(), sequencer_.submit([] {}));
+  return std::make_unique<PendingJob<EmptyJob>>(shared_from_this());
 }
 
-void Communicator::check(const Message& message) const {
+void Communicator::check(const Message& message, std::string_view called) const {
   check_process();
   const bool sends = message.side == Message::Side::send;
-  const std::string_view called = sends ? "send" : "recv";
-  if (sends || message.peer != any_source) {
+  if (message.peer != no_rank && (sends || message.peer != any_source)) {
     check_rank(called, sends ? "dst" : "src", message.peer, size());
   }
   if (message.tag < 0) {
@@ -138,49 +243,47 @@ void Communicator::check(const Message& message) const {
   (sends ? check_input : check_output)(called, message.data);
 }
 
-int Communicator::run(Message message) {
-  check(message);
-  if (!trace::is_on()) return mailbox_.run(std::move(message));
-  trace::TimedCall timed(event_for(message, name()));
-  const int peer = mailbox_.run(std::move(message));
-  timed.event().numbers[0] = static_cast<std::uint64_t>(peer);
+// Returns the peer of the last.
+int Communicator::run(std::span<Transfer> transfers) {
+  std::optional<trace::TimedCall> timed;
+  if (trace::is_on()) timed.emplace(event_for(transfers.back().message, name()));
+  mailbox_.run(transfers);
+  for (const Transfer& transfer : transfers) transfer.rethrow();
+  const int peer = transfers.back().message.peer;
+  if (timed) timed->event().numbers[0] = static_cast<std::uint64_t>(peer);
   return peer;
 }
 
-std::unique_ptr<Pending> Communicator::submit(Message message) {
-  check(message);
-  std::optional<trace::TimedCall> timed;
-  if (trace::is_on()) timed.emplace(event_for(message, name()));
-  return std::make_unique<Pending>(shared_from_this(), mailbox_.submit(std::move(message)));
+int Communicator::run(Message message) {
+  check(message, name_of(message));
+  if (message.peer == no_rank) return no_rank;
+  Transfer transfer(std::move(message), health_.timeouts());
+  return run(std::span(&transfer, 1));
 }
 
-void Pending::give_up() noexcept {
-  if (!running()) return;
-  communicator_->leave();
-  completion_->wait_regardless();
-}
-
-bool Pending::done() const {
-  communicator_->check_process();
-  os::standing_poll();  // A program may loop on this instead of waiting.
-  return completion_->done();
-}
-
-bool Pending::wait_for(os::Seconds timeout) const {
-  return done() || completion_->wait_for(timeout);
-}
-
-void Pending::wait() const {
-  if (!done()) {
-    communicator_->check_not_nested();
-    std::optional<trace::TimedCall> timed;
-    if (trace::is_on())
-      timed.emplace(trace::Event{.kind = trace::Kind::wait,
-                                 .group = std::string_view(communicator_->name())});
-    transfer_ != nullptr ? communicator_->mailbox_.wait(*transfer_) : completion_->wait();
+int Communicator::run(Message send, Message receive) {
+  check(send, "sendrecv");
+  check(receive, "sendrecv");
+  if (send.peer == no_rank) return run(std::move(receive));
+  if (receive.peer == no_rank) {
+    run(std::move(send));
+    return no_rank;
   }
-  was_told_.store(true, std::memory_order_relaxed);
-  completion_->rethrow();
+  std::vector<std::byte> copy(send.data.may_overlap(receive.data) ? send.data.bytes() : 0);
+  if (!copy.empty()) {
+    send.data.read(0, copy.size(), copy.data());
+    send.data = View(copy.data(), send.data.count(), send.data.dtype());
+  }
+  const Timeouts timeouts = health_.timeouts();
+  std::array<Transfer, 2> both{{{std::move(send), timeouts}, {std::move(receive), timeouts}}};
+  return run(std::span<Transfer>(both));
+}
+
+std::unique_ptr<Pending> Communicator::submit(Message message) {
+  check(message, name_of(message));
+  std::optional<trace::TimedCall> timed;
+  if (trace::is_on() && message.peer != no_rank) timed.emplace(event_for(message, name()));
+  return std::make_unique<PendingMessage>(shared_from_this(), std::move(message));
 }
 
 }  // namespace shoal::comm

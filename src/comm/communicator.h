@@ -11,17 +11,15 @@
 
 #include "comm/call.h"
 #include "comm/coll/collectives.h"
-#include "comm/core/completion.h"
 #include "comm/core/sequencer.h"
 #include "comm/messages/mailbox.h"
 #include "comm/net/group_link.h"
+#include "comm/pending.h"
 #include "comm/shm/channel.h"
 #include "comm/shm/health.h"
 #include "comm/shm/segment.h"
 
 namespace shoal::comm {
-
-class Pending;
 
 /// Who a group is.
 struct Membership {
@@ -56,9 +54,14 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   }
   [[nodiscard]] Health& health() { return health_; }
 
+  /// Whether a call's body is fit for Channel::start(), if the group is on one node.
+  enum class Start : std::uint8_t { with_run, early };
+
   /// Runs `body` as the group's next collective call.
-  void run(const Signature& signature, os::FunctionRef<void(Collectives&)> body);
-  std::unique_ptr<Pending> submit(Signature signature, std::function<void(Collectives&)> body);
+  void run(const Signature& signature, os::FunctionRef<void(Collectives&)> body,
+           Start start = Start::with_run);
+  std::unique_ptr<Pending> submit(Signature signature, std::function<void(Collectives&)> body,
+                                  Start start = Start::with_run);
 
   /// Checks the arguments first.
   void run(const Call& call);
@@ -70,6 +73,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   /// Checks the arguments first. Returns the peer.
   int run(Message message);
   std::unique_ptr<Pending> submit(Message message);
+  /// Both at once. Returns the sender.
+  int run(Message send, Message receive);
 
   /// Ends this rank's unfinished calls with an error, and tells the others that it has gone.
   void leave() noexcept {
@@ -83,6 +88,11 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
  private:
   friend class Pending;
+  template <class Body>
+  class BodyJob;
+  template <class Work>
+  class PendingJob;
+  class PendingMessage;
 
   Communicator(const os::Fd& file, const Membership& members);
   ~Communicator();
@@ -94,8 +104,11 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   [[noreturn]] void refuse_forked_child() const;
   [[noreturn]] void refuse_nested_wait() const;
   [[noreturn]] void fail_with_threads(Operation operation);
-  void run_queued(Operation operation, os::FunctionRef<void()> job);
-  void check(const Message& message) const;
+  void run_queued(const Signature& signature, os::FunctionRef<void(Collectives&)> body, Start start);
+  template <class Body>
+  std::unique_ptr<Pending> submit_body(Signature signature, Body body, Start start);
+  void check(const Message& message, std::string_view called) const;
+  int run(std::span<Transfer> transfers);
 
   RankMap rank_map_;
   Segment segment_;
@@ -106,51 +119,6 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   Mailbox mailbox_;
   std::atomic<bool> has_had_two_callers_{false};
   Sequencer sequencer_;
-};
-
-/// A call that runs in the background. Keeps its group alive.
-class Pending {
- public:
-  Pending(std::shared_ptr<Communicator> communicator, std::shared_ptr<Completion> completion)
-      : communicator_(std::move(communicator)), completion_(std::move(completion)) {}
-  Pending(std::shared_ptr<Communicator> communicator, const TransferPtr& transfer)
-      : communicator_(std::move(communicator)), completion_(transfer), transfer_(transfer.get()) {}
-  Pending(const Pending&) = delete;
-  Pending& operator=(const Pending&) = delete;
-  ~Pending() { give_up(); }
-
-  /// If the call is running, leaves the group, so that the call ends and lets go of its arrays.
-  void give_up() noexcept;
-
-  /// Whether a thread of this process may still touch the call's arrays.
-  [[nodiscard]] bool running() const noexcept {
-    return !completion_->done() && !communicator_->in_forked_child();
-  }
-
-  [[nodiscard]] bool done() const;
-
-  /// Of a call that is done.
-  [[nodiscard]] bool failed() const { return completion_->failed(); }
-
-  /// Waits for the call and throws its error.
-  void wait() const;
-
-  /// Returns whether it is done. A wait that ends by itself is never part of a deadlock.
-  [[nodiscard]] bool wait_for(os::Seconds timeout) const;
-
-  /// Whether wait() has given the outcome to somebody, or the call is another process's.
-  [[nodiscard]] bool is_over_and_told() const {
-    return was_told_.load(std::memory_order_relaxed) || communicator_->in_forked_child();
-  }
-
-  /// Where the sender of a receive will be, once that is done.
-  [[nodiscard]] std::shared_ptr<int> sender() const { return {completion_, &completion_->source}; }
-
- private:
-  std::shared_ptr<Communicator> communicator_;
-  std::shared_ptr<Completion> completion_;
-  Transfer* transfer_ = nullptr;  ///< The same, if it is a message.
-  mutable std::atomic<bool> was_told_{false};
 };
 
 /// The way between the public handle and what is behind it.

@@ -26,6 +26,24 @@ Call divided(Operation operation, ConstBuffer in, Buffer out, Counts in_counts, 
   return call;
 }
 
+Call out_of_place(Operation operation, ConstBuffer in, View out, int root, Op op) {
+  Call call(operation, in, std::move(out), root, op);
+  call.is_out_of_place = true;
+  return call;
+}
+
+Call gather_call(ConstBuffer in, Buffer out, int rank, int root, Counts counts) {
+  Call call = divided(Operation::gather, in, rank == root ? out : Buffer(), {}, counts);
+  call.root = root;
+  return call;
+}
+
+Call scatter_call(ConstBuffer in, Buffer out, int rank, int root, Counts counts) {
+  Call call = divided(Operation::scatter, rank == root ? in : ConstBuffer(), out, counts, {});
+  call.root = root;
+  return call;
+}
+
 }  // namespace
 
 Group::Group(std::shared_ptr<comm::Communicator> communicator) noexcept
@@ -58,6 +76,21 @@ Work Group::reduce_async(Buffer data, int root, Op op) const {
   return Work(communicator_->submit(in_place(Operation::reduce, data, root, op)));
 }
 
+void Group::all_reduce(ConstBuffer in, Buffer out, Op op) const {
+  communicator_->run(out_of_place(Operation::all_reduce, in, out, 0, op));
+}
+Work Group::all_reduce_async(LastingBuffer in, Buffer out, Op op) const {
+  return Work(communicator_->submit(out_of_place(Operation::all_reduce, in, out, 0, op)));
+}
+
+void Group::reduce(ConstBuffer in, Buffer out, int root, Op op) const {
+  communicator_->run(out_of_place(Operation::reduce, in, rank() == root ? out : View(), root, op));
+}
+Work Group::reduce_async(LastingBuffer in, Buffer out, int root, Op op) const {
+  return Work(communicator_->submit(
+      out_of_place(Operation::reduce, in, rank() == root ? out : View(), root, op)));
+}
+
 void Group::all_gather(ConstBuffer in, Buffer out, Counts counts) const {
   communicator_->run(divided(Operation::all_gather, in, out, {}, counts));
 }
@@ -81,20 +114,18 @@ Work Group::all_to_all_async(LastingBuffer in, Buffer out, Counts in_counts,
       communicator_->submit(divided(Operation::all_to_all, in, out, in_counts, out_counts)));
 }
 
-void Group::gather(ConstBuffer in, Buffer out, int root) const {
-  communicator_->run(Call(Operation::gather, in, rank() == root ? out : View(), root));
+void Group::gather(ConstBuffer in, Buffer out, int root, Counts counts) const {
+  communicator_->run(gather_call(in, out, rank(), root, counts));
 }
-Work Group::gather_async(LastingBuffer in, Buffer out, int root) const {
-  return Work(
-      communicator_->submit(Call(Operation::gather, in, rank() == root ? out : View(), root)));
+Work Group::gather_async(LastingBuffer in, Buffer out, int root, Counts counts) const {
+  return Work(communicator_->submit(gather_call(in, out, rank(), root, counts)));
 }
 
-void Group::scatter(ConstBuffer in, Buffer out, int root) const {
-  communicator_->run(Call(Operation::scatter, rank() == root ? View(in) : View(), out, root));
+void Group::scatter(ConstBuffer in, Buffer out, int root, Counts counts) const {
+  communicator_->run(scatter_call(in, out, rank(), root, counts));
 }
-Work Group::scatter_async(LastingBuffer in, Buffer out, int root) const {
-  return Work(communicator_->submit(
-      Call(Operation::scatter, rank() == root ? View(in) : View(), out, root)));
+Work Group::scatter_async(LastingBuffer in, Buffer out, int root, Counts counts) const {
+  return Work(communicator_->submit(scatter_call(in, out, rank(), root, counts)));
 }
 
 void Group::send(ConstBuffer data, int dst, int tag) const {
@@ -109,8 +140,20 @@ int Group::recv(Buffer data, int src, int tag) const {
 }
 Future<int> Group::recv_async(Buffer data, int src, int tag) const {
   auto pending = communicator_->submit(Message{Message::Side::recv, data, src, tag});
-  auto sender = pending->sender();
+  std::shared_ptr<int> sender(std::shared_ptr<void>(), pending->peer());  // The Work owns it.
   return {std::move(sender), Work(std::move(pending))};
+}
+
+int Group::sendrecv(ConstBuffer in, int dst, Buffer out, int src, int tag) const {
+  return communicator_->run(Message{Message::Side::send, in, dst, tag},
+                            Message{Message::Side::recv, out, src, tag});
+}
+
+void Group::send_bytes(std::string bytes, int dst, int tag, std::uint64_t type) const {
+  comm::send_bytes(*communicator_, std::move(bytes), dst, tag, type);
+}
+std::string Group::recv_bytes(int src, int tag, std::uint64_t type) const {
+  return comm::recv_bytes(*communicator_, src, tag, type);
 }
 
 Group Group::split(std::int64_t color, std::int64_t key) const {
@@ -125,9 +168,9 @@ void Group::broadcast_bytes(std::string& bytes, int root, std::uint64_t type) co
   comm::broadcast_bytes(*communicator_, bytes, root, type);
 }
 
-std::vector<std::string> Group::all_gather_bytes(const std::string& bytes,
+std::vector<std::string> Group::gather_bytes(const std::string& bytes, std::optional<int> root,
                                                  std::uint64_t type) const {
-  return comm::all_gather_bytes(*communicator_, bytes, type);
+  return comm::gather_bytes(*communicator_, bytes, root, type);
 }
 
 std::shared_ptr<void> Group::allocate(std::size_t count, DType dtype) const {
@@ -140,7 +183,7 @@ Work Group::share_elements(ConstBuffer data, int root, Deliver deliver) const {
   return Work(communicator_->submit(
       {.operation = Operation::share, .form = comm::Form::typed, .dtype = data.dtype, .root = root},
       [data, info, root, done = std::move(deliver)](comm::Collectives& all) {
-        const comm::NewArray shared = comm::share_array(all, data, info, root);
+        const comm::NewArray shared = comm::share_array(all, {root, data, info});
         done(shared.elements, shared.info.count());
       }));
 }

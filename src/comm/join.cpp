@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <stdexcept>
 
 #include "comm/coll/intra/movement.h"
 #include "comm/shm/fd_exchange.h"
+#include "env/threads.h"
 #include "os/cgroup.h"
 #include "os/cpus.h"
 #include "os/self.h"
@@ -22,20 +24,64 @@ namespace {
 struct Resources {
   os::CpuMask cpus;
   int quota;
-  bool crowded;  ///< By another group of this process.
+  int share;        ///< The CPUs that it may keep busy, as far as it knows.
+  bool crowded;     ///< By another group of this process.
+  bool is_made_up;  ///< Whether hwloc describes another machine than this one.
 };
 
+// In any group of this process so far. Relaxed: it publishes nothing else.
+std::atomic<int> least_share{max_ranks};
+
 Resources own_resources() {
-  return {os::allowed_cpus(), os::cgroup_cpu_quota().value_or(max_ranks), os::crowded()};
+  return {os::allowed_cpus(), os::cgroup_cpu_quota().value_or(max_ranks),
+          std::min(env::own_cpus(), least_share.load(std::memory_order_relaxed)), os::crowded(),
+          !os::value_of(os::environment(), "HWLOC_SYNTHETIC").empty()};
 }
 
 // Ranks that are bound to a CPU each are not crowded, so it takes all their masks to tell.
-bool are_crowded(std::span<const Resources> ranks) {
-  Resources all{{}, max_ranks, false};
+Conditions conditions_of(std::span<const Resources> ranks) {
+  Resources all = ranks.front();
   for (const Resources& each : ranks) {
-    all = {all.cpus | each.cpus, std::min(all.quota, each.quota), all.crowded || each.crowded};
+    all.cpus |= each.cpus;
+    all.quota = std::min(all.quota, each.quota);
+    all.share = std::min(all.share, each.share);
+    all.crowded = all.crowded || each.crowded;
   }
-  return all.crowded || ranks.size() > std::min(all.cpus.count(), index(all.quota));
+  const int count = static_cast<int>(ranks.size());
+  const int cpus = std::min(static_cast<int>(all.cpus.count()), all.quota);
+  return {.ranks = count,
+          .crowded = all.crowded || count > cpus,
+          .cpus_per_rank = std::clamp(cpus / count, 1, all.share)};
+}
+
+// Reading the topology takes long on a large machine, so one rank does it, and only if it matters.
+std::vector<Place> find_places(Channel& channel, std::span<const Resources> ranks) {
+  std::vector<Place> places(ranks.size());
+  if (ranks.size() < 2 * fewest_neighbours) return places;
+  const auto is_bound = [&](const Resources& each) { return each.cpus != ranks.front().cpus; };
+  if (channel.local_rank() == 0 && ranks.front().is_made_up) {
+    places = spread_over(os::whole_topology(), channel.local_size());
+  } else if (channel.local_rank() == 0 && std::ranges::any_of(ranks, is_bound)) {
+    std::ranges::transform(ranks, places.begin(), [](const Resources& each) {
+      return place_of(os::whole_topology(), each.cpus);
+    });
+  }
+  broadcast(channel, View::bytes_of(places), 0);
+  return places;
+}
+
+void adapt(Channel& channel, const JoinRequest& request, const Resources& mine) {
+  const std::vector<Resources> all = gather_on_node(channel, mine);
+  Conditions conditions = conditions_of(all);
+  if (conditions.crowded) os::set_crowded();
+  if (conditions.cpus_per_rank < least_share.load(std::memory_order_relaxed)) {
+    least_share.store(conditions.cpus_per_rank, std::memory_order_relaxed);
+  }
+  // On a made-up machine the algorithms are those for a CPU per rank, although the waits are not.
+  if (all.front().is_made_up) conditions.crowded = false;
+  Tuning tuning = request.tuning.value_or(choose_tuning(conditions));
+  if (os::crowded()) tuning.quick_looks = 0;
+  channel.adapt(tuning, request.places.empty() ? find_places(channel, all) : request.places);
 }
 
 std::string where(const JoinRequest& request) {
@@ -189,9 +235,7 @@ std::shared_ptr<Communicator> join(const JoinRequest& request) {
   group->run({.operation = Operation::join}, [&](Collectives& all) {
     Channel& channel = all.channel();
     wait_for_members(request, group->segment(), arrival.file, channel);
-    const bool crowded = are_crowded(gather_on_node(channel, mine));
-    if (crowded) os::set_crowded();
-    channel.set_tuning(request.tuning.value_or(choose_tuning(channel.local_size(), crowded)));
+    adapt(channel, request, mine);
     if (request.introduce) request.introduce(all);
     // Nobody leaves before all are watched, so no process id can have passed to a stranger.
     channel.health().watch_members();

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "comm/communicator.h"
 
@@ -17,6 +18,7 @@ struct JoinRequest {
   Timeouts timeouts{};
   std::optional<AddressMap> address_map{};  ///< Without one, all ranks are on this machine.
   std::optional<Tuning> tuning{};           ///< For tests, in place of the automatic choice.
+  std::vector<Place> places{};              ///< The same, for the ranks of this node.
   std::function<void()> watch{};            ///< Runs now and then, and throws to stop waiting.
   /// Whether this process stays that rank until it ends. Any other that claims it is then refused.
   bool for_life = false;

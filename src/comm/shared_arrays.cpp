@@ -31,7 +31,8 @@ class Attempts {
   /// Collective. Throws on every rank if an attempt has failed on any.
   void settle(Collectives& all) {
     std::int32_t first = reason_[0] == '\0' ? all.size() : all.rank();
-    all.reduce({&first, 1, DType::int32}, Op::min, std::nullopt);
+    const View lowest(&first, 1, DType::int32);
+    all.reduce(lowest, lowest, Op::min, std::nullopt);
     if (first == all.size()) return;
     all.broadcast(View::bytes_of(reason_), first);
     all.channel().finish();

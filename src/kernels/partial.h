@@ -3,6 +3,7 @@
 #include <shoal/types.h>
 
 #include <cstddef>
+#include <span>
 
 namespace shoal::kernels {
 
@@ -22,6 +23,11 @@ class Partial {
 
   /// Turns inputs into dtype(), if widens().
   void widen(std::byte* to, const std::byte* from, std::size_t count) const;
+
+  /// One stage: folds `carry`, unless that is null, and then `count` elements of each input into
+  /// `to`. `carry` and `to` are of dtype(). The entry before the inputs is spare.
+  void fold(std::byte* to, const std::byte* carry, std::span<const std::byte*> spare_and_inputs,
+            std::size_t count) const;
 
   /// Turns the last stage's totals into results. Unless widens(), `to` is `from`.
   void conclude(std::byte* to, const std::byte* from, std::size_t count) const;

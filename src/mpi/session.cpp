@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <list>
 #include <mutex>
 #include <stdexcept>
 
@@ -26,6 +27,18 @@ constexpr os::Seconds timeout_after_failure{5};
 // MPICH 4.0 over UCX's TCP can hang in MPI_Finalize, and mostly does if a peer is still polling.
 constexpr os::Seconds time_to_stop_polling{0.05};
 constexpr os::Seconds time_to_finalise{30};
+
+// Never starts on its caller's thread.
+class AsideJob final : public comm::Job {
+ public:
+  explicit AsideJob(std::function<void()> body) : Job(0), body_(std::move(body)) {}
+  Stage start() noexcept override { return Stage::unstarted; }
+  void remind_peers() noexcept override {}
+  void run() override { std::exchange(body_, nullptr)(); }
+
+ private:
+  std::function<void()> body_;
+};
 
 class Session {
  public:
@@ -85,15 +98,19 @@ class Session {
 
   // MPI's collective calls know no deadline and no Ctrl-C, so another thread is left inside them.
   void run_aside(std::function<void()> job, comm::Timeouts timeouts) {
-    const auto call = aside_.submit([run = std::move(job)] { translating(run); });
-    call->wait([&](os::Seconds waited) {
-      if (waited < timeouts.timeout) return;
-      throw TimeoutError(fmt::format(
-          "connecting the nodes: timed out after {:g} s waiting for MPI, which does not say for "
-          "whom. Every rank must make this call.",
-          timeouts.timeout.count()));
-    });
-    call->rethrow();
+    const comm::Job& call = submit([run = std::move(job)] { translating(run); });
+    aside_.wait_for(call, timeouts.timeout);
+    if (call.done()) return call.rethrow();
+    throw TimeoutError(fmt::format(
+        "connecting the nodes: timed out after {:g} s waiting for MPI, which does not say for "
+        "whom. Every rank must make this call.",
+        timeouts.timeout.count()));
+  }
+
+  const comm::Job& submit(std::function<void()> body) {
+    const std::scoped_lock lock(links_mutex_);
+    aside_.submit(jobs_.emplace_back(std::move(body)));
+    return jobs_.back();
   }
 
   std::vector<Link> links() const {
@@ -169,12 +186,12 @@ class Session {
   }
 
   void finalise() {
-    const auto call = aside_.submit([this] { plugin_.finalise(); });
+    const comm::Job& call = submit([this] { plugin_.finalise(); });
     const auto start = os::Clock::now();
-    while (!call->done() && os::Clock::now() - start < time_to_finalise) {
+    while (!call.done() && os::Clock::now() - start < time_to_finalise) {
       os::sleep_for(os::Seconds(1e-3));
     }
-    if (!call->done())
+    if (!call.done())
       os::warn("all ranks have finished, but MPI_Finalize hangs. Going on without.");
   }
 
@@ -193,7 +210,8 @@ class Session {
 
   Plugin& plugin_;
   std::uint32_t fork_generation_ = os::fork_generation();
-  comm::Sequencer aside_;
+  comm::StandbyFlag aside_flag_{};
+  comm::Sequencer aside_{aside_flag_};
   std::atomic<bool> has_ended_{false};
 
   std::mutex start_mutex_;  ///< Guards the next three, which do not change after the start.
@@ -203,6 +221,7 @@ class Session {
 
   mutable std::mutex links_mutex_;
   std::vector<Link> links_;
+  std::list<AsideJob> jobs_;  ///< Their callers may have given them up.
 };
 
 }  // namespace

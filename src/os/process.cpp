@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include <csignal>
 #include <cstdint>
 #include <map>
+#include <utility>
 
 #include "os/self.h"
 #include "os/text.h"
@@ -98,6 +100,17 @@ bool is_active(int pid) {
 bool ignores_signal(int pid, int signal) {
   const auto ignored = parse_integer<std::uint64_t>(Stat(pid).field(Stat::ignored_signals));
   return ((ignored.value_or(0) >> static_cast<unsigned>(signal - 1)) & 1U) != 0;
+}
+
+bool read_memory_of(int pid, Birthmark mark, std::uint64_t address, std::span<std::byte> to) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto there = [](std::uint64_t at) { return reinterpret_cast<void*>(at); };
+  std::uint64_t found = 0;
+  const std::array<iovec, 2> local{{{&found, sizeof(found)}, {to.data(), to.size()}}};
+  const std::array<iovec, 2> remote{
+      {{there(mark.address), sizeof(found)}, {there(address), to.size()}}};
+  const ssize_t bytes = process_vm_readv(pid, local.data(), 2, remote.data(), 2, 0);
+  return std::cmp_equal(bytes, sizeof(found) + to.size()) && found == mark.value;
 }
 
 std::vector<int> children_of(int pid) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -37,6 +38,16 @@ bool is_active(int pid);
 bool ignores_signal(int pid, int signal);
 
 std::vector<int> children_of(int pid);
+
+/// A word in a process's memory, which tells it from a later process with the same id.
+struct Birthmark {
+  std::uint64_t address;
+  std::uint64_t value;
+};
+
+/// Fills `to` from `address` in process `pid`. Returns false if the kernel refuses, as it does in
+/// most containers, or if that process has gone.
+bool read_memory_of(int pid, Birthmark mark, std::uint64_t address, std::span<std::byte> to);
 
 /// This process's nearest ancestor that was not started with `setting`, such as "RANK=1", in its
 /// environment.

@@ -18,6 +18,7 @@ namespace {
 struct Registry {
   std::map<const void*, std::weak_ptr<SharedMemory>> by_end;
   std::map<std::uint64_t, std::weak_ptr<SharedMemory>> by_inode;
+  std::map<std::uint64_t, std::weak_ptr<SharedMemory>> by_group_id;
   std::vector<const std::function<void()>*> notifiers;
   int lender = 0;
   std::function<Fd(std::uint64_t)> borrow;
@@ -62,6 +63,7 @@ SharedMemory::~SharedMemory() {
   file_ = {};
   const std::scoped_lock lock(process_mutex());
   registry().by_end.erase(data() + size());
+  registry().by_group_id.erase(group_id());
   // After replace_with(), another may have the same inode.
   const auto listed = registry().by_inode.find(inode_);
   if (listed != registry().by_inode.end() && listed->second.expired()) {
@@ -76,6 +78,7 @@ std::shared_ptr<SharedMemory> SharedMemory::map(Fd file, std::size_t bytes, Opti
   const std::scoped_lock lock(process_mutex());
   registry().by_end[memory->data() + bytes] = memory;
   registry().by_inode[memory->inode_] = memory;
+  if (options.group_id != 0) registry().by_group_id[options.group_id] = memory;
   return memory;
 }
 
@@ -107,6 +110,12 @@ std::shared_ptr<SharedMemory> SharedMemory::with_inode(std::uint64_t inode) {
   const std::scoped_lock lock(process_mutex());
   const auto found = registry().by_inode.find(inode);
   return found != registry().by_inode.end() ? found->second.lock() : nullptr;
+}
+
+std::shared_ptr<SharedMemory> SharedMemory::with_group_id(std::uint64_t id) {
+  const std::scoped_lock lock(process_mutex());
+  const auto found = registry().by_group_id.find(id);
+  return found != registry().by_group_id.end() ? found->second.lock() : nullptr;
 }
 
 std::shared_ptr<SharedMemory> SharedMemory::containing(const void* address) {

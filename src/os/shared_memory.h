@@ -38,6 +38,8 @@ class SharedMemory {
 
   /// The one of this process with that inode, or null.
   static std::shared_ptr<SharedMemory> with_inode(std::uint64_t inode);
+  /// The one of this process with that Options::group_id, or null.
+  static std::shared_ptr<SharedMemory> with_group_id(std::uint64_t id);
   /// The one of this process that holds `address`, or null.
   static std::shared_ptr<SharedMemory> containing(const void* address);
   /// The same, if a pool may send it by reference.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <memory>
 
 #include "os/cpus.h"
@@ -88,6 +89,15 @@ Topology this_topology() {
   }
   std::erase_if(topology.cores, [](const Topology::Core& core) { return core.cpus.empty(); });
   return topology;
+}
+
+// Not a static that is guarded, which a fork could leave locked.
+const Topology& whole_topology() {
+  static std::atomic<const Topology*> known{nullptr};
+  if (known.load(std::memory_order_acquire) == nullptr) {
+    known.store(new Topology(describe(load(nullptr))), std::memory_order_release);
+  }
+  return *known.load(std::memory_order_acquire);
 }
 
 Topology made_up_topology(const std::string& description) {

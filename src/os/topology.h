@@ -37,6 +37,9 @@ struct Topology {
 
 Topology this_topology();
 
+/// With the CPUs that this process may not run on. It is read only once.
+const Topology& whole_topology();
+
 /// A made-up machine, in hwloc's synthetic format: "package:2 numa:1 l3:4 core:8 pu:2".
 Topology made_up_topology(const std::string& description);
 

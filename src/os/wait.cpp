@@ -26,6 +26,7 @@ std::atomic<Seconds (*)()> standing{nullptr};
 
 std::atomic<int> meters{0};  // Spares other waits the look at a thread-local.
 thread_local Seconds* meter = nullptr;
+thread_local InterruptsDeferred* deferral = nullptr;
 
 // A wait within a wait is not counted twice.
 class Metered {
@@ -65,6 +66,20 @@ bool spin_until(FunctionRef<bool()> ready) {
   return false;
 }
 
+bool yield_and_remind(FunctionRef<bool()> ready, FunctionRef<void()> remind) {
+  const auto start = Clock::now();
+  Seconds reminder{0};
+  for (Seconds waited{0}; waited < yield_time; waited = Clock::now() - start) {
+    if (waited >= reminder) {
+      remind();
+      reminder = (2 * waited) + spin_time;
+    }
+    sched_yield();
+    if (ready()) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 bool yield_until(FunctionRef<bool()> ready, Seconds timeout) {
@@ -76,7 +91,18 @@ bool yield_until(FunctionRef<bool()> ready, Seconds timeout) {
   return false;
 }
 
+InterruptsDeferred::InterruptsDeferred(Seconds longest)
+    : longest_(longest), outer_(std::exchange(deferral, this)) {}
+
+InterruptsDeferred::~InterruptsDeferred() { deferral = outer_; }
+
+bool InterruptsDeferred::is_over() {
+  if (!since_) since_ = Clock::now();
+  return Clock::now() - *since_ >= longest_;
+}
+
 void check_interrupts() {
+  if (deferral != nullptr && !deferral->is_over()) return;
   if (auto* check = interrupt_check.load(std::memory_order_acquire)) check();
 }
 
@@ -117,15 +143,29 @@ WaitMeter::~WaitMeter() {
   meters.fetch_sub(1, std::memory_order_relaxed);
 }
 
+bool wait_briefly(FunctionRef<bool()> ready, FunctionRef<void()> remind) {
+  const Metered metered;
+  return (crowded() ? ready() : spin_until(ready)) || yield_and_remind(ready, remind);
+}
+
 void wait_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)> check) {
+  wait_until(bell, ready, check, [] {});
+}
+
+void wait_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)> check,
+                FunctionRef<void()> remind) {
   const Metered metered;
   if (crowded() ? ready() : spin_until(ready)) return;
   if (standing.load(std::memory_order_relaxed) != nullptr) {
-    return poll_until(bell, ready, check, [] { return forever; });
+    return poll_until(bell, ready, check, [&] {
+      remind();
+      return forever;
+    });
   }
   Checks checks;
-  if (yield_until(ready, yield_time)) return;
+  if (yield_and_remind(ready, remind)) return;
   while (!bell.sleep_unless(ready, checks.time_to_next()) && !ready()) {
+    remind();
     if (const auto waited = checks.due()) check(*waited);
   }
 }

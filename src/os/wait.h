@@ -60,11 +60,35 @@ bool yield_until(FunctionRef<bool()> ready, Seconds timeout);
 /// Runs the interrupt check now.
 void check_interrupts();
 
+/// While it lives, this thread skips the interrupt check, for at most `longest` from the first that
+/// is due.
+class InterruptsDeferred {
+ public:
+  explicit InterruptsDeferred(Seconds longest);
+  InterruptsDeferred(const InterruptsDeferred&) = delete;
+  InterruptsDeferred& operator=(const InterruptsDeferred&) = delete;
+  ~InterruptsDeferred();
+
+  bool is_over();
+
+ private:
+  Seconds longest_;
+  std::optional<Clock::time_point> since_;
+  InterruptsDeferred* outer_;
+};
+
+/// Spins and yields as wait_until() does, but returns false where that would sleep.
+bool wait_briefly(FunctionRef<bool()> ready, FunctionRef<void()> remind);
+
 /// Returns once `ready` has returned true. Spins briefly, then yields, then sleeps on `bell`.
 ///
 /// Every check_interval it runs the interrupt check, which may throw, and then `check` with the
 /// time waited so far. `check` ends the wait by throwing or by making `ready` true.
 void wait_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)> check);
+
+/// The same, with a call of `remind` when the spinning ends, and then at growing intervals.
+void wait_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)> check,
+                FunctionRef<void()> remind);
 
 /// Adds up the time that this thread spends in wait_until() and poll_until() while it lives.
 class WaitMeter {

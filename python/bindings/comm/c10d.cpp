@@ -73,7 +73,7 @@ nb::object call(const Group& group, std::string_view name, nb::handle inputs, nb
   full.in_counts = std::move(in_counts);
   full.out_counts = std::move(out_counts);
   full.timeout = seconds_of(timeout);
-  return dispatch(group, full, background, owners);
+  return dispatch(group, full, background, nb::none(), owners);
 }
 
 // The most common call, without the lists.
@@ -83,7 +83,7 @@ nb::object all_reduce_tensor(const Group& group, nb::handle x, nb::handle op, Ti
   comm::Call full(comm::Operation::all_reduce, {}, std::move(array.view), 0,
                   to_op("all_reduce", op));
   full.timeout = seconds_of(timeout);
-  return dispatch(group, full, background, array.owner);
+  return dispatch(group, full, background, nb::none(), array.owner);
 }
 
 // The exchange of a sparse all_reduce, whose first array has the values. It runs in the background,
@@ -105,7 +105,7 @@ nb::object gather_entries(const Group& group, nb::handle arrays, nb::handle op, 
     all.channel().set_call_timeout(seconds_of(timeout));
     *made = comm::gather_uneven(all, mine);
   };
-  return hand_over({inside(group).submit(signature, job), owners, [made] {
+  return hand_over({.pending = inside(group).submit(signature, job), .arrays = owners, .make = [made] {
                       const std::size_t bytes =
                           std::reduce(made->lengths.begin(), made->lengths.end());
                       return nb::make_tuple(to_byte_array(made->data, bytes), made->lengths);
@@ -166,7 +166,7 @@ void bind_backend(nb::module_& module, nb::class_<Group>& group) {
              inside(self).health().set_timeout(os::Seconds(seconds));
            })
       .def("after_queued",
-           [](const Group& self) { return hand_over({inside(self).after_queued(), nb::none()}); })
+           [](const Group& self) { return hand_over({.pending = inside(self).after_queued()}); })
       .def("leave", [](const Group& self) { inside(self).leave(); });
 }
 

@@ -3,7 +3,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
 #include <stdexcept>
 
 #include "bindings/arguments.h"
@@ -16,129 +15,94 @@ namespace shoal::python {
 namespace {
 
 using comm::Call;
-using comm::Message;
 using comm::Operation;
 
 nb::object barrier(const Group& group, Truth background) {
   Call call(Operation::barrier);
-  return dispatch(group, call, background);
+  return dispatch(group, call, background, nb::none());
 }
 
-nb::object all_reduce(const Group& group, nb::handle x, nb::handle op, Truth background) {
-  const Op reduction = to_op("all_reduce", op);
-  Array array = to_array("all_reduce", x, Access::write);
-  Call call(Operation::all_reduce, {}, std::move(array.view), 0, reduction);
-  call.shape = array.shape;
-  return dispatch(group, call, background, array.owner);
+// Returns NotImplemented for a number, as does broadcast().
+nb::object reduce_arrays(const Group& group, Operation operation, nb::handle x, int root,
+                         nb::handle op, nb::handle out, bool background) {
+  const std::string_view called = comm::name_of(operation);
+  const Op reduction = to_op(called, op);
+  if (is_number(x)) return nb::borrow(Py_NotImplemented);
+  const bool has_result = operation == Operation::all_reduce || group.rank() == root;
+  if (out.is_none() || !has_result) {
+    Array array = to_array(called, x, has_result ? Access::write : Access::read);
+    Call call(operation, {}, std::move(array.view), root, reduction);
+    call.shape = array.shape;
+    return dispatch(group, call, background, x, array.owner);
+  }
+  Array input = to_array(called, x, Access::read);
+  Array output = to_array(called, out, Access::write);
+  if (!input.shape.matches(output.shape)) {
+    throw std::invalid_argument(fmt::format("{}: out must have shape {}, but has {}.", called,
+                                            nb::str(nb::tuple(x.attr("shape"))).c_str(),
+                                            nb::str(nb::tuple(out.attr("shape"))).c_str()));
+  }
+  Call call(operation, std::move(input.view), std::move(output.view), root, reduction);
+  call.is_out_of_place = true;
+  call.shape = input.shape;
+  return dispatch(group, call, background, out, input.owner);
 }
 
-int to_root(const Group& group, std::string_view called, nb::handle value) {
-  const int root = to_int(called, "root", value);
-  comm::check_rank(called, "root", root, group.size());
-  return root;
+nb::object all_reduce(const Group& group, nb::handle x, nb::handle op, nb::handle out,
+                      Truth background) {
+  return reduce_arrays(group, Operation::all_reduce, x, 0, op, out, background);
 }
 
-nb::object reduce(const Group& group, nb::handle x, nb::handle root_value, nb::handle op,
+nb::object reduce(const Group& group, nb::handle x, nb::handle root, nb::handle op, nb::handle out,
                   Truth background) {
-  const int root = to_root(group, "reduce", root_value);
-  Array array = to_array("reduce", x, group.rank() == root ? Access::write : Access::read);
-  Call call(Operation::reduce, {}, std::move(array.view), root, to_op("reduce", op));
-  call.shape = array.shape;
-  return dispatch(group, call, background, array.owner);
+  return reduce_arrays(group, Operation::reduce, x, to_root(group, "reduce", root), op, out,
+                       background);
 }
 
 nb::object broadcast(const Group& group, nb::handle x, nb::handle root_value, Truth background) {
   const int root = to_root(group, "broadcast", root_value);
+  if (is_number(x)) return nb::borrow(Py_NotImplemented);
   const Access access = group.rank() == root ? Access::read : Access::write;
   Call call(Operation::broadcast, {}, {}, root);
   if (!nb::isinstance<nb::list>(x) && !nb::isinstance<nb::tuple>(x)) {
-    Array array = to_array("broadcast", x, access);
+    Array array = to_records("broadcast", x, access);
     call.out = std::move(array.view);
     call.shape = array.shape;
-    return dispatch(group, call, background, array.owner);
+    return dispatch(group, call, background, x, array.owner);
   }
   nb::list owners;
   std::vector<comm::View> views;
   for (const nb::handle item : x) {
-    const Array array = to_array("broadcast", item, access);
+    const Array array = to_records("broadcast", item, access);
     owners.append(array.owner);
     views.push_back(array.view);
     call.shapes.push_back(array.shape);
     call.extents.push_back(comm::list_extent(array.view.dtype(), array.view.count()));
   }
   call.out = comm::View::joined(views);
-  return dispatch(group, call, background, owners);
+  return dispatch(group, call, background, x, owners);
 }
 
-// A call from `x` into `out`, which is None on a rank that gets no result.
+// A call from `x` into `out`, which is None on a rank that gets no result. `counts` are the
+// elements of each rank's part of `x`, or empty.
 template <Operation operation>
 nb::object transform(const Group& group, nb::handle x, nb::handle out, nb::handle root,
-                     nb::handle op, Truth background) {
+                     nb::handle op, std::vector<std::size_t> counts, Truth background) {
   constexpr std::string_view called = comm::name_of(operation);
-  const Array input = to_array(called, x, Access::read);
-  const Array output =
-      out.is_none() ? Array{.view = {}, .owner = nb::none()} : to_array(called, out, Access::write);
+  const auto convert = operation == Operation::reduce_scatter ? to_array : to_records;
+  const Array input = convert(called, x, Access::read);
+  const Array output = out.is_none() ? Array{.view = {}, .owner = nb::none()}
+                                     : convert(called, out, Access::write);
+  if (!out.is_none() && output.shape.type() != input.shape.type()) {
+    throw std::invalid_argument(fmt::format("{}: out must have dtype {}, but has {}.", called,
+                                            nb::str(nb::getattr(x, "dtype")).c_str(),
+                                            nb::str(nb::getattr(out, "dtype")).c_str()));
+  }
   Call call(operation, input.view, output.view, to_root(group, called, root), to_op(called, op));
+  call.shape = counts.empty() ? comm::Shape::from_code(input.shape.type()) : input.shape;
+  call.in_counts = std::move(counts);
   if (auto shape = shape_of(input); shape.size() > 1) call.extents = std::move(shape);
-  return dispatch(group, call, background, input.owner, output.owner);
-}
-
-comm::ArrayInfo info_of(std::string_view called, const Array& array) {
-  comm::check_input(called, array.view);
-  const std::vector<std::uint64_t> shape = shape_of(array);
-  if (shape.size() > comm::ArrayInfo::max_axes) {
-    throw std::invalid_argument(
-        fmt::format("{}: an array may have {} axes at most.", called, comm::ArrayInfo::max_axes));
-  }
-  comm::ArrayInfo info{.dtype = array.view.dtype(),
-                       .kind = static_cast<std::uint8_t>(array.is_tensor),
-                       .axes = static_cast<std::uint8_t>(shape.size())};
-  std::ranges::copy(shape, info.extents.begin());
-  return info;
-}
-
-nb::object describe(const comm::NewArray& array) {
-  const comm::ArrayInfo& info = array.info;
-  return nb::make_tuple(to_byte_array(array.elements, info.count() * kernels::size_of(info.dtype)),
-                        static_cast<int>(info.dtype),
-                        std::vector(info.shape().begin(), info.shape().end()), info.kind != 0);
-}
-
-// A call whose array only the root knows. Its result is (bytes, dtype, shape, is_tensor).
-template <Operation operation, auto body>
-nb::object from_root(const Group& group, nb::handle x, nb::handle root_value, Truth background) {
-  constexpr std::string_view called = comm::name_of(operation);
-  const int root = to_root(group, called, root_value);
-  const bool is_root = group.rank() == root;
-  const Array source =
-      is_root ? to_array(called, x, Access::read) : Array{.view = {}, .owner = nb::none()};
-  const auto made = std::make_shared<comm::NewArray>();
-  const comm::Signature signature{.operation = operation, .root = root};
-  const auto job = [made, root, view = source.view,
-                    info = is_root ? info_of(called, source) : comm::ArrayInfo{}](
-                       comm::Collectives& all) { *made = body(all, view, info, root); };
-  if (background) {
-    return hand_over(PendingCall(inside(group).submit(signature, job), source.owner,
-                                 [made] { return describe(*made); }));
-  }
-  without_gil([&] { inside(group).run(signature, job); });
-  return describe(*made);
-}
-
-template <Message::Side side>
-nb::object transfer(const Group& group, nb::handle x, nb::handle peer, nb::handle tag,
-                    Truth background) {
-  constexpr bool sends = side == Message::Side::send;
-  const std::string_view called = sends ? "send" : "recv";
-  const std::string_view role = sends ? "dst" : "src";
-  const Array array = to_array(called, x, sends ? Access::read : Access::write);
-  Message message{side, array.view, any_source, to_int(called, "tag", tag), array.shape};
-  if (sends || !peer.is_none()) {
-    message.peer = to_int(called, role, peer);
-    comm::check_rank(called, role, message.peer, group.size());
-  }
-  if (background) return start(group, std::move(message), array.owner);
-  return nb::int_(value_without_gil([&] { return inside(group).run(std::move(message)); }));
+  return dispatch(group, call, background, out, input.owner);
 }
 
 nb::bytes broadcast_bytes(const Group& group, const nb::bytes& data, int root) {
@@ -147,9 +111,9 @@ nb::bytes broadcast_bytes(const Group& group, const nb::bytes& data, int root) {
   return group.rank() == root ? data : nb::bytes(bytes.data(), bytes.size());
 }
 
-nb::list all_gather_bytes(const Group& group, const nb::bytes& data) {
+nb::list gather_bytes(const Group& group, const nb::bytes& data, std::optional<int> root) {
   const std::string_view mine(data.c_str(), data.size());
-  const auto all = value_without_gil([&] { return comm::all_gather_bytes(inside(group), mine); });
+  const auto all = value_without_gil([&] { return comm::gather_bytes(inside(group), mine, root); });
   nb::list list;
   for (const std::string& each : all) list.append(nb::bytes(each.data(), each.size()));
   return list;
@@ -195,19 +159,15 @@ nb::class_<Group> bind_group(nb::module_& module) {
           },
           plain, any)
       .def("barrier", barrier, any)
-      .def("all_reduce", all_reduce, any, any, any)
-      .def("reduce", reduce, any, any, any, any)
+      .def("all_reduce", all_reduce, any, any, any, any)
+      .def("reduce", reduce, any, any, any, any, any)
       .def("broadcast", broadcast, any, any, any)
-      .def("all_gather", transform<Operation::all_gather>, any, any, any, any, any)
-      .def("reduce_scatter", transform<Operation::reduce_scatter>, any, any, any, any, any)
-      .def("all_to_all", transform<Operation::all_to_all>, any, any, any, any, any)
-      .def("gather", transform<Operation::gather>, any, any, any, any, any)
-      .def("scatter", from_root<Operation::scatter, comm::scatter_array>, any, any, any)
-      .def("share", from_root<Operation::share, comm::share_array>, any, any, any)
-      .def("send", transfer<Message::Side::send>, any, any, any, any)
-      .def("recv", transfer<Message::Side::recv>, any, any, any, any)
+      .def("all_gather", transform<Operation::all_gather>, any, any, any, any, plain, any)
+      .def("reduce_scatter", transform<Operation::reduce_scatter>, any, any, any, any, plain, any)
+      .def("all_to_all", transform<Operation::all_to_all>, any, any, any, any, plain, any)
+      .def("gather", transform<Operation::gather>, any, any, any, any, plain, any)
       .def("broadcast_bytes", broadcast_bytes)
-      .def("all_gather_bytes", all_gather_bytes)
+      .def("gather_bytes", gather_bytes, plain, any)
       .def("split", split, any, any)
       .def("subgroup", subgroup, plain, plain, any, nb::arg("label") = nb::none())
       .def("empty", empty);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 from collections.abc import Sequence
@@ -116,10 +117,31 @@ def part_shape(called: str, shape: Sequence[int], ranks: int) -> tuple[int, ...]
     return (shape[0] // ranks, *shape[1:])
 
 
+def parse_counts(called: str, counts: Any, ranks: int, x: Any = None) -> list[int]:
+    """The rows of `x` for each rank."""
+    try:
+        rows = [operator.index(each) for each in counts]
+    except TypeError:
+        raise TypeError(f"{called}: counts must be integers, not {counts!r}.") from None
+    if len(rows) != ranks:
+        raise ValueError(f"{called}: got {len(rows)} counts for {ranks} ranks.")
+    if not all(0 <= each < 2**63 for each in rows):
+        raise ValueError(f"{called}: the counts {rows} are impossible.")
+    if x is not None and (shape := shape_of(called, x))[:1] != (sum(rows),):
+        raise ValueError(f"{called}: the counts add up to {sum(rows)} rows, but x has shape {shape}.")
+    return rows
+
+
+def _holds_rows(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    """Whether it is flat, or has the same rows along several axes."""
+    ends_with_row = len(shape) == 1 or given[1 - len(shape) :] == shape[1:]
+    return math.prod(given) == math.prod(shape) and (len(given) < 2 or ends_with_row)
+
+
 def output(called: str, x: Any, out: Any, shape: tuple[int, ...]) -> Any:
-    """`out` if it has `shape`, or without one a new array of the kind and dtype of `x`."""
+    """`out` if it holds `shape`, or without one a new array of the kind and dtype of `x`."""
     if out is not None:
-        if (given := shape_of(called, out)) != shape:
+        if (given := shape_of(called, out)) != shape and not _holds_rows(given, shape):
             raise ValueError(f"{called}: out must have shape {shape}, but has {given}.")
         return out
     if _is_instance(x, "numpy", "ndarray"):
@@ -171,8 +193,13 @@ def from_bytes(data: Any, code: int, shape: Sequence[int], is_tensor: bool) -> A
     return data.view(name).reshape(shape)
 
 
-def from_shared_bytes(data: Any, code: int, shape: Sequence[int], is_tensor: bool) -> Any:
-    """Like `from_bytes`, but read-only if it is NumPy's. PyTorch has no such flag."""
-    if not is_tensor:
+def from_new(made: Any, *, is_shared: bool = False) -> Any:
+    """From the core's description of an array that it has made. Only NumPy's can be read-only."""
+    data, code, shape, is_tensor, records = made
+    if is_shared and not is_tensor:
         data.flags.writeable = False
+    if records:
+        import pickle
+
+        return sys.modules["numpy"].ndarray(shape[:-1], pickle.loads(records), data)
     return from_bytes(data, code, shape, is_tensor)

@@ -19,7 +19,7 @@ from shoal._c10d.futures import Completer
 from shoal._c10d.plans import Call, Plan, movement
 from shoal._c10d.reductions import Tensors
 from shoal._c10d.work import C10dWork, Finish
-from shoal._comm.work import drop_finished, hold
+from shoal._comm.work import drop_finished
 from shoal._errors import Error
 
 UNSET = datetime.timedelta(milliseconds=-1)
@@ -97,8 +97,8 @@ class Calls:
         if self._core is None:
             return
         # While an exception is on its way, the peers may never make the calls that are pending.
-        is_failing, last = _exit.is_unwinding(), hold(self._core.after_queued())
-        if is_failing and not last._call.wait_for(_TIMEOUT_AFTER_FAILURE):
+        is_failing, last = _exit.is_unwinding(), self._core.after_queued()
+        if is_failing and not last.wait_for(_TIMEOUT_AFTER_FAILURE):
             self.abort()
             return
         last.wait()
@@ -122,17 +122,15 @@ class Calls:
         self._count = number = self._count + 1
         if not background:
             if finishes:
-                C10dWork(
-                    [*map(hold, filter(None, pending))], result, self._completer, finishes
-                ).wait()
+                C10dWork([*filter(None, pending)], result, self._completer, finishes).wait()
             if self._has_background_calls:
                 self._finish_earlier()
             return result
         self._has_background_calls = True
         if not finishes:
-            return C10dWork([*map(hold, pending)], result, self._completer)
+            return C10dWork(pending, result, self._completer)
         finishes = [*finishes, functools.partial(self._to_finish.pop, number, None)]
-        work = C10dWork([*map(hold, pending)], result, self._completer, finishes)
+        work = C10dWork(pending, result, self._completer, finishes)
         self._to_finish[number] = work
         return work
 
@@ -324,12 +322,12 @@ class Calls:
         return self._run(opts, [output], plan)
 
     def send(self, tensors: Tensors, dst: int, tag: int) -> Outcome:
-        call = hold(self.core.start_send(_only("send", _plans.bits(tensors)), dst, tag, False))
+        call = self.core.start_send(_only("send", _plans.bits(tensors)), dst, tag, False)
         return C10dWork([call], tensors, self._completer, is_message=True)
 
     def recv(self, tensors: Tensors, src: int | None, tag: int) -> Outcome:
         room = _only("recv", _plans.bits(tensors))
-        call = hold(self.core.start_recv(room, src, tag, self.stands_in_for_gloo), is_receive=True)
+        call = self.core.start_recv(room, src, tag, self.stands_in_for_gloo)
         return C10dWork([call], tensors, self._completer, is_message=True)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Outcome:

@@ -18,7 +18,6 @@ from torch.utils._python_dispatch import _disable_current_modes as _no_modes
 from shoal import _core
 from shoal._c10d.futures import Completer
 from shoal._c10d.uncompiled import hide_from_compiler
-from shoal._comm.work import Work
 from shoal._errors import Error, TimeoutError
 
 Finish = Callable[[], object]
@@ -63,7 +62,7 @@ class C10dWork(dist.Work):  # type: ignore[misc]
 
     def __init__(
         self,
-        calls: Sequence[Work[Any]],
+        calls: Sequence[_core.PendingCall],
         result: Any,
         completer: Completer,
         finishes: Sequence[Finish] = (),
@@ -79,7 +78,7 @@ class C10dWork(dist.Work):  # type: ignore[misc]
     def is_completed(self) -> bool:
         if not all(call.done() for call in self._calls):
             return False
-        if self._last_steps and not any(call._call.failed() for call in self._calls):
+        if self._last_steps and not any(call.failed() for call in self._calls):
             with contextlib.suppress(RuntimeError):
                 self._last_steps.take()
         return True
@@ -100,11 +99,11 @@ class C10dWork(dist.Work):  # type: ignore[misc]
 
     def _mark_as_awaited(self) -> None:
         for call in self._calls:
-            call._mark_as_awaited()
+            call.mark_as_awaited()
 
     def _wait_at_most(self, seconds: float) -> None:
         end = time.monotonic() + seconds
-        if not all(call._call.wait_for(end - time.monotonic()) for call in self._calls):
+        if not all(call.wait_for(end - time.monotonic()) for call in self._calls):
             self._mark_as_awaited()
             raise TimeoutError(f"wait: the call has not finished after {seconds:g} s.")
 

@@ -15,7 +15,7 @@ namespace shoal::comm {
 
 /// What the body of a call is written on: the algorithms for all ranks of a group, on one node or
 /// on many. Arguments have been checked. None returns on any rank before all ranks' calls have been
-/// compared. movement.h and reduction.h say what each does.
+/// compared, except on the root of a small broadcast. movement.h and reduction.h say what each does.
 class Collectives {
  public:
   using Sizes = std::span<const std::size_t>;
@@ -39,11 +39,11 @@ class Collectives {
 
   virtual void barrier() = 0;
   virtual void broadcast(const View& data, int root) = 0;
-  virtual void reduce(const View& data, Op op, std::optional<int> root) = 0;
+  virtual void reduce(const View& in, const View& out, Op op, std::optional<int> root) = 0;
   virtual void reduce_scatter(const View& in, const View& out, const Blocks& blocks, Op op) = 0;
   virtual void gather(const View& in, const View& out, const Blocks& blocks,
                       std::optional<int> root) = 0;
-  virtual void scatter(const View& in, const View& out, int root) = 0;
+  virtual void scatter(const View& in, const View& out, const Blocks& blocks, int root) = 0;
   virtual void all_to_all(const View& in, const View& out) = 0;
   virtual void all_to_all(const View& in, const View& out, Sizes in_counts, Sizes out_counts) = 0;
 

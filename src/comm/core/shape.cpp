@@ -1,6 +1,7 @@
 // A code lists the extents in digits of four bits, the lowest first. A digit holds three bits of
 // an extent, and its top bit marks the extent's last. A shape that needs more than 15 digits is
-// hashed instead, and has the code's top bit set.
+// hashed instead, and has the code's top bit set. For records, the next bit is set, and a hash of
+// their type and one of the shape follow.
 #include "comm/core/shape.h"
 
 #include <fmt/format.h>
@@ -51,8 +52,18 @@ std::uint64_t Shape::encode(std::span<const std::int64_t> extents) {
   return code;
 }
 
+Shape Shape::of_records(std::uint32_t type) const {
+  constexpr std::uint64_t is_of_records = std::uint64_t{1} << 62U;
+  constexpr std::uint64_t prime = (std::uint64_t{1} << record_shape_bits) - 35;
+  const std::uint64_t shape = code_ == 0 ? 0 : 1 + (code_ % prime);
+  return from_code(is_of_records | (std::uint64_t{type} << record_shape_bits) | shape);
+}
+
 std::string describe_array(DType dtype, std::uint64_t count, Shape shape) {
   const std::string_view name = kernels::name_of(dtype);
+  if (shape.type() != 0) {
+    return fmt::format("{} bytes of records (dtype and shape {:x})", count, shape.code());
+  }
   if (shape.is_flat()) return fmt::format("{}[{}]", name, count);
   if ((shape.code() & is_hashed) != 0) return fmt::format("{}[{} in several axes]", name, count);
   return fmt::format("{}[{}]", name, fmt::join(decode(shape.code()), ", "));

@@ -21,16 +21,26 @@ class Shape {
     return shape;
   }
 
-  /// Zero if it is flat.
-  [[nodiscard]] std::uint64_t code() const { return code_; }
-  [[nodiscard]] bool is_flat() const { return code_ == 0; }
+  /// For an array that travels as bytes, since its type is no DType. `type` is a hash of that.
+  [[nodiscard]] Shape of_records(std::uint32_t type) const;
 
-  /// For arrays of one size. A flat one matches any other.
+  /// Zero if it is flat, and not of records.
+  [[nodiscard]] std::uint64_t code() const { return code_; }
+  [[nodiscard]] bool is_flat() const { return code_ == type(); }
+
+  /// The code of a flat array of the same type.
+  [[nodiscard]] std::uint64_t type() const {
+    return code_ >> 62U == 1 ? code_ >> record_shape_bits << record_shape_bits : 0;
+  }
+
+  /// For arrays of one size. A flat one matches any other of its type.
   [[nodiscard]] bool matches(Shape other) const {
-    return code_ == other.code_ || is_flat() || other.is_flat();
+    return code_ == other.code_ || (type() == other.type() && (is_flat() || other.is_flat()));
   }
 
  private:
+  static constexpr unsigned record_shape_bits = 30;
+
   static std::uint64_t encode(std::span<const std::int64_t> extents);
 
   std::uint64_t code_ = 0;

@@ -30,6 +30,10 @@ std::string describe_form(const Fingerprint& call, const std::string& extents) {
       return fmt::format("{}, counts={}", dtype, extents);
     case Form::list:
       return extents;
+    case Form::rows:
+      return fmt::format("rows of {}{}", dtype, extents);
+    case Form::number:
+      return "a number";
     default:
       return std::string(dtype);
   }

@@ -26,6 +26,7 @@ enum class Operation : std::uint8_t {
   scatter,
   broadcast_object,
   all_gather_object,
+  gather_object,
   split,
   empty,
   share,
@@ -42,7 +43,7 @@ struct Spelling {
 };
 
 /// Indexed by Operation.
-inline constexpr std::array<Spelling, 18> spellings{{
+inline constexpr std::array<Spelling, 19> spellings{{
     {.name = "join"},
     {.name = "barrier"},
     {.name = "broadcast", .rooted = true},
@@ -55,6 +56,7 @@ inline constexpr std::array<Spelling, 18> spellings{{
     {.name = "scatter", .rooted = true},
     {.name = "broadcast_object", .rooted = true},
     {.name = "all_gather_object"},
+    {.name = "gather_object", .rooted = true},
     {.name = "split"},
     {.name = "empty"},
     {.name = "share", .rooted = true},
@@ -72,9 +74,11 @@ constexpr std::string_view name_of(Operation operation) { return spelling_of(ope
 /// What a call says about its array, and so what Signature::extents holds.
 enum class Form : std::uint8_t {
   none,     ///< It has none, or only the root knows it.
+  number,   ///< It has one of Python's numbers, of any type.
   typed,    ///< A dtype alone.
   flat,     ///< A dtype and a count, and a Shape that a flat array matches too.
   shaped,   ///< Extents: the shape, of two or more axes, which must be the same.
+  rows,     ///< Extents: the shape of a row, of which each rank has any number.
   counted,  ///< Extents: a count per rank.
   list,     ///< Extents: the dtype and count of each array, as list_extent() packs them.
 };

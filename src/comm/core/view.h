@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "comm/core/traffic.h"
 #include "kernels/copy.h"
 #include "kernels/dtype.h"
 
@@ -55,6 +56,7 @@ class View {
 
   /// Copies `bytes` out of the view, from logical byte `offset` on.
   void read(std::size_t offset, std::size_t bytes, std::byte* to) const {
+    count_write(to, bytes);
     if (contiguous()) {
       kernels::copy(to, data_ + offset, bytes);
     } else {
@@ -64,6 +66,7 @@ class View {
 
   /// Copies `bytes` into the view, from logical byte `offset` on.
   void write(std::size_t offset, std::size_t bytes, const std::byte* from) const {
+    count_read(from, bytes);
     if (contiguous()) {
       kernels::copy(data_ + offset, from, bytes);
     } else {
@@ -73,12 +76,14 @@ class View {
 
   /// Like read(), for staging that several ranks will read.
   void read_uncached(std::size_t offset, std::size_t bytes, std::byte* to) const {
+    count_write(to, bytes);
     if (contiguous()) return kernels::copy_uncached(to, data_ + offset, bytes);
     read(offset, bytes, to);
   }
 
   /// Like write(), for an output that the call has not read. A huge one bypasses the caches.
   void deliver(std::size_t offset, std::size_t bytes, const std::byte* from) const {
+    count_read(from, bytes);
     if (huge()) return kernels::copy_uncached(data_ + offset, from, bytes);
     write(offset, bytes, from);
   }
@@ -89,6 +94,7 @@ class View {
 
   /// Like deliver(), from staging that no other rank reads. May destroy it.
   void take(std::size_t offset, std::size_t bytes, std::byte* from) const {
+    count_read(from, bytes);
     if (!contiguous()) return write(offset, bytes, from);
     (huge() ? kernels::take_uncached : kernels::take)(data_ + offset, from, bytes);
   }

@@ -4,128 +4,208 @@
 #include <shoal/group.h>
 
 #include <algorithm>
-#include <set>
-
-#include "os/self.h"
 
 namespace shoal::comm {
+namespace {
+
+constexpr std::size_t long_message_bytes = std::size_t{256} << 10U;
+
+// Peers that are in step answer within these looks, which keep the lock and read no clock.
+constexpr int quick_mail_looks = 256;
+constexpr int most_quick_moves = 16;
+
+// Counts a thread that may sleep on the bell. Relaxed: it takes the mailbox's lock before it sleeps.
+class Sleeper {
+ public:
+  explicit Sleeper(std::atomic<int>& count) : count_(count) {
+    count_.fetch_add(1, std::memory_order_relaxed);
+  }
+  Sleeper(const Sleeper&) = delete;
+  Sleeper& operator=(const Sleeper&) = delete;
+  ~Sleeper() { count_.fetch_sub(1, std::memory_order_relaxed); }
+
+ private:
+  std::atomic<int>& count_;
+};
+
+}  // namespace
+
+// Holds the lock as it begins and as it ends.
+class Mailbox::Attendance {
+ public:
+  explicit Attendance(Mailbox& mailbox) : lock(mailbox.mutex_), mailbox_(mailbox) {
+    mailbox.standby_.attend();
+  }
+  Attendance(const Attendance&) = delete;
+  Attendance& operator=(const Attendance&) = delete;
+  ~Attendance() {
+    if (!lock && mailbox_.health_.in_forked_child()) return;
+    if (!lock) lock.lock();
+    mailbox_.standby_.depart();
+    if (mailbox_.protocol_.is_holding_back()) mailbox_.standby_.hand_over();
+  }
+
+  Lock lock;
+
+ private:
+  Mailbox& mailbox_;
+};
 
 Mailbox::Mailbox(const Segment& segment, Health& health, const GroupLink* group_link)
     : rank_map_(health.rank_map()),
       group_link_(group_link),
       health_(health),
-      bell_(segment.member(segment.local_rank()).mail_bell),
-      matcher_(segment, health, group_link) {}
+      bell_(segment.home().mail_bell),
+      protocol_(segment, health, group_link),
+      standby_(
+          "shoal-mail", segment.home().for_messages, mutex_, [this] { return !protocol_.idle(); },
+          [this](Lock& lock) { work(lock); }) {}
 
-Mailbox::~Mailbox() {
-  {
-    const std::scoped_lock lock(mutex_);
-    stopping_ = true;
-  }
-  has_work_.notify_one();
-  if (thread_.joinable()) thread_.join();
-}
-
-int Mailbox::run(Message message) {
-  const TransferPtr transfer = post(std::move(message));
+void Mailbox::run(std::span<Transfer> transfers) {
+  Attendance attendance(*this);
+  for (Transfer& transfer : transfers) post(transfer);
   try {
-    if (!transfer->done()) drive([&] { return transfer->done(); }, transfer.get());
+    for (Transfer& transfer : transfers) drive(attendance.lock, transfer);
   } catch (...) {
-    give_up(transfer);
+    if (health_.in_forked_child()) throw;
+    if (!attendance.lock) attendance.lock.lock();
+    for (Transfer& transfer : transfers) give_up(transfer);
     throw;
   }
-  transfer->rethrow();
-  return transfer->source;
 }
 
-TransferPtr Mailbox::submit(Message message) {
-  const TransferPtr transfer = post(std::move(message));
-  if (transfer->done()) return transfer;
-  try {
-    const std::scoped_lock lock(mutex_);
-    if (!thread_.joinable()) {
-      thread_ = os::start_thread(
-          "shoal-mail", [this] { work(); }, [this] { return has_background_work(); });
-    }
-    background_wanted_ = true;
-  } catch (...) {
-    give_up(transfer);
-    throw;
-  }
-  has_work_.notify_one();
-  return transfer;
+void Mailbox::submit(Transfer& transfer) {
+  const Message& message = transfer.message;
+  if (message.peer == no_rank) return transfer.finish();
+  // A rank on another node cannot nudge this one.
+  const bool is_remote =
+      group_link_ != nullptr && (message.peer == any_source || !rank_map_.is_local(message.peer));
+  const bool is_long = message.data.bytes() > (is_remote ? buffered_bytes : long_message_bytes);
+  const Lock lock(mutex_);
+  standby_.prepare();
+  post(transfer);
+  standby_.leave(is_long);
+  if (protocol_.is_holding_back()) standby_.hand_over();
+}
+
+void Mailbox::poll() {
+  const Lock lock(mutex_, std::try_to_lock);
+  if (!lock) return;  // Its holder does the same.
+  advance();
+  protocol_.remind_peers();
+  standby_.leave(false);
 }
 
 void Mailbox::wait(Transfer& transfer) {
-  {
-    const std::scoped_lock lock(mutex_);
-    transfer.message.is_timed = true;
-  }
-  Stall stall;
-  transfer.wait([&](os::Seconds waited) { check_deadlock(transfer, stall, waited); });
+  Attendance attendance(*this);
+  protocol_.start_timing(transfer);
+  drive(attendance.lock, transfer);
 }
 
-bool Mailbox::has_background_work() {
-  const std::unique_lock lock(mutex_, std::try_to_lock);
-  return !lock || background_wanted_;
+void Mailbox::wait_for(const Transfer& transfer, os::Seconds timeout) {
+  Attendance attendance(*this);
+  attendance.lock.unlock();
+  const os::Checks clock;
+  drive_patiently([&] { return transfer.done() || clock.elapsed() >= timeout; }, nullptr, timeout);
 }
 
-TransferPtr Mailbox::post(Message message) {
-  auto transfer = std::make_shared<Transfer>(std::move(message), health_.timeouts());
-  {
-    const std::scoped_lock lock(mutex_);
-    if (health_.broken()) {
-      transfer->finish(health_.cause());
-      return transfer;
-    }
-    matcher_.post(transfer);
-  }
+void Mailbox::end_all() {
+  const Lock lock(mutex_);
   advance();
-  return transfer;
+  standby_.leave(false);
 }
 
-// Returns whether anything moved. Whoever moves things wakes this rank's other threads, since one
-// of them may be waiting for a transfer that has just finished.
+void Mailbox::post(Transfer& transfer) {
+  if (health_.broken()) return transfer.finish(health_.cause());
+  try {
+    protocol_.post(transfer);
+  } catch (...) {
+    fail_all_with_current_exception();
+  }
+  wake_other_drivers();
+}
+
+// Returns whether anything moved.
 bool Mailbox::advance() {
-  const std::scoped_lock lock(mutex_);
   // Read first: all that was sent before the group broke is then still delivered.
   const bool broken = health_.broken();
-  bool moved = false;
+  bool moved = true;
   try {
-    moved = matcher_.advance();
+    moved = protocol_.advance();
+    if (broken) protocol_.fail_all(health_.cause());
   } catch (...) {
-    health_.report_giving_up(fmt::format("a message on group \"{}\"", health_.name()));
-    matcher_.fail_all(health_.cause());
-    return true;
+    fail_all_with_current_exception();
   }
-  if (broken) matcher_.fail_all(health_.cause());
-  if (moved || broken) bell_.ring();
+  if (moved || broken) wake_other_drivers();
   return moved;
 }
 
-// `awaited` is null on the thread in the background.
-void Mailbox::drive(os::FunctionRef<bool()> done, const Transfer* awaited) {
-  const auto ready = [&] { return advance() || done(); };
+void Mailbox::fail_all_with_current_exception() {
+  health_.report_giving_up(fmt::format("a message on group \"{}\"", health_.name()));
+  protocol_.fail_all(health_.cause());
+}
+
+// One of them may be waiting for a transfer that has just finished.
+void Mailbox::wake_other_drivers() {
+  if (sleepers_.load(std::memory_order_relaxed) > 0) bell_.ring();
+}
+
+void Mailbox::drive(Lock& lock, Transfer& awaited) {
+  const int looks = os::crowded() || group_link_ != nullptr ? 1 : quick_mail_looks;
+  for (int look = 0, moves = 0; look < looks && moves < most_quick_moves; ++look) {
+    if (awaited.done()) return;
+    if (advance()) ++moves;
+  }
+  if (awaited.done()) return;
+  lock.unlock();
+  drive_patiently([&] { return awaited.done(); }, &awaited, os::forever);
+  lock.lock();
+}
+
+// Without the lock. `awaited` is null if the wait can end without any rank.
+void Mailbox::drive_patiently(os::FunctionRef<bool()> done, Transfer* awaited,
+                              os::Seconds timeout) {
+  const Sleeper sleeper(sleepers_);
+  const auto ready = [&] {
+    const Lock lock(mutex_);
+    return advance() || done();
+  };
+  const auto remind = [&] {
+    const Lock lock(mutex_);
+    protocol_.remind_peers();
+  };
+  const bool ends_by_itself = timeout != os::forever;
+  const os::Checks clock;
+  const auto poll = [&] {
+    remind();
+    return std::min(group_link_ != nullptr ? group_link_->poll() : os::forever,
+                    timeout - clock.elapsed());
+  };
   os::Checks checks;
-  while (!done()) {
+  for (bool is_done = false; !is_done;) {
     Stall stall;
     const auto look_at_peers = [&](os::Seconds waited) {
-      awaited != nullptr ? check_deadlock(*awaited, stall, waited) : stall.check_passively(waited);
-      if (check()) stall.end();
+      if (awaited != nullptr) check_deadlock(*awaited, stall, waited);
+      if (awaited == nullptr && !ends_by_itself) stall.check_passively(waited);
+      if (check(awaited)) stall.end();
     };
-    if (group_link_ != nullptr) {
-      os::poll_until(bell_, ready, look_at_peers, [&] { return group_link_->poll(); });
+    if (group_link_ != nullptr || ends_by_itself) {
+      os::poll_until(bell_, ready, look_at_peers, poll);
     } else {
-      os::wait_until(bell_, ready, look_at_peers);
+      os::wait_until(bell_, ready, look_at_peers, remind);
+    }
+    {
+      const Lock lock(mutex_);
+      is_done = done();
     }
     // Steady traffic keeps the wait above from ever checking on a transfer that is stuck.
-    if (!done() && checks.due()) check();
+    if (!is_done && checks.due()) check(awaited);
   }
 }
 
 void Mailbox::check_deadlock(const Transfer& transfer, Stall& stall, os::Seconds waited) {
   health_.check_deadlock(stall, waited, [&] {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     const Message message = transfer.message;
     lock.unlock();
     const std::vector<int> peers = message.peer == any_source
@@ -137,21 +217,19 @@ void Mailbox::check_deadlock(const Transfer& transfer, Stall& stall, os::Seconds
   });
 }
 
-// Returns whether anything moved.
-bool Mailbox::check() {
+// Returns whether anything moved. Its cost does not grow with the number of transfers.
+bool Mailbox::check(Transfer* awaited) {
   std::vector<Departure> gone = health_.departures();
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   if (group_link_ != nullptr) add_remote_departures(gone);
   // The pipes are read after the deaths, since a peer may have done its part and then gone.
-  const bool moved = !gone.empty() && matcher_.advance();
-  if (moved) bell_.ring();
+  const bool moved = !gone.empty() && advance();
   const Absences absences(std::move(gone), rank_map_);
-  for (const TransferPtr& transfer : matcher_.unfinished()) {
-    if (const auto failure = find_failure(*transfer, absences)) {
-      health_.report(*failure);
-      break;
-    }
-  }
+  std::optional<Failure> failure = find_loss(absences);
+  if (!failure) failure = find_timeout(protocol_.longest_idle(os::Clock::now()), absences);
+  // It may have a shorter timeout than the others.
+  if (!failure && awaited != nullptr && !awaited->done()) failure = find_timeout(awaited, absences);
+  if (failure) health_.report(*failure);
   return moved;
 }
 
@@ -163,9 +241,8 @@ void Mailbox::add_remote_departures(std::vector<Departure>& gone) const {
     if (departure) gone.push_back(*departure);
     return departure.has_value();
   };
-  std::set<int> peers;
-  for (const TransferPtr& transfer : matcher_.unfinished()) peers.insert(transfer->message.peer);
-  if (peers.erase(any_source) > 0) {
+  std::vector<int> peers = protocol_.peers();
+  if (std::erase(peers, any_source) > 0) {
     for (int peer = 0; peer < rank_map_.size() && has_gone(peer);) ++peer;
   }
   for (const int peer : peers) has_gone(peer);
@@ -183,52 +260,48 @@ Mailbox::Absences::Absences(std::vector<Departure> departures, const RankMap& ra
   }
 }
 
-std::optional<Failure> Mailbox::find_failure(Transfer& transfer, const Absences& gone) {
-  const Message& message = transfer.message;
-  const bool is_open = message.peer == any_source;
-  const std::span<const int> candidates = is_open ? gone.present : std::span(&message.peer, 1);
-  // A rank that ended cleanly matters only to those who wait for it. One that failed matters to
-  // all.
-  const Departure* lost = gone.failed;
-  if (lost == nullptr && candidates.empty()) lost = &gone.all.front();
-  if (lost == nullptr && gone.by_rank.contains(message.peer)) lost = gone.by_rank.at(message.peer);
-  const std::string where = describe(message, health_.name());
-  if (lost != nullptr) {
-    return Failure{FailureKind::peer, lost->rank, fmt::format("{}: {}.", where, lost->how)};
-  }
-  if (!message.is_timed) return std::nullopt;
-  const auto now = os::Clock::now();
-  if (!transfer.idle_since) transfer.idle_since = now;
-  return transfer.deadline.check(now - *transfer.idle_since, where, candidates, true);
-}
-
-// Called with an exception in flight. Afterwards nothing refers to the transfer's array.
-void Mailbox::give_up(const TransferPtr& transfer) {
-  if (health_.in_forked_child()) return;
-  const std::scoped_lock lock(mutex_);
-  if (transfer->done() || matcher_.withdraw(transfer)) return;
-  health_.report_giving_up(describe(transfer->message, health_.name()));
-  matcher_.fail_all(health_.cause());
-}
-
-void Mailbox::work() {
-  const auto nothing_left = [&] {
-    const std::scoped_lock lock(mutex_);
-    if (matcher_.idle()) background_wanted_ = false;
-    return !background_wanted_;
+// A rank that ended cleanly matters only to those who wait for it. One that failed matters to all.
+std::optional<Failure> Mailbox::find_loss(const Absences& gone) const {
+  if (gone.all.empty() || protocol_.idle()) return std::nullopt;
+  const auto loss = [&](std::optional<int> peer, const Departure& lost) {
+    const std::string where = describe(protocol_.find_unfinished(peer)->message, health_.name());
+    return Failure{FailureKind::peer, lost.rank, fmt::format("{}: {}.", where, lost.how)};
   };
-  for (;;) {
-    {
-      std::unique_lock lock(mutex_);
-      has_work_.wait(lock, [&] { return stopping_ || background_wanted_; });
-      if (!background_wanted_) return;
-    }
-    try {
-      drive(nothing_left, nullptr);
-    } catch (...) {
-      health_.report_giving_up(fmt::format("a message on group \"{}\"", health_.name()));
-    }
+  if (gone.failed != nullptr) return loss(std::nullopt, *gone.failed);
+  for (const int peer : protocol_.peers()) {
+    if (peer == any_source && gone.present.empty()) return loss(peer, gone.all.front());
+    if (gone.by_rank.contains(peer)) return loss(peer, *gone.by_rank.at(peer));
   }
+  return std::nullopt;
+}
+
+std::optional<Failure> Mailbox::find_timeout(Transfer* transfer, const Absences& gone) {
+  if (transfer == nullptr || !transfer->idle_since) return std::nullopt;
+  const Message& message = transfer->message;
+  return transfer->deadline.check(
+      os::Clock::now() - *transfer->idle_since, describe(message, health_.name()),
+      message.peer == any_source ? gone.present : std::span(&message.peer, 1), true);
+}
+
+// Called with an exception in flight. Afterwards nothing refers to the transfer.
+void Mailbox::give_up(Transfer& transfer) {
+  if (transfer.done() || protocol_.withdraw(transfer)) return;
+  health_.report_giving_up(describe(transfer.message, health_.name()));
+  protocol_.fail_all(health_.cause());
+}
+
+// It steps back as soon as a caller has been there: while it sleeps on the bell, each message costs
+// its sender a system call.
+void Mailbox::work(Lock& lock) {
+  const std::uint64_t visits = standby_.visits();
+  lock.unlock();
+  try {
+    drive_patiently([&] { return protocol_.idle() || standby_.visits() != visits; }, nullptr,
+                    os::forever);
+  } catch (...) {
+    health_.report_giving_up(fmt::format("a message on group \"{}\"", health_.name()));
+  }
+  lock.lock();
 }
 
 }  // namespace shoal::comm

@@ -1,38 +1,44 @@
 #pragma once
 
-#include <condition_variable>
+#include <atomic>
 #include <map>
-#include <memory>
 #include <mutex>
 #include <optional>
-#include <thread>
+#include <span>
 
-#include "comm/messages/matcher.h"
+#include "comm/core/standby.h"
+#include "comm/messages/protocol.h"
 #include "comm/shm/health.h"
 
 namespace shoal::comm {
 
 /// A group's sends and receives. Thread-safe, and independent of its collectives.
 ///
-/// A blocking call drives the Matcher itself. A thread, started on first need, drives it while
-/// background transfers are unfinished.
+/// Whoever waits for a transfer drives the Protocol, for all of them. A Standby does while nobody
+/// waits.
 class Mailbox {
  public:
+  /// Its destructor needs all transfers to be done.
   Mailbox(const Segment& segment, Health& health, const GroupLink* group_link);
-  Mailbox(const Mailbox&) = delete;
-  Mailbox& operator=(const Mailbox&) = delete;
-  /// The rank must have left its group, so that unfinished transfers end.
-  ~Mailbox();
 
-  /// Returns the peer once the message has been sent or received.
-  int run(Message message);
+  /// Posts these, and returns once all are done. If it throws, nothing refers to them any more.
+  void run(std::span<Transfer> transfers);
 
-  TransferPtr submit(Message message);
+  void submit(Transfer& transfer);
 
-  /// Waits for a transfer from submit().
+  // These are for a transfer from submit().
+
+  /// Does what needs no wait.
+  void poll();
   void wait(Transfer& transfer);
+  void wait_for(const Transfer& transfer, os::Seconds timeout);
+  /// The rank must have left its group.
+  void end_all();
 
  private:
+  using Lock = std::unique_lock<std::mutex>;
+  class Attendance;
+
   /// Worked out once for all transfers.
   struct Absences {
     Absences(std::vector<Departure> departures, const RankMap& rank_map);
@@ -43,28 +49,29 @@ class Mailbox {
     std::vector<int> present;  ///< Those that a receive from any rank can still hear from.
   };
 
-  TransferPtr post(Message message);
+  void post(Transfer& transfer);
   bool advance();
-  void drive(os::FunctionRef<bool()> done, const Transfer* awaited);
-  bool check();
+  void fail_all_with_current_exception();
+  void wake_other_drivers();
+  void drive(Lock& lock, Transfer& awaited);
+  void drive_patiently(os::FunctionRef<bool()> done, Transfer* awaited, os::Seconds timeout);
+  bool check(Transfer* awaited);
   void check_deadlock(const Transfer& transfer, Stall& stall, os::Seconds waited);
-  bool has_background_work();
   void add_remote_departures(std::vector<Departure>& gone) const;
-  std::optional<Failure> find_failure(Transfer& transfer, const Absences& gone);
-  void give_up(const TransferPtr& transfer);
-  void work();
+  [[nodiscard]] std::optional<Failure> find_loss(const Absences& gone) const;
+  std::optional<Failure> find_timeout(Transfer* transfer, const Absences& gone);
+  void give_up(Transfer& transfer);
+  void work(Lock& lock);
 
   const RankMap& rank_map_;
   const GroupLink* group_link_;  ///< Null in a group on one node.
   Health& health_;
   os::Bell& bell_;
+  std::atomic<int> sleepers_{0};
 
   std::mutex mutex_;  ///< Guards all that follows.
-  Matcher matcher_;
-  std::condition_variable has_work_;
-  bool background_wanted_ = false;
-  bool stopping_ = false;
-  std::thread thread_;
+  Protocol protocol_;
+  Standby standby_;
 };
 
 }  // namespace shoal::comm

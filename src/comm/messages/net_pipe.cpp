@@ -1,5 +1,6 @@
 #include "comm/messages/net_pipe.h"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -10,8 +11,6 @@ namespace {
 class NetPipe final : public Pipe {
  public:
   NetPipe(const GroupLink& group_link, int rank) : group_link_(group_link), rank_(rank) {}
-
-  [[nodiscard]] std::size_t piece_bytes() const override { return capacity / 8; }
 
   bool try_write(const Frame& frame, const View& source, std::size_t offset) override {
     const std::size_t bytes = sizeof(frame) + frame.bytes;
@@ -29,9 +28,17 @@ class NetPipe final : public Pipe {
     return true;
   }
 
-  std::optional<Frame> front() override {
+  std::size_t try_write_piece(std::uint64_t id, const View& source, std::size_t offset,
+                              bool /*is_ahead*/) override {
+    const std::size_t bytes = std::min(source.bytes() - offset, std::size_t{256} * 1024);
+    const Frame frame{.kind = Frame::Kind::piece, .id = id, .bytes = bytes};
+    return try_write(frame, source, offset) ? bytes : 0;
+  }
+
+  bool front(Frame& frame) override {
     if (!front_) front_ = group_link_.try_take(rank_, PacketKind::mail);
-    return front_ ? std::optional(value_in<Frame>(*front_)) : std::nullopt;
+    if (front_) frame = value_in<Frame>(*front_);
+    return front_.has_value();
   }
 
   void pop(const Frame& frame, const View& target, std::size_t offset) override {
@@ -45,7 +52,8 @@ class NetPipe final : public Pipe {
   }
 
  private:
-  static constexpr std::size_t capacity = std::size_t{2} * 1024 * 1024;
+  // Small messages have 2 MiB. The rest is for pieces that go ahead.
+  static constexpr std::size_t capacity = std::size_t{2304} * 1024;
 
   // With what the queues of the network spend on it.
   static std::size_t footprint(const Frame& frame) { return 512 + frame.bytes; }

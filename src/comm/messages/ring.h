@@ -1,105 +1,105 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <optional>
 
-#include "comm/core/shape.h"
 #include "comm/core/view.h"
+#include "comm/messages/frame.h"
 #include "comm/shm/segment.h"
 
 // A queue of frames in shared memory, from one writer to one reader. Pipe describes the methods.
 namespace shoal::comm {
 
-/// The head of a frame, which `bytes` of payload follow.
-struct Frame {
-  enum class Kind : std::uint8_t {
-    whole,   ///< A small message, with its elements.
-    offer,   ///< A large message, without them.
-    accept,  ///< From its receiver: send the offered message `id`.
-    piece,   ///< The next part of the accepted message `id`.
-  };
-
-  Kind kind = Kind::whole;
-  DType dtype = DType::uint8;
-  std::int32_t tag = 0;
-  std::uint64_t count = 0;
-  Shape shape{};
-  std::uint64_t id : 40 = 0;
-  std::uint64_t bytes : 24 = 0;
-};
-static_assert(sizeof(Frame) == 32);
-
-/// What both ends share. Frames start on cache lines, so only a payload can wrap around.
+/// What both ends share. Frames start on cache lines, so only a payload can wrap around. A frame
+/// begins with a stamp that says it is there, so a small message is a single line.
 class RingEnd {
  public:
   RingEnd(const Segment& segment, int from, int to)
-      : ends_(&segment.ring_ends(from, to)),
+      : consumed_(&segment.ring_end(from, to)),
         data_(segment.ring(from, to)),
         capacity_(segment.ring_bytes()) {}
 
  protected:
+  static constexpr std::size_t head_bytes = sizeof(std::uint64_t) + sizeof(Frame);
+
+  static std::size_t inline_bytes(const Frame& frame) { return frame.block == 0 ? frame.bytes : 0; }
   static std::size_t footprint(const Frame& frame) {
-    return (sizeof(Frame) + frame.bytes + 63) / 64 * 64;
+    return round_up(head_bytes + inline_bytes(frame), 64);
   }
 
-  [[nodiscard]] std::byte* head() const { return data_ + (position_ & (capacity_ - 1)); }
+  [[nodiscard]] std::byte* at(std::uint64_t position) const {
+    return data_ + (position & (capacity_ - 1));
+  }
+  [[nodiscard]] std::atomic<std::uint64_t>& stamp_at(std::uint64_t position) const {
+    return *reinterpret_cast<std::atomic<std::uint64_t>*>(at(position));
+  }
+  static std::uint64_t stamp_for(std::uint64_t position) { return position + 1; }
 
   /// Calls `visit(offset, bytes, address)` for each stretch of the payload at the head.
   template <class Visit>
   void for_payload(const Frame& frame, const Visit& visit) const {
-    std::byte* start = head() + sizeof(Frame);
-    const auto first = std::min<std::size_t>(frame.bytes, data_ + capacity_ - start);
+    std::byte* start = at(position_) + head_bytes;
+    const std::size_t bytes = inline_bytes(frame);
+    const auto first = std::min<std::size_t>(bytes, data_ + capacity_ - start);
     if (first > 0) visit(0, first, start);
-    if (first < frame.bytes) visit(first, frame.bytes - first, data_);
+    if (first < bytes) visit(first, bytes - first, data_);
   }
 
-  RingEnds* ends_;
+  Counter* consumed_;
   std::byte* data_;
   std::size_t capacity_;
   std::uint64_t position_ = 0;
-  std::uint64_t other_end_ = 0;  ///< As last seen.
 };
 
 class RingWriter : RingEnd {
  public:
   using RingEnd::RingEnd;
 
-  [[nodiscard]] std::size_t piece_bytes() const {
-    return std::min<std::size_t>(capacity_ / 2, std::size_t{32} * 1024) - sizeof(Frame);
+  [[nodiscard]] std::size_t largest_payload() const { return (capacity_ / 2) - head_bytes; }
+  [[nodiscard]] std::uint64_t position() const { return position_; }
+
+  /// Whether the reader is done with all before `position`.
+  bool has_consumed(std::uint64_t position) {
+    // Acquire: pairs with the release in RingReader::pop(), after which its bytes may be reused.
+    if (other_end_ < position) other_end_ = consumed_->value.load(std::memory_order_acquire);
+    return other_end_ >= position;
   }
 
-  bool try_write(const Frame& frame, const View& source, std::size_t offset) {
+  bool has_room_for(const Frame& frame) {
     const std::uint64_t end = position_ + footprint(frame);
-    if (end - other_end_ > capacity_) {
-      // Acquire: pairs with the release in RingReader::pop(), after which its bytes may be reused.
-      other_end_ = ends_->consumed.value.load(std::memory_order_acquire);
-      if (end - other_end_ > capacity_) return false;
+    return end <= capacity_ || has_consumed(end - capacity_);
+  }
+
+  void write(const Frame& frame, const View& source, std::size_t offset) {
+    const std::uint64_t end = position_ + footprint(frame);
+    // An old payload must not pass for the next stamp. Relaxed: the release below covers it.
+    if (stamp_at(end).load(std::memory_order_relaxed) == stamp_for(end)) {
+      stamp_at(end).store(0, std::memory_order_relaxed);
     }
-    std::memcpy(head(), &frame, sizeof(frame));
     for_payload(frame, [&](std::size_t done, std::size_t bytes, std::byte* to) {
       source.read(offset + done, bytes, to);
     });
+    std::memcpy(at(position_) + sizeof(std::uint64_t), &frame, sizeof(frame));
+    // Release: pairs with the acquire in RingReader::front().
+    stamp_at(position_).store(stamp_for(position_), std::memory_order_release);
     position_ = end;
-    // Release: pairs with the acquire in RingReader::refresh().
-    ends_->written.value.store(position_, std::memory_order_release);
-    return true;
   }
+
+ private:
+  std::uint64_t other_end_ = 0;  ///< As last seen.
 };
 
 class RingReader : RingEnd {
  public:
   using RingEnd::RingEnd;
 
-  void refresh() { other_end_ = ends_->written.value.load(std::memory_order_acquire); }
-
-  [[nodiscard]] std::optional<Frame> front() const {
-    if (position_ == other_end_) return std::nullopt;
-    Frame frame;
-    std::memcpy(&frame, head(), sizeof(frame));
-    return frame;
+  [[nodiscard]] bool front(Frame& frame) const {
+    if (stamp_at(position_).load(std::memory_order_acquire) != stamp_for(position_)) return false;
+    std::memcpy(&frame, at(position_) + sizeof(std::uint64_t), sizeof(frame));
+    return true;
   }
 
   void pop(const Frame& frame, const View& target, std::size_t offset) {
@@ -107,7 +107,7 @@ class RingReader : RingEnd {
       target.take(offset + done, bytes, from);
     });
     position_ += footprint(frame);
-    ends_->consumed.value.store(position_, std::memory_order_release);
+    consumed_->value.store(position_, std::memory_order_release);
   }
 };
 

@@ -11,7 +11,7 @@ namespace shoal::comm {
 
 /// Every packet carries it. Raise it with any change to the packets or to the algorithms between
 /// nodes.
-inline constexpr std::uint32_t wire_version = 3;
+inline constexpr std::uint32_t wire_version = 4;
 
 /// Each kind of packet from one sender in one group is a queue of its own.
 enum class PacketKind : std::uint8_t {

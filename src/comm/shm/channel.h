@@ -7,8 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "comm/core/sequencer.h"
 #include "comm/core/signature.h"
 #include "comm/deadlock/stall.h"
+#include "comm/shm/flags.h"
 #include "comm/shm/health.h"
 #include "comm/shm/segment.h"
 #include "comm/shm/tuning.h"
@@ -16,29 +18,53 @@
 
 namespace shoal::comm {
 
+/// How an exchange begins. All ranks pass the same.
+struct Opening {
+  std::size_t bytes = 0;     ///< The most that a rank stages in the first round.
+  bool is_all = false;       ///< The call waits for nothing else.
+  bool is_gathered = false;  ///< Some rank will read the first round of all.
+  bool has_key = false;      ///< The first word of the notes is compared: see keys_agree().
+  /// It has one round, which only this rank stages. That rank need not wait for the others.
+  std::optional<int> lone_writer{};
+};
+
 /// The flags and windows that one node's algorithms are written on. Its ranks are local ranks,
 /// except in failures. One thread uses it at a time.
 ///
-/// A call is one or more exchanges. An exchange starts with prepare(), may fill its first window,
-/// and then calls open(), which waits for all ranks and compares their calls. Later rounds are
-/// ordered by arrive() and await().
+/// A call is one or more exchanges. An exchange starts with open(), which waits for all ranks and
+/// compares their calls. Later rounds are ordered by arrive() and await().
 ///
-/// Exchanges use two sets of headers and windows in turn, so none needs a closing barrier: a rank
-/// reuses a set only after all have opened the exchange in between, and so have left the one
-/// before.
+/// Exchanges use two sets of windows in turn, so none needs a closing barrier: a rank reuses a set
+/// only after all have opened the exchange in between, and so have left the one before. Those with
+/// a lone writer use only their slot, of which there are four. So a writer can be three ahead.
 class Channel {
  public:
   Channel(const Segment& segment, Health& health);
 
   [[nodiscard]] int local_rank() const { return segment_.local_rank(); }
   [[nodiscard]] int local_size() const { return segment_.local_size(); }
+  [[nodiscard]] const Segment& segment() const { return segment_; }
   [[nodiscard]] Health& health() const { return health_; }
+  [[nodiscard]] Operation operation() const { return fingerprint_.operation; }
+
   [[nodiscard]] const Tuning& tuning() const { return tuning_; }
-  void set_tuning(const Tuning& tuning) { tuning_ = tuning; }
+  [[nodiscard]] const Neighbourhoods& neighbourhoods() const { return neighbourhoods_; }
+  [[nodiscard]] bool has_tree() const { return flags_.tree() != nullptr; }
+  /// All ranks must call these between the same two exchanges.
+  void adapt(const Tuning& tuning, std::span<const Place> places);
+  void stop_reading_peers() { tuning_.read_from = never; }
 
   /// Runs `body` as the group's next call. An exception that leaves it breaks the group, unless the
   /// body has called finish().
   void run(const Signature& signature, os::FunctionRef<void()> body);
+
+  /// Starts the call that the next run() will make, without waiting. It may be called again, to
+  /// learn the stage. `body` must return as soon as an open() has returned false, and up to there
+  /// it must be fit to run twice.
+  Job::Stage start(const Signature& signature, os::FunctionRef<void()> body) noexcept;
+  [[nodiscard]] bool only_starts() const { return only_starts_; }
+  /// Nudges the ranks that have yet to open this exchange.
+  void remind_peers() const { remind(opening_mark(exchange_)); }
 
   /// Says that the peers need nothing more from this rank in this call.
   void finish();
@@ -51,26 +77,44 @@ class Channel {
   /// be waiting for another node, and can tell better why.
   void defer_to_others(os::Seconds longer) { deferral_ = longer; }
 
-  /// Starts an exchange whose first round stages at most `first_bytes`, a number all ranks agree
-  /// on.
-  void prepare(std::size_t first_bytes) {
-    turn_ = static_cast<int>(++exchange_ % 2);
-    first_is_inline_ = first_bytes <= sizeof(Header::payload);
+  /// Starts an exchange, in which `stage` fills this rank's first window or its note. Returns true
+  /// once all ranks have done so and their calls match, and false if the call only starts.
+  ///
+  /// Under a tree, the last rank to arrive runs `conclude` for all, unless their shapes differ.
+  template <class Stage>
+  [[nodiscard]] bool open(const Opening& opening, const Stage& stage) {
+    return open(opening, stage, [] {});
+  }
+  template <class Stage>
+  [[nodiscard]] bool open(const Opening& opening, const Stage& stage,
+                          os::FunctionRef<void()> conclude) {
+    if (!is_published_) {
+      if (!prepare(opening)) return false;
+      stage();
+      publish(conclude);
+    }
+    if (only_starts_) return false;
+    meet();
+    return true;
   }
 
   /// Where `rank` stages `round`. Rounds that are window_count apart share a window.
   [[nodiscard]] std::byte* window(int rank, std::size_t round) const {
-    return first_is_inline_ && round == 0 ? note(rank)
-                                          : segment_.window(rank, turn_, round % window_count);
+    if (round > 0 || first_ == First::in_window) return segment_.window(rank, exchange_, round);
+    if (first_ == First::in_note) return note(rank);
+    if (first_ == First::in_slot) return segment_.slot_window(rank, exchange_);
+    return board() + (index(rank) * opening_.bytes);
   }
 
   /// A few bytes that travel with the flag of open(). They are the first window if that fits.
   [[nodiscard]] std::byte* note(int rank) const {
-    return segment_.header(rank, turn_).payload.data();
+    return segment_.header(rank, exchange_).payload.data();
   }
 
-  /// Publishes what this rank has staged, and returns once all ranks have and their calls match.
-  void open();
+  /// Of the exchange that has been opened.
+  [[nodiscard]] bool keys_agree() const;
+  /// What `conclude` fills, with up to Opening::bytes. After open(), null if it has not run.
+  [[nodiscard]] std::byte* conclusion() const;
 
   /// Publishes this rank's writes, and returns the number of the step that it has reached.
   std::uint64_t arrive();
@@ -113,23 +157,30 @@ class Channel {
   /// Such as `all_reduce, call 12 on group "world"`.
   [[nodiscard]] std::string where() const;
 
-  /// Room for one pointer per rank: list 0 for a reduction's sources, and list 1 for its targets.
-  std::span<std::byte*> pointers(std::size_t list) {
-    return std::span(pointers_).subspan(list * index(local_size()), index(local_size()));
+  /// Room for one pointer per rank and one more: list 0 for a reduction's sources, and list 1 for
+  /// its targets.
+  std::span<std::byte*> pointers(std::size_t list, std::size_t count) {
+    return std::span(pointers_).subspan(list * (index(local_size()) + 1), count);
   }
 
  private:
+  using Mark = Flags::Mark;
+  enum class First : std::uint8_t { in_window, in_note, in_slot, on_board };
+
+  static Mark opening_mark(std::uint64_t exchange) { return {Mark::Kind::exchange, exchange}; }
+  [[nodiscard]] std::byte* board() const { return segment_.window(0, exchange_, 2); }
+
   void run_traced(const Signature& signature, os::FunctionRef<void()> body);
   void run_untraced(const Signature& signature, os::FunctionRef<void()> body);
-  template <class HasArrived>
-  [[nodiscard]] int first_missing(int from, const HasArrived& has_arrived) const;
-  template <class HasArrived>
-  void wake_if_last(const HasArrived& has_arrived);
-  template <class HasArrived>
-  void wait_for_all(const HasArrived& has_arrived);
-  void check_wait(os::FunctionRef<bool(int)> has_arrived, os::Seconds waited, Deadline& deadline,
-                  Stall& stall);
-  [[nodiscard]] std::vector<int> missing_local_ranks(os::FunctionRef<bool(int)> has_arrived) const;
+  void begin(const Signature& signature);
+  bool prepare(const Opening& opening);
+  void publish(os::FunctionRef<void()> conclude);
+  bool may_go_on();
+  void meet();
+  [[nodiscard]] bool are_calls_equal() const;
+  void wait_for_all(Mark mark, int next = 0);
+  void remind(Mark mark) const;
+  void check_wait(Mark mark, os::Seconds waited, Deadline& deadline, Stall& stall);
   [[nodiscard]] std::optional<Failure> find_lost_peer() const;
   [[nodiscard]] std::vector<int> ranks_at(std::span<const int> local_ranks) const;
   [[nodiscard]] Caller caller_at(int local_rank) const;
@@ -138,19 +189,32 @@ class Channel {
 
   const Segment& segment_;
   Health& health_;
+  Flags flags_;
   Tuning tuning_;
+  Neighbourhoods neighbourhoods_;
   std::vector<std::byte*> pointers_;
 
+  // Of the call.
   Fingerprint fingerprint_{};
+  std::span<const std::uint64_t> extents_;
   std::optional<os::Seconds> call_timeout_;
   std::optional<os::Clock::time_point> broken_since_;
   std::uint64_t calls_ = 0;  ///< Started so far. Joining is the first.
-  std::uint64_t exchange_ = 0;
-  std::uint64_t step_ = 0;
   os::Seconds deferral_{0};
-  int turn_ = 0;
-  bool first_is_inline_ = false;
+  bool has_begun_ = false;  ///< By start(), ahead of run().
+  bool only_starts_ = false;
   bool finished_ = true;
+
+  // Of the exchange.
+  Opening opening_;
+  std::uint64_t exchange_ = 0;
+  std::uint64_t opened_by_all_ = 0;  ///< As far as this rank knows.
+  std::uint64_t step_ = 0;
+  std::uint64_t reached_by_all_ = 0;
+  First first_ = First::in_window;
+  bool is_published_ = false;  ///< And not yet met.
+  bool goes_on_ = false;
+  bool is_concluded_ = false;
 };
 
 }  // namespace shoal::comm

@@ -52,6 +52,7 @@ bool Health::breaks_after(std::uint64_t call) const {
 }
 
 std::exception_ptr Health::cause() const {
+  unheard_exchange_.store(0, std::memory_order_relaxed);
   const auto first = failure();
   if (!first) {
     return std::make_exception_ptr(
@@ -87,7 +88,7 @@ bool Health::adopt(const Failure& failure) {
   const bool is_first = control_.failed_member.compare_exchange_strong(
       nobody, segment_.local_rank() + 1, std::memory_order_acq_rel);
   control_.bell.ring();
-  for (int rank = 0; rank < segment_.local_size(); ++rank) segment_.member(rank).mail_bell.ring();
+  for (int rank = 0; rank < segment_.local_size(); ++rank) segment_.home(rank).mail_bell.ring();
   return is_first;
 }
 
@@ -124,14 +125,60 @@ void Health::check_deadlock(Stall& stall, os::Seconds waited, os::FunctionRef<Wa
 
 void Health::leave() {
   control_.anyone_left.store(1, std::memory_order_relaxed);
-  // Release: pairs with the acquire in broken(). A thread that then gives its array back to the
-  // program does so after the store above, which Channel::expect_peers_in_call() relies on.
-  has_left_.store(true, std::memory_order_release);
-  Member& self = segment_.member(segment_.local_rank());
   // Release: pairs with the acquire in departures(), whose caller then re-reads this rank's flags.
-  self.has_left.store(1, std::memory_order_release);
+  segment_.member(segment_.local_rank()).has_left.store(1, std::memory_order_release);
+  // Release: pairs with the acquire in broken(). A thread that then gives its array back to the
+  // program does so after the stores above, which a peer that reads the array relies on.
+  has_left_.store(true, std::memory_order_release);
   control_.bell.ring();  // Its fence does the same for this thread.
-  self.mail_bell.ring();
+  segment_.home().mail_bell.ring();
+}
+
+std::uint64_t Health::last_exchange_of(int local_rank) const {
+  std::uint64_t flag = 0;
+  for (const Header& header : segment_.home(local_rank).headers) {
+    flag = std::max(flag, header.flag.load(std::memory_order_acquire));
+  }
+  return flag >> Header::difference_bits;
+}
+
+// Nobody waits here. Of a root and a rank that has missed its broadcast, the later to end sees that
+// the other has.
+std::optional<std::string> Health::end() {
+  const int me = segment_.local_rank();
+  if (segment_.member(me).is_ending.exchange(true, std::memory_order_seq_cst)) return std::nullopt;
+  const auto is_ending = [&](int local_rank) {
+    return segment_.member(local_rank).is_ending.load(std::memory_order_seq_cst);
+  };
+  const auto missed = [&](int root, int absent) {
+    return fmt::format("rank {} has ended without making a broadcast on group \"{}\" that rank {} "
+                       "has made as its root.\nEvery rank must make the same calls in the same order.",
+                       rank_map_.local_ranks()[index(absent)], name_,
+                       rank_map_.local_ranks()[index(root)]);
+  };
+  const std::uint64_t unheard = unheard_exchange_.load(std::memory_order_relaxed);
+  if (unheard == 0) {
+    // Relaxed: it is read after the root is known to have ended.
+    const auto gone_on = [&] { return control_.gone_on.value.load(std::memory_order_relaxed); };
+    for (int root = 0; root < segment_.local_size() && !broken(); ++root) {
+      if (root != me && is_ending(root) && gone_on() % max_ranks == index(root) &&
+          gone_on() / max_ranks > last_exchange_of(me)) {
+        return missed(root, me);
+      }
+    }
+    return std::nullopt;
+  }
+  const auto first = failure();
+  if (first && first->call != 0 && first->call <= unheard_call_.load(std::memory_order_relaxed)) {
+    return first->message;
+  }
+  const std::vector<Departure> gone = departures();
+  for (int peer = 0; peer < segment_.local_size(); ++peer) {
+    const int rank = rank_map_.local_ranks()[index(peer)];
+    const bool has_gone = is_ending(peer) || std::ranges::count(gone, rank, &Departure::rank) > 0;
+    if (has_gone && last_exchange_of(peer) < unheard) return missed(me, peer);
+  }
+  return std::nullopt;
 }
 
 void Health::watch_members() {

@@ -72,6 +72,18 @@ class Health final : public GroupState {
   /// Ends this rank's waits, and tells the others that it will make no more calls.
   void leave();
 
+  /// Notes that this rank has left `exchange` of `call` without hearing whether the peers agree.
+  /// Zero says that it has heard since.
+  void go_on_from(std::uint64_t exchange, std::uint64_t call) {
+    // Relaxed: they matter only once no call runs.
+    unheard_exchange_.store(exchange, std::memory_order_relaxed);
+    unheard_call_.store(call, std::memory_order_relaxed);
+  }
+
+  /// For when this rank leaves or exits. Says what is wrong with a broadcast whose root has gone on,
+  /// if nobody else can still learn of that. It answers only once.
+  std::optional<std::string> end();
+
   /// Starts to watch the members that have arrived.
   void watch_members();
 
@@ -79,6 +91,8 @@ class Health final : public GroupState {
   std::vector<Departure> departures();
 
  private:
+  [[nodiscard]] std::uint64_t last_exchange_of(int local_rank) const;
+
   const Segment& segment_;
   const RankMap& rank_map_;
   Control& control_;
@@ -87,6 +101,8 @@ class Health final : public GroupState {
   std::atomic<os::Seconds> timeout_;
   os::Seconds warn_after_;
   std::atomic<bool> has_left_{false};
+  mutable std::atomic<std::uint64_t> unheard_exchange_{0};
+  std::atomic<std::uint64_t> unheard_call_{0};
   DeadlockScope deadlock_scope_{segment_.noticeboard()};
 
   struct Peer {

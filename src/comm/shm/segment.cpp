@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "os/process.h"
+
 namespace shoal::comm {
 namespace {
 
@@ -16,19 +18,26 @@ constexpr std::size_t largest_ring = std::size_t{256} * 1024;
 Segment::Offsets::Offsets(std::size_t ranks)
     : ring_bytes(std::clamp(std::bit_floor(ring_budget / ranks), smallest_ring, largest_ring)),
       members(sizeof(Control)),
-      headers(members + (ranks * sizeof(Member))),
-      steps(headers + (2 * ranks * sizeof(Header))),
-      ring_ends(steps + (ranks * sizeof(Counter))),
-      rings(ring_ends + (ranks * ranks * sizeof(RingEnds))),
-      windows(rings + (ranks * ranks * ring_bytes)),
-      notices(windows + (ranks * staging_stride)),
+      ring_ends(members + (ranks * sizeof(Member))),
+      rings(ring_ends + (ranks * ranks * sizeof(Counter))),
+      homes(round_up(rings + (ranks * ranks * ring_bytes), largest_page)),
+      notices(homes + (ranks * own_bytes)),
       end(notices + (ranks * sizeof(Notices))) {}
 
 Segment::Segment(const os::Fd& file, int rank, int size)
     : rank_(rank),
       size_(size),
       offsets_(index(size)),
-      mapping_(file, offsets_.end, os::Sharing::internal) {}
+      mapping_(file, offsets_.end, os::Sharing::internal) {
+  // Relaxed: these only take the page faults.
+  home().headers.front().flag.store(0, std::memory_order_relaxed);
+  home().for_messages.state.store({}, std::memory_order_relaxed);
+  member(rank).nonce_address = reinterpret_cast<std::uintptr_t>(&control().nonce);
+}
+
+bool Segment::read_from(int rank, std::uint64_t address, std::span<std::byte> to) const {
+  return os::read_memory_of(pid(rank), {member(rank).nonce_address, control().nonce}, address, to);
+}
 
 Noticeboard Segment::noticeboard() const {
   const auto pid_of = [this](std::size_t local_rank) {

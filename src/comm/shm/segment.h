@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include "comm/core/blocks.h"
 #include "comm/shm/layout.h"
@@ -25,39 +26,60 @@ class Segment {
 
   [[nodiscard]] Control& control() const { return *at<Control>(0); }
   [[nodiscard]] Member& member(int rank) const { return at<Member>(offsets_.members)[rank]; }
-  [[nodiscard]] Counter& steps(int rank) const { return at<Counter>(offsets_.steps)[rank]; }
+  [[nodiscard]] Home& home(int rank) const { return *at<Home>(start_of(rank)); }
+  [[nodiscard]] Home& home() const { return home(rank_); }
 
   /// It must not outlive this.
   [[nodiscard]] Noticeboard noticeboard() const;
   /// Zero until that rank has arrived.
   [[nodiscard]] int pid(int rank) const { return member(rank).pid.load(std::memory_order_relaxed); }
 
-  /// `turn` is 0 or 1.
-  [[nodiscard]] Header& header(int rank, int turn) const {
-    return at<Header>(offsets_.headers)[(turn * size_) + rank];
-  }
+  /// Fills `to` from `address` in the private memory of `rank`, if the kernel allows it.
+  [[nodiscard]] bool read_from(int rank, std::uint64_t address, std::span<std::byte> to) const;
 
-  [[nodiscard]] std::byte* window(int rank, int turn, std::size_t which) const {
-    return at<std::byte>(offsets_.windows + (index(rank) * staging_stride) +
-                         (((index(turn) * window_count) + which) * window_bytes));
+  [[nodiscard]] Header& header(int rank, std::uint64_t exchange) const {
+    return home(rank).headers[exchange % slot_count];
+  }
+  [[nodiscard]] std::byte* slot_window(int rank, std::uint64_t exchange) const {
+    return at<std::byte>(start_of(rank) + slot_windows +
+                         (exchange % slot_count * slot_window_bytes));
+  }
+  [[nodiscard]] std::byte* window(int rank, std::uint64_t exchange, std::size_t round) const {
+    return at<std::byte>(start_of(rank) + windows +
+                         (((exchange % 2 * window_count) + (round % window_count)) * window_bytes));
+  }
+  [[nodiscard]] std::byte* block(int rank, std::size_t which) const {
+    return at<std::byte>(start_of(rank) + blocks + (which * block_bytes));
   }
 
   [[nodiscard]] std::size_t ring_bytes() const { return offsets_.ring_bytes; }
-  [[nodiscard]] RingEnds& ring_ends(int from, int to) const {
-    return at<RingEnds>(offsets_.ring_ends)[pair(from, to)];
-  }
   [[nodiscard]] std::byte* ring(int from, int to) const {
     return at<std::byte>(offsets_.rings + (pair(from, to) * ring_bytes()));
   }
+  /// How many of that ring's bytes its reader has consumed.
+  [[nodiscard]] Counter& ring_end(int from, int to) const {
+    return at<Counter>(offsets_.ring_ends)[pair(from, to)];
+  }
 
  private:
-  // The excess keeps the ranks' windows from falling on the same cache sets.
-  static constexpr std::size_t staging_stride = (2 * window_count * window_bytes) + (2 * line);
+  // Each rank has pages of its own, which it is the first to touch, so that they lie on its NUMA
+  // node. They hold its Home and then these.
+  static constexpr std::size_t slot_windows = 4096;
+  static constexpr std::size_t windows = slot_windows + (slot_count * slot_window_bytes);
+  static constexpr std::size_t blocks = windows + (2 * window_count * window_bytes);
+  static constexpr std::size_t largest_page = std::size_t{64} * 1024;
+  static constexpr std::size_t own_bytes =
+      round_up(blocks + (block_count * block_bytes) + 4096, largest_page);
 
   struct Offsets {
     explicit Offsets(std::size_t ranks);
-    std::size_t ring_bytes, members, headers, steps, ring_ends, rings, windows, notices, end;
+    std::size_t ring_bytes, members, ring_ends, rings, homes, notices, end;
   };
+
+  // The shift keeps the ranks' windows from falling on the same cache sets.
+  [[nodiscard]] std::size_t start_of(int rank) const {
+    return offsets_.homes + (index(rank) * own_bytes) + (index(rank) % 16 * 2 * line);
+  }
 
   template <class T>
   [[nodiscard]] T* at(std::size_t offset) const {

@@ -52,7 +52,7 @@ TEST_P(Collectives, every_type_and_reduction_equals_the_serial_result_around_eve
 }
 
 void Collectives::try_real_boundaries(bool crowded) {
-  const comm::Tuning tuning = comm::choose_tuning(GetParam().ranks, crowded);
+  const comm::Tuning tuning = comm::choose_tuning({GetParam().ranks, crowded});
   run_ranks(tuning, [&](const Group& group) {
     auto sizes = boundaries(tuning, group.size());
     const std::size_t nodes = index(rank_map_of(group).node_count());

@@ -246,7 +246,7 @@ TEST(FailuresAcrossNodes, receives_that_wait_for_each_other_time_out) {
 TEST(FailuresOnANode, a_slow_rank_neither_uses_nor_writes_an_array_that_its_owner_has_taken_back) {
   const Shared<bool> taken_back;
   const Job job{
-      .ranks = 2, .timeouts = {.timeout = os::Seconds(3)}, .tuning = comm::choose_tuning(2, false)};
+      .ranks = 2, .timeouts = {.timeout = os::Seconds(3)}, .tuning = comm::choose_tuning({2})};
   run_ranks(job, [&](const Group& group) {
     const auto x = group.empty<float>(2000001);
     const Group side = group.split(0);

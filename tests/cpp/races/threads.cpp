@@ -75,7 +75,7 @@ TEST(RacesDeathTest, a_race_between_two_ranks_on_shared_memory_is_seen) {
   const auto race = [] {
     run_ranks({}, [](const Group& group) {
       comm::Member& first = comm::GroupAccess::unwrap(group)->segment().member(0);
-      first.extent_count = comm::index(group.rank());
+      first.failure_call = comm::index(group.rank());
       group.barrier();
     });
   };

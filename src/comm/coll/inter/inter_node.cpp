@@ -132,9 +132,9 @@ class InterNode final : public Collectives {
     });
   }
 
-  void reduce(const View& data, Op op, std::optional<int> root) override {
+  void reduce(const View& in, const View& out, Op op, std::optional<int> root) override {
     NetCall net_call = begin_call(root);
-    inter::reduce(net_call, data, op, root);
+    inter::reduce(net_call, in, out, op, root);
   }
 
   void reduce_scatter(const View& in, const View& out, const Blocks& blocks, Op op) override {
@@ -152,9 +152,9 @@ class InterNode final : public Collectives {
              [&](int from) { return rank() == root ? block_of(out, blocks, from) : View(); });
   }
 
-  void scatter(const View& in, const View& out, int root) override {
+  void scatter(const View& in, const View& out, const Blocks& blocks, int root) override {
     exchange(
-        [&](int to) { return rank() == root ? block_of(in, Blocks(out.bytes()), to) : View(); },
+        [&](int to) { return rank() == root ? block_of(in, blocks, to) : View(); },
         [&](int from) { return from == root ? out : View(); });
   }
 

@@ -42,7 +42,7 @@ class Sums {
     } else if (net_call_.is_sender()) {
       part.read(0, bytes, mine.data());
     }
-    comm::reduce(net_call_.channel(), mine, partial_.op(), net_call_.local_sender());
+    comm::reduce(net_call_.channel(), mine, mine, partial_.op(), net_call_.local_sender());
     return packet;
   }
 
@@ -87,48 +87,48 @@ bool is_better_whole(std::size_t nodes, std::size_t bytes) {
   return nodes <= 8 && (nodes - 1) * (nodes - 2) * bytes <= nodes * worth_one_trip;
 }
 
-void all_reduce_whole(NetCall& net_call, const View& data, Op op) {
+void all_reduce_whole(NetCall& net_call, const View& in, const View& out, Op op) {
   const std::size_t length = net_call.channel().tuning().packet;
-  const auto piece = [&](std::size_t round) {
+  const auto piece = [&](const View& data, std::size_t round) {
     const Range range = Range{0, data.bytes()}.stretch(round, length);
     return data.slice(range.offset, range.bytes);
   };
-  Sums sums(net_call, data.dtype(), op);
+  Sums sums(net_call, in.dtype(), op);
   Post post(net_call, PacketKind::part);
-  run_stages(net_call, rounds_for(data.bytes(), length),
-             {[&](std::size_t round) { post.send_to_all(sums.within_node(piece(round))); },
+  run_stages(net_call, rounds_for(in.bytes(), length),
+             {[&](std::size_t round) { post.send_to_all(sums.within_node(piece(in, round))); },
               [&](std::size_t round) {
-                hand_round(net_call, sums.over_nodes(post, piece(round)), piece(round));
+                hand_round(net_call, sums.over_nodes(post, piece(in, round)), piece(out, round));
               }});
 }
 
 }  // namespace
 
-void reduce(NetCall& net_call, const View& data, Op op, std::optional<int> root) {
+void reduce(NetCall& net_call, const View& in, const View& out, Op op, std::optional<int> root) {
   const RankMap& rank_map = net_call.rank_map();
-  if (!root && is_better_whole(index(rank_map.node_count()), data.bytes())) {
-    return all_reduce_whole(net_call, data, op);
+  if (!root && is_better_whole(index(rank_map.node_count()), in.bytes())) {
+    return all_reduce_whole(net_call, in, out, op);
   }
-  const Parts parts(rank_map, data.bytes(), net_call.channel().tuning().packet);
-  Sums sums(net_call, data.dtype(), op);
+  const Parts parts(rank_map, in.bytes(), net_call.channel().tuning().packet);
+  Sums sums(net_call, in.dtype(), op);
   Post shares(net_call, PacketKind::part);
   Post results(net_call, PacketKind::result);
   const auto add_up = [&](std::size_t round) {
     if (!parts.travels(round, rank_map.node())) return;
-    const Packet result = sums.over_nodes(shares, parts.of(data, round, rank_map.node()));
+    const Packet result = sums.over_nodes(shares, parts.of(in, round, rank_map.node()));
     root ? results.send(rank_map.node_of(*root), result) : results.send_to_all(result);
   };
   const auto take_results = [&](std::size_t round) {
-    if (!root) return collect(net_call, parts, round, data, results);
+    if (!root) return collect(net_call, parts, round, out, results);
     for_each_node(rank_map, [&](int node) {
       if (root != rank_map.rank() || !parts.travels(round, node)) return;
-      const View part = parts.of(data, round, node);
+      const View part = parts.of(out, round, node);
       part.write(0, part.bytes(), payload_of(results.take(node)).data());
     });
   };
   run_stages(
       net_call, parts.rounds(),
-      {[&](std::size_t round) { send_to_owners(net_call, parts, round, data, sums, shares); },
+      {[&](std::size_t round) { send_to_owners(net_call, parts, round, in, sums, shares); },
        add_up, take_results});
 }
 

@@ -12,8 +12,8 @@ class IntraNode final : public Collectives {
 
   void barrier() override { comm::barrier(channel()); }
   void broadcast(const View& data, int root) override { comm::broadcast(channel(), data, root); }
-  void reduce(const View& data, Op op, std::optional<int> root) override {
-    comm::reduce(channel(), data, op, root);
+  void reduce(const View& in, const View& out, Op op, std::optional<int> root) override {
+    comm::reduce(channel(), in, out, op, root);
   }
   void reduce_scatter(const View& in, const View& out, const Blocks& blocks, Op op) override {
     comm::reduce_scatter(channel(), in, out, blocks, op);
@@ -22,8 +22,8 @@ class IntraNode final : public Collectives {
               std::optional<int> root) override {
     comm::gather(channel(), in, out, blocks, root);
   }
-  void scatter(const View& in, const View& out, int root) override {
-    comm::scatter(channel(), in, out, root);
+  void scatter(const View& in, const View& out, const Blocks& blocks, int root) override {
+    comm::scatter(channel(), in, out, blocks, root);
   }
   void all_to_all(const View& in, const View& out) override {
     comm::all_to_all(channel(), in, out);

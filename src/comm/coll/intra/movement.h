@@ -12,11 +12,6 @@
 // The collectives that move bytes without combining them. Arguments have been checked.
 namespace shoal::comm {
 
-/// Stages stretch `round` of every other rank's block of `in`, in that rank's slot of this rank's
-/// window.
-void stage_slots(const Channel& channel, const View& in, const Blocks& blocks, std::size_t round,
-                 std::size_t slot);
-
 void barrier(Channel& channel);
 
 void broadcast(Channel& channel, const View& data, int root);
@@ -26,7 +21,7 @@ void gather(Channel& channel, const View& in, const View& out, const Blocks& blo
             std::optional<int> root);
 
 /// Rank r's `out` receives block r of the root's `in`.
-void scatter(Channel& channel, const View& in, const View& out, int root);
+void scatter(Channel& channel, const View& in, const View& out, const Blocks& blocks, int root);
 
 void all_to_all(Channel& channel, const View& in, const View& out);
 

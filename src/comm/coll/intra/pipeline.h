@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -53,14 +54,42 @@ void stream(Channel& channel, std::size_t rounds, const Stage& stage, const Cons
   }
 }
 
-/// A whole exchange. No rank stages more than `round_bytes` in a round.
+/// A whole exchange, whose `opening` says how much a rank stages in a round.
 template <class Stage, class Consume>
-void exchange(Channel& channel, std::size_t rounds, std::size_t round_bytes, const Stage& stage,
+void exchange(Channel& channel, Opening opening, std::size_t rounds, const Stage& stage,
               const Consume& consume) {
-  channel.prepare(round_bytes);
-  stage(0);
-  channel.open();
-  stream(channel, rounds, stage, consume);
+  opening.is_all = rounds == 1;
+  if (channel.open(opening, [&] { stage(0); })) stream(channel, rounds, stage, consume);
+}
+
+/// The share of `range` of the member at `position`, among `members`. Shares are whole cache lines,
+/// so no two ranks write the same line.
+inline Range slice_of(Range range, std::size_t position, std::size_t members) {
+  return range.stretch(position, round_up(divide_up(range.bytes, members), 64));
+}
+
+/// A rank's team, and its place in that.
+struct TeamPlace {
+  TeamPlace(const std::vector<Team>& teams, int rank) {
+    while (!std::ranges::binary_search(teams[team], rank)) ++team;
+    const Team& members = teams[team];
+    position = static_cast<std::size_t>(std::ranges::find(members, rank) - members.begin());
+    size = members.size();
+    leader = members.front();
+  }
+
+  [[nodiscard]] Range slice(Range range) const { return slice_of(range, position, size); }
+
+  std::size_t team = 0;
+  std::size_t position;
+  std::size_t size;
+  int leader;
+};
+
+/// Between two windows.
+inline void copy_staged(std::byte* to, const std::byte* from, Range part) {
+  View(to, part.end(), DType::uint8).write(part.offset, part.bytes, from + part.offset);
+  count_write(to + part.offset, part.bytes);
 }
 
 }  // namespace shoal::comm
