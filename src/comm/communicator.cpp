@@ -254,14 +254,15 @@ int Communicator::run(std::span<Transfer> transfers) {
   return peer;
 }
 
-int Communicator::run(Message message) {
+int Communicator::run(Message&& message) {
   check(message, name_of(message));
   if (message.peer == no_rank) return no_rank;
+  if (!trace::is_on() && mailbox_.try_send(message)) return message.peer;
   Transfer transfer(std::move(message), health_.timeouts());
   return run(std::span(&transfer, 1));
 }
 
-int Communicator::run(Message send, Message receive) {
+int Communicator::run(Message&& send, Message&& receive) {
   check(send, "sendrecv");
   check(receive, "sendrecv");
   if (send.peer == no_rank) return run(std::move(receive));
@@ -269,6 +270,7 @@ int Communicator::run(Message send, Message receive) {
     run(std::move(send));
     return no_rank;
   }
+  if (!trace::is_on() && mailbox_.try_send(send)) return run(std::move(receive));
   std::vector<std::byte> copy(send.data.may_overlap(receive.data) ? send.data.bytes() : 0);
   if (!copy.empty()) {
     send.data.read(0, copy.size(), copy.data());
@@ -279,10 +281,13 @@ int Communicator::run(Message send, Message receive) {
   return run(std::span<Transfer>(both));
 }
 
-std::unique_ptr<Pending> Communicator::submit(Message message) {
+std::unique_ptr<Pending> Communicator::submit(Message&& message) {
   check(message, name_of(message));
   std::optional<trace::TimedCall> timed;
   if (trace::is_on() && message.peer != no_rank) timed.emplace(event_for(message, name()));
+  if (message.side == Message::Side::send && (message.peer == no_rank || mailbox_.try_send(message))) {
+    return nullptr;
+  }
   return std::make_unique<PendingMessage>(shared_from_this(), std::move(message));
 }
 

@@ -71,10 +71,11 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::unique_ptr<Pending> after_queued();
 
   /// Checks the arguments first. Returns the peer.
-  int run(Message message);
-  std::unique_ptr<Pending> submit(Message message);
+  int run(Message&& message);
+  /// Null for a send that is done already.
+  std::unique_ptr<Pending> submit(Message&& message);
   /// Both at once. Returns the sender.
-  int run(Message send, Message receive);
+  int run(Message&& send, Message&& receive);
 
   /// Ends this rank's unfinished calls with an error, and tells the others that it has gone.
   void leave() noexcept {

@@ -10,7 +10,7 @@ namespace shoal {
 Work::Work() noexcept = default;
 
 Work::Work(std::unique_ptr<comm::Pending> pending) noexcept
-    : pending_(std::move(pending)), exceptions_at_start_(std::uncaught_exceptions()) {}
+    : pending_(std::move(pending)), exceptions_at_start_(pending_ ? std::uncaught_exceptions() : 0) {}
 
 Work::Work(Work&& other) noexcept = default;
 
@@ -22,8 +22,8 @@ Work& Work::operator=(Work&& other) noexcept {
 }
 
 Work::~Work() {
-  if (std::uncaught_exceptions() > exceptions_at_start_) return;
   if (!pending_ || pending_->is_over_and_told()) return;
+  if (std::uncaught_exceptions() > exceptions_at_start_) return;
   try {
     wait();
   } catch (const std::exception& error) {

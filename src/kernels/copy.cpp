@@ -21,7 +21,7 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 // Stores take their lines one after another, where prefetches take many at once. On Intel Xeon this
-// makes staging a fifth faster. It gains nothing in a loop that also reads the lines.
+// makes staging a fifth faster, and on AMD EPYC it slows copies from memory by as much.
 constexpr std::size_t bytes_ahead = 1024;
 
 // Needs at least one vector of bytes. The first and the last vector cover the unaligned ends, so
@@ -38,15 +38,16 @@ HWY_INLINE void copy_vectors(std::byte* to, const std::byte* from, std::size_t b
   for (std::size_t at = step - (reinterpret_cast<std::uintptr_t>(to) & (step - 1));
        at + step < bytes; at += step) {
     // The lines beyond the end may be another core's.
-    if (Store::is_cached && at + bytes_ahead < bytes) {
+    if (Store::prefetches && at + bytes_ahead < bytes) {
       os::prefetch_to_write(target + at + bytes_ahead);
     }
     store(hn::LoadU(d, source + at), d, target + at, at);
   }
 }
 
+template <bool Prefetches>
 struct Cached {
-  static constexpr bool is_cached = true;
+  static constexpr bool prefetches = Prefetches;
 
   template <class V, class D>
   HWY_INLINE void operator()(V value, D d, std::uint8_t* to, std::size_t /*at*/) const {
@@ -56,7 +57,7 @@ struct Cached {
 
 template <class Store>
 struct Scribbling {
-  static constexpr bool is_cached = Store::is_cached;
+  static constexpr bool prefetches = Store::prefetches;
   std::byte* source;
 
   template <class V, class D>
@@ -67,7 +68,7 @@ struct Scribbling {
 };
 
 struct Uncached {
-  static constexpr bool is_cached = false;
+  static constexpr bool prefetches = false;
 
   template <class V, class D>
   HWY_INLINE void operator()(V value, D d, std::uint8_t* to, std::size_t /*at*/) const {
@@ -76,7 +77,8 @@ struct Uncached {
 };
 
 void long_copy(std::byte* to, const std::byte* from, std::size_t bytes) {
-  copy_vectors(to, from, bytes, Cached{});
+  if (os::is_amd()) return copy_vectors(to, from, bytes, Cached<false>{});
+  copy_vectors(to, from, bytes, Cached<true>{});
 }
 
 void restage_vectors(std::byte* to, std::byte* staged, const std::byte* from, std::size_t bytes) {
@@ -93,7 +95,8 @@ void restage_vectors(std::byte* to, std::byte* staged, const std::byte* from, st
 }
 
 void long_take(std::byte* to, std::byte* from, std::size_t bytes) {
-  copy_vectors(to, from, bytes, Scribbling<Cached>{from});
+  if (os::is_amd()) return copy_vectors(to, from, bytes, Scribbling<Cached<false>>{from});
+  copy_vectors(to, from, bytes, Scribbling<Cached<true>>{from});
 }
 
 void long_take_uncached(std::byte* to, std::byte* from, std::size_t bytes) {

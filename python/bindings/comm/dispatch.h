@@ -41,10 +41,12 @@ nb::object dispatch(const Group& group, const comm::Signature& signature, Body b
   return make();
 }
 
-/// Returns a PendingCall that keeps `owner` alive.
-inline nb::object start(const Group& group, comm::Message message, nb::object owner) {
+/// Returns a PendingCall that keeps `owner` alive, or None for a send that is done already.
+inline nb::object start(const Group& group, comm::Message&& message, nb::object owner) {
   const bool is_receive = message.side == comm::Message::Side::recv;
-  return hand_over({.pending = inside(group).submit(std::move(message)),
+  auto pending = inside(group).submit(std::move(message));
+  if (!pending) return nb::none();
+  return hand_over({.pending = std::move(pending),
                     .arrays = std::move(owner),
                     .is_receive = is_receive});
 }

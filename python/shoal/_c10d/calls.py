@@ -323,7 +323,7 @@ class Calls:
 
     def send(self, tensors: Tensors, dst: int, tag: int) -> Outcome:
         call = self.core.start_send(_only("send", _plans.bits(tensors)), dst, tag, False)
-        return C10dWork([call], tensors, self._completer, is_message=True)
+        return C10dWork([call] if call else [], tensors, self._completer, is_message=True)
 
     def recv(self, tensors: Tensors, src: int | None, tag: int) -> Outcome:
         room = _only("recv", _plans.bits(tensors))

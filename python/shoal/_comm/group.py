@@ -12,7 +12,7 @@ from shoal import _core
 from shoal._base import arrays as _arrays
 from shoal._base import exit as _exit
 from shoal._comm import numbers as _numbers
-from shoal._comm.work import Work, conclude
+from shoal._comm.work import DONE, Work, conclude
 
 NO_RANK = _core.no_rank
 """A `dst` or `src` with which a send or a receive does nothing, as at the edge of a grid."""
@@ -224,7 +224,9 @@ class Group:
     def send(self, x: Any, dst: int, tag: int = 0, *, async_op: bool = False) -> Any:
         """Sends `x`. Up to 4 KiB is buffered while there is room; more waits for its receive."""
         sent = self._core.send(x, dst, tag, async_op)
-        return Work(sent) if async_op else None
+        if not async_op:
+            return None
+        return DONE if sent is None else Work(sent)
 
     def recv(self, x: Any, src: int | None = None, tag: int = 0, *, async_op: bool = False) -> Any:
         """Fills `x` with a message that matches it, from `src` or any. Returns the sender."""

@@ -22,17 +22,21 @@ class Work(Generic[Result]):
     __module__ = "shoal"
     __slots__ = ("_call",)
 
-    def __init__(self, call: _core.PendingCall) -> None:
+    def __init__(self, call: _core.PendingCall | None) -> None:
         """Not for users: a Group makes these."""
         self._call = call
 
     def done(self) -> bool:
         """Whether `wait` would return or raise at once."""
-        return self._call.done()
+        return self._call is None or self._call.done()
 
     def wait(self) -> Result:
         """Waits for the call, and returns its result or raises its error. May be called again."""
-        return self._call.wait()  # type: ignore[no-any-return]
+        return self._call and self._call.wait()  # type: ignore[return-value]
+
+
+DONE: Work[None] = Work(None)
+"""For a call without a result that has needed no wait."""
 
 
 def wait_all(works: Iterable[Work[Any]]) -> list[Any]:

@@ -24,7 +24,7 @@ struct Frame {
   Kind kind = Kind::whole;
   DType dtype = DType::uint8;
   bool is_object = false;
-  std::uint8_t block = 0;  ///< If not zero, the payload is in the sender's block `block - 1`.
+  bool is_in_block = false;  ///< The payload lies in the block `count`.
   std::int32_t tag = 0;
   std::uint64_t count = 0;
   Shape shape{};

@@ -61,6 +61,17 @@ Mailbox::Mailbox(const Segment& segment, Health& health, const GroupLink* group_
           "shoal-mail", segment.home().for_messages, mutex_, [this] { return !protocol_.idle(); },
           [this](Lock& lock) { work(lock); }) {}
 
+bool Mailbox::try_send(const Message& message) {
+  if (message.side != Message::Side::send) return false;
+  const Lock lock(mutex_);
+  try {
+    return !health_.broken() && protocol_.try_send_whole(message);
+  } catch (...) {
+    fail_all_with_current_exception();
+    return false;
+  }
+}
+
 void Mailbox::run(std::span<Transfer> transfers) {
   Attendance attendance(*this);
   for (Transfer& transfer : transfers) post(transfer);
@@ -276,10 +287,10 @@ std::optional<Failure> Mailbox::find_loss(const Absences& gone) const {
 }
 
 std::optional<Failure> Mailbox::find_timeout(Transfer* transfer, const Absences& gone) {
-  if (transfer == nullptr || !transfer->idle_since) return std::nullopt;
+  if (transfer == nullptr || transfer->idle_since == Transfer::not_idle) return std::nullopt;
   const Message& message = transfer->message;
   return transfer->deadline.check(
-      os::Clock::now() - *transfer->idle_since, describe(message, health_.name()),
+      os::Clock::now() - transfer->idle_since, describe(message, health_.name()),
       message.peer == any_source ? gone.present : std::span(&message.peer, 1), true);
 }
 

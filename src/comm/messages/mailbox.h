@@ -21,6 +21,9 @@ class Mailbox {
   /// Its destructor needs all transfers to be done.
   Mailbox(const Segment& segment, Health& health, const GroupLink* group_link);
 
+  /// Returns whether it is a send that is done at once. Otherwise nothing has happened.
+  bool try_send(const Message& message);
+
   /// Posts these, and returns once all are done. If it throws, nothing refers to them any more.
   void run(std::span<Transfer> transfers);
 

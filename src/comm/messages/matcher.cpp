@@ -14,25 +14,36 @@ std::uint64_t key_of(int source, int tag) {
 
 }  // namespace
 
+// A receive is added, found and removed under one key, so the last queue is mostly the next.
+TransferQueue* Matcher::find_queue(int source, int tag, bool makes) {
+  const std::uint64_t key = key_of(source, tag);
+  if (last_queue_ != nullptr && key == last_key_) return last_queue_;
+  const auto found = makes ? receives_.try_emplace(key).first : receives_.find(key);
+  if (found == receives_.end()) return nullptr;
+  last_key_ = key;
+  return last_queue_ = &found->second;
+}
+
 void Matcher::add(Transfer& receive) {
   if (receives_.size() > (2 * waiting_) + spare_queues) {
     std::erase_if(receives_, [](const auto& entry) { return entry.second.empty(); });
+    last_queue_ = nullptr;
   }
-  receives_[key_of(receive.message.peer, receive.message.tag)].push_back(receive);
+  find_queue(receive.message.peer, receive.message.tag, true)->push_back(receive);
   ++waiting_;
   if (receive.message.peer == any_source) ++from_anyone_;
 }
 
 void Matcher::remove(Transfer& receive) {
-  receives_[key_of(receive.message.peer, receive.message.tag)].remove(receive);
+  find_queue(receive.message.peer, receive.message.tag, true)->remove(receive);
   --waiting_;
   if (receive.message.peer == any_source) --from_anyone_;
 }
 
 Transfer* Matcher::find_receive(int source, int tag) {
   const auto first_from = [&](int peer) {
-    const auto found = receives_.find(key_of(peer, tag));
-    return found != receives_.end() ? found->second.front() : nullptr;
+    const TransferQueue* queue = find_queue(peer, tag, false);
+    return queue != nullptr ? queue->front() : nullptr;
   };
   Transfer* named = first_from(source);
   Transfer* open = from_anyone_ > 0 ? first_from(any_source) : nullptr;
@@ -41,6 +52,7 @@ Transfer* Matcher::find_receive(int source, int tag) {
 
 void Matcher::drop_receives() {
   receives_.clear();
+  last_queue_ = nullptr;
   waiting_ = from_anyone_ = 0;
 }
 

@@ -37,10 +37,14 @@ class Matcher {
  private:
   using Earlies = std::list<Early>;
 
+  TransferQueue* find_queue(int source, int tag, bool makes);
+
   std::unordered_map<int, Earlies> by_tag_;
   std::unordered_map<std::uint64_t, std::list<Earlies::iterator>> by_source_;
   /// Empty queues stay for a while, since most programs use the same few again.
   std::unordered_map<std::uint64_t, TransferQueue> receives_;
+  std::uint64_t last_key_ = 0;
+  TransferQueue* last_queue_ = nullptr;
   std::size_t waiting_ = 0;
   std::size_t from_anyone_ = 0;
 };

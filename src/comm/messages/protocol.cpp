@@ -20,6 +20,7 @@ Protocol::Protocol(const Segment& segment, Health& health, const GroupLink* grou
     : segment_(segment),
       rank_map_(health.rank_map()),
       health_(health),
+      blocks_(segment),
       links_(index(rank_map_.size())) {
   for (int peer = 0; peer < rank_map_.size(); ++peer) {
     Link& link = links_[index(peer)];
@@ -42,8 +43,8 @@ void Protocol::discount(int peer) {
 }
 
 void Protocol::note_progress(Transfer& transfer, std::size_t moved) {
-  transfer.moved = moved;
-  transfer.idle_since.reset();
+  transfer.bulk->moved = moved;
+  transfer.idle_since = Transfer::not_idle;
   list_of(transfer).remove(transfer);
   list_of(transfer).push_back(transfer);
 }
@@ -98,7 +99,7 @@ bool Protocol::advance(int peer) {
     moved = send_to(link) || moved;
     while (!link.to_answer.empty() && answer(link, *link.to_answer.front())) {
       moved = true;
-      if (!link.to_answer.empty() && link.to_answer.front()->other.address != 0) break;
+      if (!link.to_answer.empty() && link.to_answer.front()->bulk->other.address != 0) break;
     }
   }
   if (moved) link.pipe->notify();
@@ -134,7 +135,7 @@ bool Protocol::is_trusted(const Link& link) const {
 }
 
 bool Protocol::withdraw(Transfer& transfer) {
-  if (transfer.is_known_to_peer) return false;
+  if (transfer.bulk) return false;
   if (transfer.message.side == Message::Side::recv) {
     matcher_.remove(transfer);
   } else {
@@ -151,7 +152,7 @@ void Protocol::fail_all(const std::exception_ptr& error) {
     while (Transfer* transfer = list.front()) {
       // A sender that has stalled would write to the array whenever it woke.
       const View& data = transfer->message.data;
-      if (const Region lent = std::move(transfer->lent)) lent->take_back({data.data(), data.bytes()});
+      if (const Region lent = transfer->bulk ? std::move(transfer->bulk->lent) : nullptr) lent->take_back({data.data(), data.bytes()});
       finish(*transfer, error);
     }
   }
@@ -196,7 +197,7 @@ void Protocol::start_timing(Transfer& transfer) {
 
 Transfer* Protocol::longest_idle(os::Clock::time_point now) {
   const ByProgress& timed = by_progress_[1];
-  for (Transfer* each = timed.back(); each != nullptr && !each->idle_since;
+  for (Transfer* each = timed.back(); each != nullptr && each->idle_since == Transfer::not_idle;
        each = each->by_progress.previous) {
     each->idle_since = now;
   }

@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "comm/core/pull_choice.h"
 #include "comm/messages/matcher.h"
 #include "comm/messages/shm_pipe.h"
 #include "comm/messages/transfer.h"
@@ -24,7 +25,7 @@ namespace shoal::comm {
 ///
 /// - In pieces through the pipe, so that both ranks copy at once. Those of a medium message follow
 ///   the offer without waiting for the answer.
-/// - The receiver fetches it: from a shared array, or through the kernel if the sender is busy.
+/// - The receiver fetches it: from a shared array, or through the kernel if that is faster.
 /// - The sender writes it to the receiver's shared array.
 ///
 /// A rank empties the pipe of any peer that it has business with, and keeps early messages in its
@@ -33,6 +34,9 @@ class Protocol {
  public:
   /// `group_link` is null in a group on one node.
   Protocol(const Segment& segment, Health& health, const GroupLink* group_link);
+
+  /// Returns false unless the message is small, and nothing holds it up.
+  bool try_send_whole(const Message& send);
 
   /// A send starts at once. A receive only takes what has been read already.
   void post(Transfer& transfer);
@@ -104,12 +108,12 @@ class Protocol {
   // receiving.cpp
   void post_receive(Transfer& receive);
   bool bind(Transfer& receive, int source, const Frame& frame);
-  void await_rest(Transfer& receive, const Frame& offer);
+  void await_rest(Transfer& receive, const Frame& offer, Location location, std::size_t moved);
   void read_message(int peer, Link& link, const Frame& frame);
   void read_progress(Link& link, const Frame& frame);
   bool answer(Link& link, Transfer& receive);
   bool fetch(Link& link, Transfer& receive);
-  [[nodiscard]] bool is_worth_reading(const Link& link, const Transfer& receive) const;
+  bool should_pull(const Link& link, Transfer& receive);
   void finish_if_received(Link& link, Transfer& receive);
 
   const Segment& segment_;
@@ -119,6 +123,7 @@ class Protocol {
   std::vector<Link> links_;
   std::vector<int> listed_;  ///< The peers of unfinished transfers, and some that no longer are.
   Matcher matcher_;
+  PullChoice pull_choice_;
   std::array<ByProgress, 2> by_progress_;  ///< All unfinished transfers: untimed, and timed.
   std::size_t from_anyone_ = 0;
   std::size_t unannounced_ = 0;

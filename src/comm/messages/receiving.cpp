@@ -50,14 +50,15 @@ void Protocol::post_receive(Transfer& receive) {
   const Matcher::Early* early = matcher_.find_early(receive.message);
   matcher_.add(receive);
   if (early == nullptr || !bind(receive, early->source, early->frame)) return;
-  receive.moved = early->payload.size();
-  if (receive.moved > 0) receive.message.data.write(0, receive.moved, early->payload.data());
-  receive.other = early->location;
-  const Frame frame = early->frame;
+  const std::vector<std::byte>& payload = early->payload;
+  if (!payload.empty()) receive.message.data.write(0, payload.size(), payload.data());
+  const bool is_whole = early->frame.kind == Frame::Kind::whole;
+  if (!is_whole) {
+    links_[index(early->source)].early_offers.erase(early->frame.id);
+    await_rest(receive, early->frame, early->location, payload.size());
+  }
   matcher_.remove(*early);
-  if (frame.kind == Frame::Kind::whole) return finish(receive);
-  links_[index(receive.message.peer)].early_offers.erase(frame.id);
-  await_rest(receive, frame);
+  if (is_whole) finish(receive);
 }
 
 // Takes a receive from the matcher, and ties it to its message. If their arrays differ, breaks the
@@ -81,15 +82,16 @@ bool Protocol::bind(Transfer& receive, int source, const Frame& frame) {
   return true;
 }
 
-void Protocol::await_rest(Transfer& receive, const Frame& offer) {
+void Protocol::await_rest(Transfer& receive, const Frame& offer, Location location, std::size_t moved) {
   Link& link = links_[index(receive.message.peer)];
-  receive.is_known_to_peer = true;
-  receive.goes_ahead = offer.bytes == 0;
+  receive.bulk = std::make_unique<Bulk>();
+  receive.bulk->other = location;
+  receive.bulk->goes_ahead = offer.bytes == 0;
   receive.id = offer.id;
-  receive.owes_answer = true;
+  receive.bulk->owes_answer = true;
   link.to_answer.push_back(receive);
   link.receiving.emplace(offer.id, &receive);
-  note_progress(receive, receive.moved);
+  note_progress(receive, moved);
 }
 
 void Protocol::read_message(int peer, Link& link, const Frame& frame) {
@@ -106,10 +108,11 @@ void Protocol::read_message(int peer, Link& link, const Frame& frame) {
     link.pipe->pop(frame, receive->message.data, 0);
     return finish(*receive);
   }
-  link.pipe->pop(frame, View::bytes_of(receive->other), 0);
-  await_rest(*receive, frame);
+  Location location;
+  link.pipe->pop(frame, View::bytes_of(location), 0);
+  await_rest(*receive, frame, location, 0);
   // The sender of a message that goes ahead waits only for this.
-  if (receive->goes_ahead && link.to_answer.front() == receive) answer(link, *receive);
+  if (receive->bulk->goes_ahead && link.to_answer.front() == receive) answer(link, *receive);
 }
 
 void Protocol::read_progress(Link& link, const Frame& frame) {
@@ -120,17 +123,20 @@ void Protocol::read_progress(Link& link, const Frame& frame) {
     return link.pipe->pop(frame, View::bytes_of(payload), payload.size() - frame.bytes);
   }
   Transfer& receive = *found->second;
-  link.pipe->pop(frame, receive.message.data, receive.moved);
+  link.pipe->pop(frame, receive.message.data, receive.bulk->moved);
   note_progress(receive,
-                frame.kind == Frame::Kind::written ? frame.count : receive.moved + frame.bytes);
+                frame.kind == Frame::Kind::written ? frame.count : receive.bulk->moved + frame.bytes);
   finish_if_received(link, receive);
 }
 
 void Protocol::finish_if_received(Link& link, Transfer& receive) {
-  if (receive.owes_answer || receive.moved < receive.message.data.bytes()) return;
+  if (receive.bulk->owes_answer || receive.bulk->moved < receive.message.data.bytes()) return;
   link.receiving.erase(receive.id);
-  receive.region = nullptr;
-  if (const Region lent = std::move(receive.lent); lent && !lent->is_whole()) {
+  receive.bulk->region = nullptr;
+  if (receive.bulk->timed_since) {
+    pull_choice_.note(receive.bulk->moved, receive.bulk->is_pulled, os::Clock::now() - *receive.bulk->timed_since);
+  }
+  if (const Region lent = std::move(receive.bulk->lent); lent && !lent->is_whole()) {
     return finish(receive, std::make_exception_ptr(Error(
                                describe(receive.message, health_.name()) +
                                ": a call on another part of this shared array has failed.")));
@@ -138,54 +144,59 @@ void Protocol::finish_if_received(Link& link, Transfer& receive) {
   finish(receive);
 }
 
-// Two ranks that copy a piece each are faster than the kernel alone. That changes if the sender has
-// other things to do, which is likely if this rank is sending too.
-bool Protocol::is_worth_reading(const Link& link, const Transfer& receive) const {
-  return link.may_be_read && receive.message.data.contiguous() &&
-         (large_sends_ > 0 || os::crowded() ||
-          !segment_.home(link.local_rank).for_messages.is(StandbyFlag::State::attended));
+// Two ranks that copy a piece each are faster than the kernel alone. That may change if the sender
+// has other things to do, which is likely if this rank is sending too.
+bool Protocol::should_pull(const Link& link, Transfer& receive) {
+  const View& data = receive.message.data;
+  if (!link.may_be_read || !data.contiguous()) return false;
+  if (large_sends_ == 0 && !os::crowded()) {
+    return segment_.home(link.local_rank).for_messages.is(StandbyFlag::State::unattended);
+  }
+  receive.bulk->timed_since = os::Clock::now();
+  receive.bulk->is_pulled = pull_choice_.should_pull(data.bytes());
+  return receive.bulk->is_pulled;
 }
 
 // Copies the next stretch from the sender's array. Returns false if that cannot be done.
 bool Protocol::fetch(Link& link, Transfer& receive) {
   const View& data = receive.message.data;
-  const std::size_t bytes = std::min(data.bytes() - receive.moved, direct_step);
-  if (receive.moved == 0) receive.region = receive.other.own_region();
-  if (receive.region) {
-    data.deliver(receive.moved, bytes,
-                 receive.region->data() + receive.other.offset + receive.moved);
-    if (!receive.region->is_whole()) return false;
+  const std::size_t bytes = std::min(data.bytes() - receive.bulk->moved, direct_step);
+  if (receive.bulk->moved == 0) receive.bulk->region = receive.bulk->other.own_region();
+  if (receive.bulk->region) {
+    data.deliver(receive.bulk->moved, bytes,
+                 receive.bulk->region->data() + receive.bulk->other.offset + receive.bulk->moved);
+    if (!receive.bulk->region->is_whole()) return false;
   } else {
-    if (receive.moved == 0 && (find_region(data) || !is_worth_reading(link, receive))) return false;
-    link.may_be_read = segment_.read_from(link.local_rank, receive.other.address + receive.moved,
-                                          {data.data() + receive.moved, bytes});
+    if (receive.bulk->moved == 0 && (find_region(data) || !should_pull(link, receive))) return false;
+    link.may_be_read = segment_.read_from(link.local_rank, receive.bulk->other.address + receive.bulk->moved,
+                                          {data.data() + receive.bulk->moved, bytes});
     if (!link.may_be_read) return false;
   }
   // A sender that has given up may have rewritten its array. The failure will end this receive.
   if (!is_trusted(link)) return false;
-  note_progress(receive, receive.moved + bytes);
+  note_progress(receive, receive.bulk->moved + bytes);
   return true;
 }
 
 // Returns whether anything moved.
 bool Protocol::answer(Link& link, Transfer& receive) {
   const View& data = receive.message.data;
-  const bool has_more = receive.moved < data.bytes();
-  if (receive.other.address != 0 && has_more && !fetch(link, receive)) receive.other = {};
-  const bool fetches = receive.other.address != 0;
+  const bool has_more = receive.bulk->moved < data.bytes();
+  if (receive.bulk->other.address != 0 && has_more && !fetch(link, receive)) receive.bulk->other = {};
+  const bool fetches = receive.bulk->other.address != 0;
   // Only a message that goes ahead has moved without being fetched.
   Frame frame{.kind = fetches ? Frame::Kind::fetched : Frame::Kind::accept,
-              .count = receive.goes_ahead ? 0 : receive.moved,
+              .count = receive.bulk->goes_ahead ? 0 : receive.bulk->moved,
               .id = receive.id};
-  const bool may_lend = !fetches && !receive.goes_ahead && link.local_rank >= 0;
+  const bool may_lend = !fetches && !receive.bulk->goes_ahead && link.local_rank >= 0;
   const Region region = may_lend ? find_region(data) : nullptr;
   const Location mine = Location::of(data, region);
   frame.bytes = region ? sizeof(mine) : 0;
   const bool is_told = link.pipe->try_write(frame, View::bytes_of(mine), 0);
   // Only the last answer must arrive.
-  if (!is_told || (fetches && receive.moved < data.bytes())) return fetches && has_more;
-  receive.lent = region;
-  receive.owes_answer = false;
+  if (!is_told || (fetches && receive.bulk->moved < data.bytes())) return fetches && has_more;
+  receive.bulk->lent = region;
+  receive.bulk->owes_answer = false;
   link.to_answer.remove(receive);
   finish_if_received(link, receive);
   return true;

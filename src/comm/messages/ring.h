@@ -9,6 +9,7 @@
 #include "comm/core/view.h"
 #include "comm/messages/frame.h"
 #include "comm/shm/segment.h"
+#include "os/hints.h"
 
 // A queue of frames in shared memory, from one writer to one reader. Pipe describes the methods.
 namespace shoal::comm {
@@ -25,9 +26,13 @@ class RingEnd {
  protected:
   static constexpr std::size_t head_bytes = sizeof(std::uint64_t) + sizeof(Frame);
 
-  static std::size_t inline_bytes(const Frame& frame) { return frame.block == 0 ? frame.bytes : 0; }
+  static std::size_t inline_bytes(const Frame& frame) { return frame.is_in_block ? 0 : frame.bytes; }
+  /// A longer payload leaves the first line alone, which the reader watches while it is written.
+  static std::size_t payload_offset(const Frame& frame) {
+    return head_bytes + inline_bytes(frame) <= 64 ? head_bytes : 64;
+  }
   static std::size_t footprint(const Frame& frame) {
-    return round_up(head_bytes + inline_bytes(frame), 64);
+    return round_up(payload_offset(frame) + inline_bytes(frame), 64);
   }
 
   [[nodiscard]] std::byte* at(std::uint64_t position) const {
@@ -41,7 +46,7 @@ class RingEnd {
   /// Calls `visit(offset, bytes, address)` for each stretch of the payload at the head.
   template <class Visit>
   void for_payload(const Frame& frame, const Visit& visit) const {
-    std::byte* start = at(position_) + head_bytes;
+    std::byte* start = at(position_) + payload_offset(frame);
     const std::size_t bytes = inline_bytes(frame);
     const auto first = std::min<std::size_t>(bytes, data_ + capacity_ - start);
     if (first > 0) visit(0, first, start);
@@ -58,7 +63,7 @@ class RingWriter : RingEnd {
  public:
   using RingEnd::RingEnd;
 
-  [[nodiscard]] std::size_t largest_payload() const { return (capacity_ / 2) - head_bytes; }
+  [[nodiscard]] std::size_t largest_payload() const { return (capacity_ / 2) - 64; }
   [[nodiscard]] std::uint64_t position() const { return position_; }
 
   /// Whether the reader is done with all before `position`.
@@ -85,6 +90,10 @@ class RingWriter : RingEnd {
     std::memcpy(at(position_) + sizeof(std::uint64_t), &frame, sizeof(frame));
     // Release: pairs with the acquire in RingReader::front().
     stamp_at(position_).store(stamp_for(position_), std::memory_order_release);
+    // The next message is likely to be as large. The reader is about to watch its first line.
+    for (std::uint64_t ahead = end + 64; ahead <= end + (end - position_); ahead += 64) {
+      os::prefetch_to_write(at(ahead));
+    }
     position_ = end;
   }
 

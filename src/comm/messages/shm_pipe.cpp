@@ -1,45 +1,60 @@
 #include "comm/messages/shm_pipe.h"
 
 namespace shoal::comm {
-namespace {
 
-constexpr std::size_t most_blocks_per_pipe = block_count / 4;
-constexpr std::size_t most_blocks_ahead = block_count / 2;
-constexpr std::size_t smallest_piece = 4096;
+std::atomic<std::uint64_t>& BlockPool::is_busy(std::size_t block) const {
+  return segment_.home(static_cast<int>(block / block_count)).busy_blocks[block % block_count].value;
+}
 
-}  // namespace
+bool BlockPool::try_claim(std::size_t block) const {
+  // Acquire: pairs with the release in take().
+  return is_busy(block).exchange(1, std::memory_order_acquire) == 0;
+}
 
-BlockPool::Census BlockPool::count(const RingWriter& ring) {
-  Census census;
-  for (std::size_t which = 0; which < blocks_.size(); ++which) {
-    Block& block = blocks_[which];
-    if (block.ring != nullptr && block.ring->has_consumed(block.frame_end)) block = {};
-    if (block.ring == nullptr && !census.free) census.free = which;
-    if (block.ring == &ring) ++census.by_ring;
-    if (block.is_ahead) ++census.ahead;
+std::optional<std::size_t> BlockPool::claim(bool is_ahead) {
+  while (remembered_ > 0) {
+    --remembered_;
+    const std::size_t block = just_read_[--top_ % just_read_.size()];
+    reuses_ = try_claim(block);
+    if (reuses_) return block;
   }
-  return census;
+  const std::size_t first = index(segment_.local_rank()) * block_count;
+  for (std::size_t block = first; block < first + (block_count / (is_ahead ? 2 : 1)); ++block) {
+    if (is_busy(block).load(std::memory_order_relaxed) == 0 && try_claim(block)) return block;
+  }
+  return std::nullopt;
+}
+
+void BlockPool::take(std::size_t block, std::size_t bytes, const View& target, std::size_t offset) {
+  if (remembered_ == just_read_.size()) reuses_ = false;
+  reuses_ ? target.deliver(offset, bytes, data(block)) : target.take(offset, bytes, data(block));
+  is_busy(block).store(0, std::memory_order_release);
+  just_read_[top_++ % just_read_.size()] = block;
+  remembered_ = std::min(remembered_ + 1, just_read_.size());
 }
 
 std::size_t ShmPipe::try_write_piece(std::uint64_t id, const View& source, std::size_t offset,
                                      bool is_ahead) {
+  constexpr std::size_t smallest_piece = 4096;
   const std::size_t piece =
       std::clamp(round_up(source.bytes() / 4, 64), smallest_piece, block_bytes);
-  Frame frame{
-      .kind = Frame::Kind::piece, .id = id, .bytes = std::min(source.bytes() - offset, piece)};
-  const BlockPool::Census used = blocks_.count(out_);
-  if (used.by_ring >= most_blocks_per_pipe || (is_ahead && used.ahead >= most_blocks_ahead)) {
-    return 0;
-  }
-  if (!used.free) {  // Other readers have them all, and must not hold this one up.
+  Frame frame{.kind = Frame::Kind::piece,
+              .is_in_block = true,
+              .id = id,
+              .bytes = std::min(source.bytes() - offset, piece)};
+  std::uint64_t& oldest_end = piece_ends_[pieces_ % piece_ends_.size()];
+  if (!out_.has_consumed(oldest_end) || !out_.has_room_for(frame)) return 0;
+  const std::optional<std::size_t> block = blocks_.claim(is_ahead);
+  if (!block) {  // Other readers have them all, and must not hold this one up.
+    frame.is_in_block = false;
     frame.bytes = std::min<std::size_t>(frame.bytes, out_.largest_payload());
     return !is_ahead && try_write(frame, source, offset) ? frame.bytes : 0;
   }
-  frame.block = static_cast<std::uint8_t>(*used.free + 1);
-  if (!out_.has_room_for(frame)) return 0;
-  source.read(offset, frame.bytes, segment_.block(segment_.local_rank(), *used.free));
+  frame.count = *block;
+  source.read(offset, frame.bytes, blocks_.data(*block));
   out_.write(frame, {}, 0);
-  blocks_[*used.free] = {&out_, out_.position(), is_ahead};
+  oldest_end = out_.position();
+  ++pieces_;
   return frame.bytes;
 }
 

@@ -8,37 +8,40 @@
 
 namespace shoal::comm {
 
-/// Which of this rank's blocks hold pieces that their readers have yet to take. Rings shrink as a
-/// node's ranks grow in number, and so large messages keep their pipeline.
+/// Finds blocks for the pieces of large messages. Rings shrink as a node's ranks grow in number,
+/// and blocks do not.
+///
+/// Any rank may claim any block that is free. It prefers those that it has just read, whose lines
+/// are in its cache. Where messages go both ways, each line then moves once and not twice.
 class BlockPool {
  public:
-  struct Block {
-    RingWriter* ring = nullptr;  ///< Of the frame that refers to it.
-    std::uint64_t frame_end = 0;
-    bool is_ahead = false;
-  };
+  explicit BlockPool(const Segment& segment) : segment_(segment) {}
 
-  /// How many are in use.
-  struct Census {
-    std::size_t by_ring = 0;
-    std::size_t ahead = 0;
-    std::optional<std::size_t> free{};  ///< The first, which is the likeliest to be in a cache.
-  };
+  /// A piece that `is_ahead` leaves half of this rank's own blocks to others.
+  std::optional<std::size_t> claim(bool is_ahead);
+  [[nodiscard]] std::byte* data(std::size_t block) const {
+    return segment_.block(static_cast<int>(block / block_count), block % block_count);
+  }
 
-  Census count(const RingWriter& ring);
-  Block& operator[](std::size_t which) { return blocks_[which]; }
+  /// Copies a piece out of its block, and frees that.
+  void take(std::size_t block, std::size_t bytes, const View& target, std::size_t offset);
 
  private:
-  std::array<Block, block_count> blocks_;
+  [[nodiscard]] std::atomic<std::uint64_t>& is_busy(std::size_t block) const;
+  [[nodiscard]] bool try_claim(std::size_t block) const;
+
+  const Segment& segment_;
+  std::array<std::size_t, block_count / 4> just_read_{};  ///< A stack that forgets its bottom.
+  std::size_t top_ = 0;
+  std::size_t remembered_ = 0;
+  bool reuses_ = false;  ///< Whether it is likely to write what it reads.
 };
 
 /// To a rank of this node.
 class ShmPipe final : public Pipe {
  public:
   ShmPipe(const Segment& segment, int local_rank, BlockPool& blocks)
-      : segment_(segment),
-        peer_(local_rank),
-        blocks_(blocks),
+      : blocks_(blocks),
         out_(segment, segment.local_rank(), local_rank),
         in_(segment, local_rank, segment.local_rank()),
         bell_(segment.home(local_rank).mail_bell) {}
@@ -52,18 +55,19 @@ class ShmPipe final : public Pipe {
                               bool is_ahead) override;
   bool front(Frame& frame) override { return in_.front(frame); }
   void pop(const Frame& frame, const View& target, std::size_t offset) override {
-    if (frame.block != 0) target.take(offset, frame.bytes, segment_.block(peer_, frame.block - 1));
+    if (frame.is_in_block) blocks_.take(frame.count, frame.bytes, target, offset);
     in_.pop(frame, target, offset);
   }
   void notify() override { bell_.ring(); }
 
  private:
-  const Segment& segment_;
-  int peer_;
   BlockPool& blocks_;
   RingWriter out_;
   RingReader in_;
   os::Bell& bell_;
+  /// Where the last pieces end in the ring. No more are in flight.
+  std::array<std::uint64_t, block_count / 4> piece_ends_{};
+  std::size_t pieces_ = 0;
 };
 
 }  // namespace shoal::comm

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -38,28 +39,38 @@ std::string describe(const Message& message, const std::string& group);
 
 struct Transfer;
 
+/// Set when the transfer joins a list.
 struct TransferLinks {
-  Transfer* previous = nullptr;
-  Transfer* next = nullptr;
+  Transfer* previous;
+  Transfer* next;
+};
+
+/// What only a large message needs, once the peer knows of it.
+struct Bulk {
+  std::size_t moved = 0;
+  bool goes_ahead = false;  ///< Its pieces follow its offer unasked.
+  bool owes_answer = false;
+  bool is_pulled = false;
+  /// For a receive that could be pulled or not: since when it is on its way.
+  std::optional<os::Clock::time_point> timed_since;
+
+  Location other;  ///< The peer's array, while this rank copies from it or to it.
+  Region region;   ///< That array's memory, if it is shared.
+  Region lent;     ///< This array's memory, while the peer may write to it.
 };
 
 /// A send or receive. Once posted, it must stay where it is until it is done.
 struct Transfer : Completion {
   Transfer(Message&& posted, Timeouts timeouts) : message(std::move(posted)), deadline(timeouts) {}
 
-  Message message;  ///< Once a receive is matched, `peer` is its sender.
-  bool is_known_to_peer = false;
-  bool goes_ahead = false;  ///< Its pieces follow its offer unasked.
-  bool owes_answer = false;
+  Message message;       ///< Once a receive is matched, `peer` is its sender.
   std::uint64_t id = 0;  ///< Its number among this rank's, and for a matched receive its message's.
-  std::size_t moved = 0;
-
-  Location other;    ///< The peer's array, while this rank copies from it or to it.
-  Region region;     ///< That array's memory, if it is shared.
-  Region lent;       ///< This array's memory, while the peer may write to it.
+  std::unique_ptr<Bulk> bulk;
 
   Deadline deadline;
-  std::optional<os::Clock::time_point> idle_since;  ///< Set by checks, and cleared by progress.
+  /// Set by checks, and cleared by progress.
+  os::Clock::time_point idle_since = not_idle;
+  static constexpr os::Clock::time_point not_idle = os::Clock::time_point::max();
 
   TransferLinks in_queue;
   TransferLinks by_progress;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -7,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "comm/core/pull_choice.h"
 #include "comm/core/sequencer.h"
 #include "comm/core/signature.h"
 #include "comm/deadlock/stall.h"
@@ -52,7 +54,8 @@ class Channel {
   [[nodiscard]] bool has_tree() const { return flags_.tree() != nullptr; }
   /// All ranks must call these between the same two exchanges.
   void adapt(const Tuning& tuning, std::span<const Place> places);
-  void stop_reading_peers() { tuning_.read_from = never; }
+  void stop_pulling() { tuning_.pull_from = never; }
+  [[nodiscard]] PullChoice& pull_choice() { return pull_choice_; }
 
   /// Runs `body` as the group's next call. An exception that leaves it breaks the group, unless the
   /// body has called finish().
@@ -104,6 +107,19 @@ class Channel {
     if (first_ == First::in_note) return note(rank);
     if (first_ == First::in_slot) return segment_.slot_window(rank, exchange_);
     return board() + (index(rank) * opening_.bytes);
+  }
+
+  /// Where `from` stages `bytes` for `to` alone, if `to` does the same for `from`. The two slots
+  /// change hands after each use, so that a rank writes the lines that it has just read.
+  [[nodiscard]] std::byte* pair_slot(int from, int to, std::size_t round, std::size_t bytes) const {
+    const bool is_swapped = swapped_[use_of(round)] == bytes && first_ == First::in_window;
+    if (is_swapped) std::swap(from, to);
+    return window(from, round) + (index(to) * bytes);
+  }
+  /// All ranks call it once they have read the pair slots of `round`.
+  void swap_pair_slots(std::size_t round, std::size_t bytes) {
+    std::size_t& swapped = swapped_[use_of(round)];
+    swapped = swapped == bytes ? 0 : bytes;
   }
 
   /// A few bytes that travel with the flag of open(). They are the first window if that fits.
@@ -168,6 +184,9 @@ class Channel {
   enum class First : std::uint8_t { in_window, in_note, in_slot, on_board };
 
   static Mark opening_mark(std::uint64_t exchange) { return {Mark::Kind::exchange, exchange}; }
+  [[nodiscard]] std::size_t use_of(std::size_t round) const {
+    return (exchange_ % 2 * window_count) + (round % window_count);
+  }
   [[nodiscard]] std::byte* board() const { return segment_.window(0, exchange_, 2); }
 
   void run_traced(const Signature& signature, os::FunctionRef<void()> body);
@@ -215,6 +234,9 @@ class Channel {
   bool is_published_ = false;  ///< And not yet met.
   bool goes_on_ = false;
   bool is_concluded_ = false;
+
+  std::array<std::size_t, 2 * window_count> swapped_{};  ///< The size of such slots, or zero.
+  PullChoice pull_choice_;
 };
 
 }  // namespace shoal::comm

@@ -34,7 +34,7 @@ inline constexpr std::size_t slot_count = 4;
 /// Each slot also has a window of this size, for a root that does not wait for its readers.
 inline constexpr std::size_t slot_window_bytes = std::size_t{64} * 1024;
 
-/// A rank sends the pieces of large messages through these, whoever receives them.
+/// Each rank brings so many blocks, in which the pieces of large messages travel.
 inline constexpr std::size_t block_count = 32;
 inline constexpr std::size_t block_bytes = std::size_t{32} * 1024;
 
@@ -85,6 +85,7 @@ struct Home {
   Counter steps;
   Counter climbed;  ///< Under a tree: the last exchange for which it has done its part.
   Counter finished_calls;
+  std::array<Counter, block_count> busy_blocks;
   Junction junction;  ///< The one that this rank houses, if any.
   alignas(line) os::Bell mail_bell;
   alignas(line) StandbyFlag for_collectives;
@@ -108,7 +109,7 @@ struct alignas(line) Member {
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
 static_assert(sizeof(Fingerprint) == 24 && offsetof(Header, payload) == 32);
 static_assert(sizeof(Control) == 2 * line && sizeof(Header) == line && sizeof(Counter) == line);
-static_assert(sizeof(Member) == 16 * line && sizeof(Home) == 20 * line);
+static_assert(sizeof(Member) == 16 * line && sizeof(Home) == 52 * line);
 static_assert(sizeof(Notices) == 256 * line);
 
 }  // namespace shoal::comm

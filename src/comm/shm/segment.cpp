@@ -29,8 +29,9 @@ Segment::Segment(const os::Fd& file, int rank, int size)
       size_(size),
       offsets_(index(size)),
       mapping_(file, offsets_.end, os::Sharing::internal) {
-  // Relaxed: these only take the page faults.
+  // Relaxed: these only take the page faults, before any peer looks.
   home().headers.front().flag.store(0, std::memory_order_relaxed);
+  home().busy_blocks[block_count / 2].value.store(0, std::memory_order_relaxed);
   home().for_messages.state.store({}, std::memory_order_relaxed);
   member(rank).nonce_address = reinterpret_cast<std::uintptr_t>(&control().nonce);
 }

@@ -64,7 +64,7 @@ class Segment {
  private:
   // Each rank has pages of its own, which it is the first to touch, so that they lie on its NUMA
   // node. They hold its Home and then these.
-  static constexpr std::size_t slot_windows = 4096;
+  static constexpr std::size_t slot_windows = round_up(sizeof(Home), 4096);
   static constexpr std::size_t windows = slot_windows + (slot_count * slot_window_bytes);
   static constexpr std::size_t blocks = windows + (2 * window_count * window_bytes);
   static constexpr std::size_t largest_page = std::size_t{64} * 1024;

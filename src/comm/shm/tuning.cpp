@@ -33,7 +33,7 @@ Tuning choose_tuning(const Conditions& conditions) {
       .chain_from = crowded ? never : 8 * kib,
       .relay_from = crowded ? never : 128 * kib,
       // Staging copies a rank's own part once more, which counts for less with each further rank.
-      .read_from = crowded || count > 4 ? never : 256 * kib,
+      .pull_from = crowded || count > 4 ? never : 256 * kib,
       .threads = crowded ? 1 : std::min(conditions.cpus_per_rank, most_threads),
   };
 }

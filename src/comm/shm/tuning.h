@@ -38,8 +38,8 @@ struct Tuning {
   std::size_t chain_from = never;
   /// From here on, a broadcast is first copied to each socket.
   std::size_t relay_from = never;
-  /// From this much of each rank on, an all_gather reads the peers' own memory.
-  std::size_t read_from = never;
+  /// From this much of each rank on, an all_gather may read the peers' own memory.
+  std::size_t pull_from = never;
   /// A large call takes a thread for each `bytes_per_thread`, up to `threads`.
   int threads = 1;
   std::size_t bytes_per_thread = std::size_t{2} << 20U;

@@ -43,8 +43,7 @@ void broadcast_relayed(Channel& channel, const View& data, int root);
 
 void gather_staged(Channel& channel, const View& in, const View& out, const Blocks& blocks,
                    std::optional<int> root);
-/// Returns false, on all ranks, if one of them could not.
-bool all_gather_pulled(Channel& channel, const View& in, const View& out, const Blocks& blocks);
+void all_gather_pulled(Channel& channel, const View& in, const View& out, const Blocks& blocks);
 
 void scatter_in_slots(Channel& channel, const View& in, const View& out, const Blocks& blocks,
                       int root);
@@ -52,10 +51,12 @@ void scatter_in_slots(Channel& channel, const View& in, const View& out, const B
 void exchange_in_slots(Channel& channel, const View& in, const Blocks& in_blocks, const View& out,
                        const Blocks& out_blocks, std::size_t largest);
 
-/// Stages stretch `round` of every other rank's block of `in`, in that rank's slot of this rank's
-/// window.
+/// Stages stretch `round` of every other rank's block of `in`, in the pair slot for that rank.
 void stage_slots(const Channel& channel, Crew& crew, const View& in, const Blocks& blocks,
                  std::size_t round, std::size_t slot);
+
+/// Whether the pair slots that a rank reads in `round` are sure to be written next by itself.
+inline bool is_reused(std::size_t round, std::size_t rounds) { return round + window_count < rounds; }
 
 /// What a rank stages in a round for each other rank, in a call of `bytes`.
 inline std::size_t slice_for(const Channel& channel, std::size_t bytes) {

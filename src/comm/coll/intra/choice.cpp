@@ -38,7 +38,7 @@ bool is_worth_a_relay(const Channel& channel, std::size_t bytes) {
 }
 
 bool is_worth_pulling(const Channel& channel, std::size_t bytes) {
-  return bytes >= channel.tuning().read_from && channel.local_size() > 1;
+  return bytes >= channel.tuning().pull_from && channel.local_size() > 1;
 }
 
 constexpr unsigned reductions = bit_of(Operation::all_reduce) | bit_of(Operation::reduce);

@@ -28,10 +28,10 @@ void broadcast(Channel& channel, const View& data, int root) {
 void gather(Channel& channel, const View& in, const View& out, const Blocks& blocks,
             std::optional<int> root) {
   const Operation operation = root ? Operation::gather : Operation::all_gather;
-  if (choose(channel, operation, blocks.largest()) != Algorithm::pulled ||
-      !all_gather_pulled(channel, in, out, blocks)) {
-    gather_staged(channel, in, out, blocks, root);
+  if (choose(channel, operation, blocks.largest()) == Algorithm::pulled) {
+    return all_gather_pulled(channel, in, out, blocks);
   }
+  gather_staged(channel, in, out, blocks, root);
 }
 
 void scatter(Channel& channel, const View& in, const View& out, const Blocks& blocks, int root) {

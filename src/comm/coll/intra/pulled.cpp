@@ -1,5 +1,6 @@
 // A large all_gather among a few ranks. Each has the kernel copy the others' inputs straight into
-// its output, so nothing is staged. No rank writes to another's memory.
+// its output, so nothing is staged. No rank writes to another's memory. If one of them cannot, or has
+// found staging to be faster, all stage.
 #include <cstring>
 
 #include "comm/coll/intra/algorithms.h"
@@ -10,7 +11,7 @@ namespace {
 
 // The note of the first exchange. Its first word is the key.
 struct Offered {
-  std::uint64_t is_able;
+  std::uint64_t agrees;
   std::uint64_t address;
 };
 
@@ -43,22 +44,31 @@ bool pull_all(Channel& channel, const View& in, const View& out, const Blocks& b
 
 }  // namespace
 
-bool all_gather_pulled(Channel& channel, const View& in, const View& out, const Blocks& blocks) {
-  const auto all_say_yes = [&](Offered mine) {
+void all_gather_pulled(Channel& channel, const View& in, const View& out, const Blocks& blocks) {
+  const auto all_say_yes = [&](os::FunctionRef<Offered()> answer) {
     const auto write = [&] {
+      const Offered mine = answer();
       std::memcpy(channel.note(channel.local_rank()), &mine, sizeof(mine));
     };
-    return channel.open({.has_key = true}, write) && channel.keys_agree() && mine.is_able != 0;
+    return channel.open({.has_key = true}, write) && channel.keys_agree() &&
+           offered_by(channel, channel.local_rank()).agrees != 0;
   };
-  const bool is_dense = in.contiguous() && out.contiguous();
-  if (!all_say_yes({is_dense ? 1U : 0U, Location::of(in, nullptr).address})) {
-    return channel.only_starts();
+  const bool pulls = all_say_yes([&] {
+    const bool agrees = channel.pull_choice().should_pull(out.bytes());
+    return Offered{agrees && in.contiguous() && out.contiguous() ? 1U : 0U,
+                   Location::of(in, nullptr).address};
+  });
+  if (channel.only_starts()) return;
+  const auto start = os::Clock::now();
+  if (pulls) {
+    const bool has_all = pull_all(channel, in, out, blocks);
+    channel.expect_peers_in_call();
+    if (!all_say_yes([&] { return Offered{has_all ? 1U : 0U, 0}; })) channel.stop_pulling();
   }
-  const bool has_all = pull_all(channel, in, out, blocks);
-  channel.expect_peers_in_call();
-  if (all_say_yes({has_all ? 1U : 0U, 0})) return true;
-  channel.stop_reading_peers();
-  return false;
+  if (!pulls || channel.tuning().pull_from == never) {
+    gather_staged(channel, in, out, blocks, std::nullopt);
+  }
+  channel.pull_choice().note(out.bytes(), pulls, os::Clock::now() - start);
 }
 
 }  // namespace shoal::comm

@@ -23,7 +23,10 @@ class Scattered {
     const auto stage = [&](std::size_t round) {
       stage_slots(channel_, crew_, in_, blocks_, round, slot_);
     };
-    const auto consume = [&](std::size_t round) { reduce_staged(round); };
+    const auto consume = [&](std::size_t round) {
+      reduce_staged(round, is_reused(round, rounds));
+      channel_.swap_pair_slots(round, slot_);
+    };
     if (in_.bytes() <= channel_.tuning().whole_limit) {
       return exchange(channel_, {.bytes = slot_ * index(channel_.local_size())}, rounds, stage,
                       consume);
@@ -38,18 +41,18 @@ class Scattered {
   }
 
  private:
-  // This rank's slot in the window of `peer`. Nobody else reads it.
+  // What `peer` has staged for this rank. Nobody else reads it.
   [[nodiscard]] std::byte* slot_at(int peer, std::size_t round) const {
-    return channel_.window(peer, round) + (index(me_) * slot_);
+    return channel_.pair_slot(peer, me_, round, slot_);
   }
 
-  void reduce_staged(std::size_t round) {
+  void reduce_staged(std::size_t round, bool is_reused) {
     const Range part = blocks_[me_].stretch(round, slot_);
     if (!in_.contiguous()) in_.read(part.offset, part.bytes, slot_at(me_, round));
     const auto sources = locate_all(channel_, 0, [&](int peer) {
       return peer == me_ && in_.contiguous() ? in_.data() + part.offset : slot_at(peer, round);
     });
-    if (part.bytes <= kernels::few_lines) return reduce_into_output(sources, {}, part, round);
+    if (is_reused || part.bytes <= kernels::few_lines) return reduce_into_output(sources, {}, part, round);
     const auto spent = locate_all(channel_, 1, [&](int peer) { return slot_at(peer, round); });
     reduce_into_output(sources, spent, part, round);
   }

@@ -7,11 +7,12 @@ namespace shoal::comm {
 namespace {
 
 struct Slots {
-  const Channel& channel;
+  Channel& channel;
   const View& in;
   const Blocks& in_blocks;
   const View& out;
   std::size_t slot;
+  std::size_t reusing_rounds;  ///< Their number, if all ranks send.
   Crew crew{};
 
   // Fills `piece` of `out` with what `peer` has for this rank in `round`: from this rank's slot in
@@ -22,9 +23,11 @@ struct Slots {
       const std::size_t done = part.offset - piece.offset;
       if (peer == me) {
         out.deliver(part.offset, part.bytes, in, in_blocks[me].stretch(round, slot).offset + done);
-      } else {
-        out.take(part.offset, part.bytes, channel.window(peer, round) + (index(me) * slot) + done);
+        return;
       }
+      std::byte* from = channel.pair_slot(peer, me, round, slot) + done;
+      is_reused(round, reusing_rounds) ? out.deliver(part.offset, part.bytes, from)
+                                       : out.take(part.offset, part.bytes, from);
     });
   }
 };
@@ -33,12 +36,12 @@ struct Slots {
 
 void stage_slots(const Channel& channel, Crew& crew, const View& in, const Blocks& blocks,
                  std::size_t round, std::size_t slot) {
-  std::byte* window = channel.window(channel.local_rank(), round);
   for (int peer = 0; peer < channel.local_size(); ++peer) {
     if (peer == channel.local_rank()) continue;
     const Range piece = blocks[peer].stretch(round, slot);
+    std::byte* to = channel.pair_slot(channel.local_rank(), peer, round, slot);
     crew.share(piece, [&](Range part) {
-      in.read(part.offset, part.bytes, window + (index(peer) * slot) + part.offset - piece.offset);
+      in.read(part.offset, part.bytes, to + (part.offset - piece.offset));
     });
   }
 }
@@ -48,7 +51,7 @@ void scatter_in_slots(Channel& channel, const View& in, const View& out, const B
   const std::size_t ranks = index(channel.local_size());
   const std::size_t total = blocks.largest() * ranks;
   const std::size_t slot = std::min(blocks.largest(), slice_for(channel, total));
-  Slots slots{channel, in, blocks, out, slot};
+  Slots slots{channel, in, blocks, out, slot, 0};
   exchange(
       channel, {.bytes = slot * ranks}, rounds_for(blocks.largest(), slot),
       [&](std::size_t round) {
@@ -64,7 +67,7 @@ void exchange_in_slots(Channel& channel, const View& in, const Blocks& in_blocks
                        const Blocks& out_blocks, std::size_t largest) {
   const std::size_t ranks = index(channel.local_size());
   const std::size_t slot = std::min(largest, slice_for(channel, largest * ranks));
-  Slots slots{channel, in, in_blocks, out, slot};
+  Slots slots{channel, in, in_blocks, out, slot, rounds_for(largest, slot)};
   exchange(
       channel, {.bytes = slot * ranks}, rounds_for(largest, slot),
       [&](std::size_t round) {
@@ -75,6 +78,7 @@ void exchange_in_slots(Channel& channel, const View& in, const Blocks& in_blocks
         for_each_rank(channel, [&](int peer) {
           slots.take(peer, round, out_blocks[peer].stretch(round, slot));
         });
+        channel.swap_pair_slots(round, slot);
       });
 }
 

@@ -6,36 +6,102 @@
 namespace shoal::comm {
 namespace {
 
-// Passes pieces through a whole window, in the way that suits the number of its readers.
+// Passes pieces through a window, in the way that suits the number of its readers.
 class Stager {
  public:
-  Stager(const Channel& channel, int readers) : channel_(channel), one_reader_(readers == 1) {}
+  Stager(const Channel& channel, int readers)
+      : one_reader_(readers == 1), is_cached_(one_reader_ || !channel.tuning().stage_uncached) {}
 
   Crew& crew() { return crew_; }
 
-  void put(const View& in, Range piece, std::size_t round) {
-    std::byte* window = channel_.window(channel_.local_rank(), round);
-    const bool is_cached = one_reader_ || !channel_.tuning().stage_uncached;
+  void put(const View& in, Range piece, std::byte* window) {
     crew_.share(piece, [&](Range part) {
       std::byte* to = window + (part.offset - piece.offset);
-      is_cached ? in.read(part.offset, part.bytes, to)
-                : in.read_uncached(part.offset, part.bytes, to);
+      is_cached_ ? in.read(part.offset, part.bytes, to)
+                 : in.read_uncached(part.offset, part.bytes, to);
     });
   }
 
-  void get(const View& out, Range piece, int peer, std::size_t round) {
-    std::byte* window = channel_.window(peer, round);
+  void get(const View& out, Range piece, std::byte* window, bool will_write_it = false) {
     crew_.share(piece, [&](Range part) {
       std::byte* from = window + (part.offset - piece.offset);
-      one_reader_ ? out.take(part.offset, part.bytes, from)
-                  : out.deliver(part.offset, part.bytes, from);
+      one_reader_ && !will_write_it ? out.take(part.offset, part.bytes, from)
+                                    : out.deliver(part.offset, part.bytes, from);
     });
   }
 
  private:
-  const Channel& channel_;
   bool one_reader_;
+  bool is_cached_;
   Crew crew_;
+};
+
+class StagedGather {
+ public:
+  StagedGather(Channel& channel, const View& in, const View& out, const Blocks& blocks,
+               std::optional<int> root)
+      : channel_(channel),
+        in_(in),
+        out_(out),
+        blocks_(blocks),
+        me_(channel.local_rank()),
+        receives_(root.value_or(me_) == me_),
+        sends_(root != me_ && channel.local_size() > 1),
+        is_pair_(!root && channel.local_size() == 2 && blocks.largest() > sizeof(Header::payload)),
+        total_(blocks[channel.local_size() - 1].end()),
+        piece_(std::min(blocks.largest(), (is_pair_ ? slice_for : piece_for)(channel, total_))),
+        rounds_(rounds_for(blocks.largest(), piece_)),
+        stager_(channel, root ? 1 : channel.local_size() - 1) {}
+
+  void run() {
+    exchange(
+        channel_, {.bytes = is_pair_ ? 2 * piece_ : piece_, .is_gathered = true}, rounds_,
+        [&](std::size_t round) { stage(round); }, [&](std::size_t round) { consume(round); });
+  }
+
+ private:
+  [[nodiscard]] std::byte* staged_by(int rank, std::size_t round) const {
+    return is_pair_ ? channel_.pair_slot(rank, 1 - rank, round, piece_)
+                    : channel_.window(rank, round);
+  }
+
+  void stage(std::size_t round) {
+    if (round == 1) stager_.crew().hire(channel_.tuning(), total_);
+    if (sends_) stager_.put(in_, Range{0, in_.bytes()}.stretch(round, piece_), staged_by(me_, round));
+  }
+
+  void consume(std::size_t round) {
+    if (!receives_) return;
+    for_each_rank(channel_, [&](int peer) {
+      if (peer == me_) return copy_own(round);
+      stager_.get(out_, blocks_[peer].stretch(round, piece_), staged_by(peer, round),
+                  is_pair_ && is_reused(round, rounds_));
+    });
+    if (is_pair_) channel_.swap_pair_slots(round, piece_);
+  }
+
+  // The own block is copied just ahead of its staging. One loop then both reads and writes memory,
+  // and staging finds the piece in the cache.
+  void copy_own(std::size_t round) {
+    const Range all{0, in_.bytes()};
+    const Range ahead = round == 0 ? all.stretch(0, 3 * piece_) : all.stretch(round + 2, piece_);
+    stager_.crew().share(ahead, [&](Range part) {
+      out_.deliver(blocks_[me_].offset + part.offset, part.bytes, in_, part.offset);
+    });
+  }
+
+  Channel& channel_;
+  const View& in_;
+  const View& out_;
+  const Blocks& blocks_;
+  int me_;
+  bool receives_;
+  bool sends_;
+  bool is_pair_;
+  std::size_t total_;
+  std::size_t piece_;
+  std::size_t rounds_;
+  Stager stager_;
 };
 
 }  // namespace
@@ -49,43 +115,16 @@ void broadcast_staged(Channel& channel, const View& data, int root) {
       channel, {.bytes = piece}, rounds_for(all.bytes, piece),
       [&](std::size_t round) {
         if (round == 1) stager.crew().hire(channel.tuning(), all.bytes);
-        if (is_root) stager.put(data, all.stretch(round, piece), round);
+        if (is_root) stager.put(data, all.stretch(round, piece), channel.window(root, round));
       },
       [&](std::size_t round) {
-        if (!is_root) stager.get(data, all.stretch(round, piece), root, round);
+        if (!is_root) stager.get(data, all.stretch(round, piece), channel.window(root, round));
       });
 }
 
 void gather_staged(Channel& channel, const View& in, const View& out, const Blocks& blocks,
                    std::optional<int> root) {
-  const int me = channel.local_rank();
-  const bool receives = root.value_or(me) == me;
-  const bool sends = root != me && channel.local_size() > 1;
-  const Range all{0, in.bytes()};
-  const std::size_t total = blocks[channel.local_size() - 1].end();
-  const std::size_t piece = std::min(blocks.largest(), piece_for(channel, total));
-  Stager stager(channel, root ? 1 : channel.local_size() - 1);
-  // The own block is copied just ahead of its staging. One loop then both reads and writes memory,
-  // and staging finds the piece in the cache.
-  const auto copy_own = [&](std::size_t round) {
-    const Range own = round == 0 ? all.stretch(0, 3 * piece) : all.stretch(round + 2, piece);
-    stager.crew().share(own, [&](Range part) {
-      out.deliver(blocks[me].offset + part.offset, part.bytes, in, part.offset);
-    });
-  };
-  exchange(
-      channel, {.bytes = piece, .is_gathered = true}, rounds_for(blocks.largest(), piece),
-      [&](std::size_t round) {
-        if (round == 1) stager.crew().hire(channel.tuning(), total);
-        if (sends) stager.put(in, all.stretch(round, piece), round);
-      },
-      [&](std::size_t round) {
-        if (!receives) return;
-        for_each_rank(channel, [&](int peer) {
-          peer == me ? copy_own(round)
-                     : stager.get(out, blocks[peer].stretch(round, piece), peer, round);
-        });
-      });
+  StagedGather(channel, in, out, blocks, root).run();
 }
 
 }  // namespace shoal::comm
