@@ -209,10 +209,12 @@ add_library(shoal_launch STATIC
   sweep/load_runner.cpp
   sweep/report.cpp
   sweep/sweep.cpp
+  timing/collectives.cpp
 )
 target_link_libraries(shoal_launch PUBLIC shoal_plan)
 
-add_executable(shoal_command cli/info.cpp cli/main.cpp cli/plan.cpp cli/run.cpp cli/sweep.cpp)
+add_executable(shoal_command
+  cli/bench.cpp cli/info.cpp cli/main.cpp cli/plan.cpp cli/run.cpp cli/sweep.cpp)
 target_link_libraries(shoal_command PRIVATE shoal_launch CLI11::CLI11
                       nlohmann_json::nlohmann_json)
 set(plugins_from_command ..)

@@ -1,4 +1,4 @@
-"""Times shoal's collectives beside Open MPI and MPICH, and checks its other costs."""
+"""Times shoal's collectives and messages beside the strongest MPI, and checks its other costs."""
 
 import argparse
 import statistics
@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from bench.collectives.peers import KEEP_FREED_MEMORY, Peer, all_peers, program
 from bench.common import (
     MESSAGE_SIZES,
-    MPICH,
     OPEN_MPI,
     ROOT,
     SHOAL,
@@ -20,23 +20,35 @@ from bench.common import (
     format_bytes,
     format_seconds,
     output_of,
+    print_details,
     print_machine,
     print_table,
 )
 
 HERE = Path(__file__).parent
+FINALISTS = 2
+TWO_SOCKETS = "package:2 numa:1 l3:8 core:8 pu:1"
 
-# Operation: its sizes, and the targets for the geometric mean and for the worst size.
-TARGETS = {
-    "all_reduce": (MESSAGE_SIZES, 2.5, 1.3),
-    "all_reduce_empty": (MESSAGE_SIZES[2:], 4.0, 2.0),
-    "broadcast": (MESSAGE_SIZES, 1.5, 1.0),
-    "all_gather": (MESSAGE_SIZES, 1.3, 1.0),
-    "reduce_scatter": (MESSAGE_SIZES, 1.3, 1.0),
+
+class Work(NamedTuple):
+    """Its targets are ratios to the strongest peer."""
+
+    name: str
+    in_the_mean: float
+    at_each_size: Sequence[float | None]
+    """For `MESSAGE_SIZES`. A size with None is left out."""
+
+
+WORKS = {
+    "all_reduce": Work("all_reduce", 2, [1.25] * 6),
+    "all_reduce_empty": Work("all_reduce on `empty`", 2, [None, None, 2, 2, 2, 2]),
+    "broadcast": Work("broadcast", 1, [1, 1, 1.25, 1.25, 1.25, 1.25]),
+    "all_gather": Work("all_gather", 2, [1] * 6),
+    "reduce_scatter": Work("reduce_scatter", 2, [1] * 6),
+    "background": Work("Background all_reduce", 1, [1] * 6),
+    "exchange": Work("Exchange", 1, [1] * 6),
+    "ping_pong": Work("Ping-pong", 1, [1] * 6),
 }
-
-# With glibc's defaults, MPI would pay for fresh pages in its temporary buffers on every large call.
-KEEP_FREED_MEMORY = f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**32}"
 
 
 class Result(NamedTuple):
@@ -50,68 +62,111 @@ class Result(NamedTuple):
         return self.peer / self.shoal
 
 
-def contest(command: Sequence[object]) -> dict[int, Result]:
-    """Runs a program that prints "operation bytes contender seconds". MPI's best form counts."""
+def contest(peer: Peer, arguments: Sequence[object]) -> dict[int, Result]:
+    """Runs a program that prints "operation size contender seconds". MPI's best form counts."""
     times: dict[int, dict[str, float]] = defaultdict(dict)
-    for line in output_of(command, GLIBC_TUNABLES=KEEP_FREED_MEMORY).splitlines():
+    for line in output_of([*peer.command, *arguments], **peer.variables).splitlines():
         _, size, contender, seconds = line.split()
         times[int(size)][contender] = float(seconds)
     return {size: Result(each.pop("shoal"), min(each.values())) for size, each in times.items()}
 
 
-def compare(commands: Sequence[Sequence[object]], runs: int) -> list[Result]:
-    """Per size, the median run of the peer that does best against shoal."""
-    rounds = [[contest(command) for command in commands] for _ in range(runs)]
+def compare(
+    peers: Sequence[Peer], arguments: Sequence[object], sizes: Sequence[int], runs: int
+) -> list[tuple[Result, str]]:
+    """Per size, the median run of the peer that does best against shoal, and that peer's name.
 
-    def median_run(peer: int, size: int) -> Result:
-        return sorted((each[peer][size] for each in rounds), key=lambda r: r.ratio)[(runs - 1) // 2]
+    One run of each peer finds the finalists for each size, and only those run again.
+    """
+    finalists = {size: list(range(len(peers))) for size in sizes}
+    if len(peers) > FINALISTS:
+        heats = [contest(peer, [*arguments, *sizes]) for peer in peers]
+        for size, numbers in finalists.items():
+            ranked = sorted((heats[number][size].ratio, number) for number in numbers)
+            finalists[size] = [number for _, number in ranked[:FINALISTS]]
+    found: dict[tuple[int, int], list[Result]] = defaultdict(list)
+    for _ in range(runs):
+        for number, peer in enumerate(peers):
+            if own := [size for size in sizes if number in finalists[size]]:
+                for size, result in contest(peer, [*arguments, *own]).items():
+                    found[size, number].append(result)
+
+    def median_run(size: int, number: int) -> tuple[Result, str]:
+        in_order = sorted(found[size, number], key=lambda result: result.ratio)
+        return in_order[(runs - 1) // 2], peers[number].name
 
     return [
-        min((median_run(peer, size) for peer in range(len(commands))), key=lambda r: r.ratio)
-        for size in rounds[0][0]
+        min((median_run(size, number) for number in numbers), key=lambda run: run[0].ratio)
+        for size, numbers in finalists.items()
     ]
 
 
-def program(mpi: str) -> Path:
-    return ROOT / "build/bench" / f"collectives_{mpi}"
-
-
-def main_rows(options: argparse.Namespace) -> Iterator[Row]:
-    for operation, (sizes, mean_target, worst_target) in TARGETS.items():
-        arguments = [options.seconds, operation, *sizes]
-        results = compare(
-            [
-                [*OPEN_MPI, "-n", options.ranks, "--bind-to", "core", program("ompi"), *arguments],
-                [*MPICH, "-n", options.ranks, "-bind-to", "core", program("mpich"), *arguments],
-            ],
-            options.runs,
-        )
-        ratios = [result.ratio for result in results]
-        mean = statistics.geometric_mean(ratios)
-        name = operation.replace("_empty", " on `empty`")
+def main_rows(options: argparse.Namespace, strongest: list[Row]) -> Iterator[Row]:
+    peers = list(all_peers(options.ranks))
+    for operation in options.only or WORKS:
+        name, mean_target, targets = WORKS[operation]
+        goals = {size: goal for size, goal in zip(MESSAGE_SIZES, targets, strict=True) if goal}
+        found = compare(peers, [options.seconds, operation], list(goals), options.runs)
+        results = dict(zip(goals, (result for result, _ in found), strict=True))
+        mean = statistics.geometric_mean(result.ratio for result in results.values())
+        gaps = [""] * (len(MESSAGE_SIZES) - len(goals))
+        strongest.append([name, *gaps, *(peer for _, peer in found)])
+        short = [format_bytes(size) for size, each in results.items() if each.ratio < goals[size]]
+        at_each = " to ".join(f"{goal}x" for goal in sorted(set(goals.values())))
         yield [
             name,
-            *[""] * (len(MESSAGE_SIZES) - len(sizes)),
-            *(f"{result.ratio:.2f}x ({format_seconds(result.shoal)})" for result in results),
+            *gaps,
+            *(f"{each.ratio:.2f}x ({format_seconds(each.shoal)})" for each in results.values()),
             f"**{mean:.2f}x**",
-            Target(name, f"{mean_target}x MPI in the mean", mean >= mean_target),
-            Target(name, f"{worst_target}x MPI at every size", min(ratios) >= worst_target),
+            Target(name, f"{mean_target}x in the mean", mean >= mean_target),
+            Target(name, f"{at_each} at {', '.join(short) or 'every size'}", not short),
         ]
 
 
 def other_rows(options: argparse.Namespace) -> Iterator[Row]:
-    def row(name: str, result: Result) -> Row:
-        times = map(format_seconds, result)
-        return [name, *times, f"{result.ratio:.2f}x", Target(name, "1x", result.ratio >= 1)]
+    def rows(
+        names: Sequence[str], launch: Sequence[object], arguments: Sequence[object], sizes: list[int]
+    ) -> Iterator[Row]:
+        peer = Peer("Open MPI", [*OPEN_MPI, *launch], KEEP_FREED_MEMORY | {"PYTHONPATH": str(ROOT)})
+        found = compare([peer], arguments, sizes, options.runs)
+        for name, (result, _) in zip(names, found, strict=True):
+            times = map(format_seconds, result)
+            yield [name, *times, f"{result.ratio:.2f}x", Target(name, "1x", result.ratio >= 1)]
 
     sizes = [8, 1 << 20]
     for ranks in (2 * options.ranks, 4 * options.ranks):
-        launch = [*OPEN_MPI, "-n", ranks, "--oversubscribe", "--bind-to", "none", program("ompi")]
-        results = compare([[*launch, options.seconds, "all_reduce", *sizes]], options.runs)
-        for size, result in zip(sizes, results, strict=True):
-            yield row(f"{ranks} ranks, {format_bytes(size)}", result)
-    python = [*OPEN_MPI, "-n", options.ranks, sys.executable, HERE / "from_python.py"]
-    yield row("Python, 8 B, against mpi4py", *compare([python], options.runs))
+        names = [f"all_reduce, {ranks} ranks, {format_bytes(size)}" for size in sizes]
+        launch = ["-n", ranks, "--oversubscribe", "--bind-to", "none", program("ompi")]
+        yield from rows(names, launch, [options.seconds, "all_reduce"], sizes)
+    python = ["-n", options.ranks, "--mca", "pml", "ob1", "--mca", "btl", "self,vader"]
+    python.append(sys.executable)
+    yield from rows(["Python: all_reduce, 8 B"], python, [HERE / "from_python.py"], [8])
+    edges = [64, 512, 2048]
+    names = [f"Python: the heat solver's exchange, {edge} by {edge}" for edge in edges]
+    yield from rows(names, python, [HERE / "heat.py"], edges)
+
+
+def traffic_rows() -> Iterator[Row]:
+    """A small call's lines are counted for each rank, and a large one's bytes for each of its own."""
+    ranks, large = 128, 1 << 20
+    calls = [("barrier", 0), ("all_reduce", 8), ("all_reduce", large), ("broadcast", large)]
+    calls += [("reduce_scatter", large), ("all_gather", large)]
+    arguments = [word for call in calls for word in call]
+    fitted, flat = (
+        output_of([program("traffic"), TWO_SOCKETS, ranks, kind, *arguments]).splitlines()
+        for kind in ("fitted", "flat")
+    )
+    for (operation, size), *lines in zip(calls, fitted, flat, strict=True):
+        unit, scale = ("N", 64 / size) if size == large else ("lines a rank", 1 / ranks)
+        now, before = ([int(word) * scale for word in line.split()] for line in lines)
+        name = f"{operation}, N = {format_bytes(size)}" if size else operation
+        cells = [f"{now[level]:.3g} ({before[level]:.3g})" for level in (0, 1, 3)]
+        row: list[str | Target] = [name, unit, *cells]
+        if operation == "barrier":
+            row.append(Target(name, "4 lines a rank", now[0] <= 4))
+        if (operation, size) == ("all_reduce", large):
+            row.append(Target(name, "4 N between sockets", now[3] <= 4))
+        yield row
 
 
 def cost_rows(options: argparse.Namespace) -> Iterator[Row]:
@@ -132,16 +187,22 @@ def cost_rows(options: argparse.Namespace) -> Iterator[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/bench collectives", description=__doc__)
     parser.add_argument("--ranks", type=int, default=2, help="one per core (default: 2)")
-    parser.add_argument("--runs", type=int, default=5, help="per operation and MPI (default: 5)")
+    parser.add_argument("--runs", type=int, default=5, help="of each finalist (default: 5)")
     parser.add_argument(
         "--seconds", type=float, default=0.3, help="per size and run (default: 0.3)"
     )
+    parser.add_argument("--only", choices=WORKS, action="append", help="a row of the first table")
     options = parser.parse_args()
     print_machine()
-    header = [f"{options.ranks} ranks", *map(format_bytes, MESSAGE_SIZES), "Geometric mean"]
-    print_table(header, main_rows(options))
-    print_table(["all_reduce", "shoal", "Open MPI", "Ratio"], other_rows(options))
+    sizes = [format_bytes(size) for size in MESSAGE_SIZES]
+    strongest: list[Row] = []
+    print_table([f"{options.ranks} ranks", *sizes, "Geometric mean"], main_rows(options, strongest))
+    print_details(["The strongest peer", *sizes], strongest)
+    if options.only:
+        return
+    print_table(["Work", "shoal", "Open MPI", "Ratio"], other_rows(options))
     print_table([f"{2 * options.ranks} ranks", "Measured"], cost_rows(options))
+    print_table(["128 ranks", "Unit", "Between cores", "Between L3s", "Between sockets"], traffic_rows())
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 from shoal import ops as ops
-from shoal._comm.group import Group
-from shoal._comm.work import Work
+from shoal._comm.group import NO_RANK, Group
+from shoal._comm.work import Work, wait_all
 from shoal._errors import Error, MismatchError, PeerError, WorkerError
 from shoal._errors import MemoryError as MemoryError
 from shoal._errors import TimeoutError as TimeoutError
@@ -22,6 +22,7 @@ from shoal._trace import trace
 __version__: str
 
 __all__ = [
+    "NO_RANK",
     "Environment",
     "Error",
     "GradStats",
@@ -45,5 +46,6 @@ __all__ = [
     "shared_array",
     "tiled",
     "trace",
+    "wait_all",
     "world",
 ]

@@ -17,6 +17,7 @@ inline constexpr int usage_error = 2;
 int run(const Invocation& invocation);
 int info(const Invocation& invocation);
 int plan(const Invocation& invocation);
+int bench(const Invocation& invocation);
 int sweep(const Invocation& invocation);
 
 }  // namespace shoal::cli

@@ -22,6 +22,7 @@ struct Subcommand {
 constexpr std::array subcommands{
     Subcommand{"run", "Start the ranks of a job on this machine", run},
     Subcommand{"info", "Print what shoal sees of this machine and its launcher", info},
+    Subcommand{"bench", "Time the collectives on this machine", bench},
     Subcommand{"plan", "Compare ways to divide a job into chunks", plan},
     Subcommand{"sweep", "Measure how array work scales with tile size and processes", sweep},
 };

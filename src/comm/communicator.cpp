@@ -36,7 +36,7 @@ Communicator::Start start_of(const Call& call) {
 // A place in the order of calls, and nothing else.
 class EmptyJob final : public Job {
  public:
-  EmptyJob() : Job(0) {}
+  EmptyJob() : Job(0, 0) {}
   Stage start() noexcept override { return Stage::complete; }
   void remind_peers() noexcept override {}
   void run() override {}
@@ -48,15 +48,16 @@ template <class Body>
 class Communicator::BodyJob final : public Job {
  public:
   BodyJob(Communicator& group, Signature signature, Body body, Start start)
-      : Job(bytes_of(signature)),
+      : Job(bytes_of(signature), group.size()),
         group_(group),
         signature_(std::move(signature)),
         body_(std::move(body)),
-        starts_(start == Start::early && !group.group_link_) {}
+        start_(group.group_link_ ? Start::with_run : start) {}
 
   Stage start() noexcept override {
-    if (!starts_) return Stage::unstarted;
-    return group_.channel_.start(signature_, [&] { body_(*group_.collectives_); });
+    if (start_ == Start::with_run) return Stage::unstarted;
+    const Stage stage = group_.channel_.start(signature_, [&] { body_(*group_.collectives_); });
+    return stage == Stage::complete && start_ == Start::early_and_may_go_on ? Stage::joined : stage;
   }
   void remind_peers() noexcept override { group_.channel_.remind_peers(); }
   void run() override {
@@ -67,7 +68,7 @@ class Communicator::BodyJob final : public Job {
   Communicator& group_;
   Signature signature_;
   Body body_;
-  bool starts_;
+  Start start_;
 };
 
 template <class Work>
@@ -141,7 +142,7 @@ Communicator::Communicator(const os::Fd& file, const Membership& members)
 }
 
 Communicator::~Communicator() {
-  if (std::uncaught_exceptions() == 0) end_group(health_);
+  end_group(health_);
   health_.leave();
 }
 

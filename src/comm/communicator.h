@@ -43,6 +43,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   [[nodiscard]] int size() const { return rank_map_.size(); }
   [[nodiscard]] const std::string& name() const { return health_.name(); }
   [[nodiscard]] const Segment& segment() const { return segment_; }
+  /// Read it only between collectives.
+  [[nodiscard]] const Channel& channel() const { return channel_; }
   [[nodiscard]] const RankMap& rank_map() const { return rank_map_; }
   /// Where these of its ranks are, if the group spans nodes.
   [[nodiscard]] std::optional<AddressMap> addresses_of(const std::vector<int>& ranks) const {
@@ -55,7 +57,11 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   [[nodiscard]] Health& health() { return health_; }
 
   /// Whether a call's body is fit for Channel::start(), if the group is on one node.
-  enum class Start : std::uint8_t { with_run, early };
+  enum class Start : std::uint8_t {
+    with_run,
+    early,
+    early_and_may_go_on,  ///< Its first algorithm may be followed by others.
+  };
 
   /// Runs `body` as the group's next collective call.
   void run(const Signature& signature, os::FunctionRef<void(Collectives&)> body,

@@ -31,7 +31,7 @@ constexpr os::Seconds time_to_finalise{30};
 // Never starts on its caller's thread.
 class AsideJob final : public comm::Job {
  public:
-  explicit AsideJob(std::function<void()> body) : Job(0), body_(std::move(body)) {}
+  explicit AsideJob(std::function<void()> body) : Job(0, 0), body_(std::move(body)) {}
   Stage start() noexcept override { return Stage::unstarted; }
   void remind_peers() noexcept override {}
   void run() override { std::exchange(body_, nullptr)(); }

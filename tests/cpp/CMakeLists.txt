@@ -11,7 +11,9 @@ target_link_libraries(shoal_test_kernels PUBLIC shoal_core GTest::gtest_main)
 
 # The harness, and the suites whose ranks can be processes or threads.
 add_library(shoal_test_protocols OBJECT
+  comm/background_test.cpp
   comm/collectives_test.cpp
+  comm/machines_test.cpp
   comm/messages_test.cpp
   grad/grad_sync_test.cpp
   support/ranks.cpp

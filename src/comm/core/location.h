@@ -12,11 +12,17 @@ namespace shoal::comm {
 using Region = std::shared_ptr<os::SharedMemory>;
 
 /// The region that holds all of `view`, if the view is contiguous.
-inline Region find_region(const View& view) {
+inline Region region_around(const View& view) {
   Region region = view.contiguous() ? os::SharedMemory::containing(view.data()) : nullptr;
-  if (!region || region->group_id() == 0 || !region->is_whole()) return nullptr;
+  if (!region || region->group_id() == 0 ) return nullptr;
   const auto offset = static_cast<std::size_t>(view.data() - region->data());
   return view.bytes() <= region->size() - offset ? region : nullptr;
+}
+
+/// The same, if peers still see all of it.
+inline Region find_region(const View& view) {
+  Region region = region_around(view);
+  return region && region->is_whole() ? region : nullptr;
 }
 
 /// Where an array lies, for another process of its node.

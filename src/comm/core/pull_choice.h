@@ -17,11 +17,15 @@ class PullChoice {
  public:
   /// Ranks that ask about the same sizes try the same way at the same time.
   bool should_pull(std::size_t bytes) {
-    Record& record = records_[std::bit_width(bytes)];
-    const std::uint32_t turn = record.turns++;
+    const std::uint32_t turn = records_[std::bit_width(bytes)].turns++;
     if (turn < 2 * first_tries) return turn >= first_tries;
-    const bool is_better = record.pulled < margin * record.staged;
-    return turn % turns_per_retry < 2 ? !is_better : is_better;
+    const bool is_retry = turn % turns_per_retry < 2;
+    return favours_pulling(bytes) != is_retry;
+  }
+
+  [[nodiscard]] bool favours_pulling(std::size_t bytes) const {
+    const Record& record = records_[std::bit_width(bytes)];
+    return record.pulled < margin * record.staged;
   }
 
   void note(std::size_t bytes, bool was_pulled, os::Seconds time) {

@@ -10,8 +10,8 @@ namespace {
 constexpr std::uint64_t long_job_bytes = std::uint64_t{256} << 10U;
 
 // A job that runs on a waiter's thread holds Ctrl-C back, since that would break the group. Beyond
-// this size a hand-over is too cheap to matter.
-constexpr std::uint64_t most_driven_bytes = std::uint64_t{32} << 20U;
+// this size, on all ranks together, a hand-over is too cheap to matter.
+constexpr std::uint64_t most_driven_bytes = std::uint64_t{64} << 20U;
 constexpr os::Seconds longest_deferral{1};
 
 }  // namespace
@@ -93,7 +93,7 @@ void Sequencer::wait(const Job& job) {
 // Returns whether it has run the job.
 bool Sequencer::drive(Lock& lock, Job& job) {
   Job::Stage stage = job.start();
-  if (stage == Job::Stage::unstarted || job.bytes() > most_driven_bytes) return false;
+  if (stage == Job::Stage::unstarted || job.bytes_of_all_ranks() > most_driven_bytes) return false;
   if (stage == Job::Stage::waiting) {
     runner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
     lock.unlock();

@@ -21,12 +21,13 @@ class Job : public Completion {
     complete,   ///< run() will not wait.
   };
 
-  explicit Job(std::uint64_t bytes) : bytes_(bytes) {}
+  Job(std::uint64_t bytes, int ranks) : bytes_(bytes), ranks_(static_cast<std::uint64_t>(ranks)) {}
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   virtual ~Job() = default;
 
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] std::uint64_t bytes_of_all_ranks() const { return bytes_ * ranks_; }
 
   /// Shows the call to the peers, if that has not been done and needs no wait.
   virtual Stage start() noexcept = 0;
@@ -36,6 +37,7 @@ class Job : public Completion {
 
  private:
   std::uint64_t bytes_;
+  std::uint64_t ranks_;
 };
 
 /// Runs a group's collective calls one at a time, in the order in which they were made.

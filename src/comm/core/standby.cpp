@@ -12,13 +12,13 @@ constexpr int idle_ticks_before_sleep = 100;
 }  // namespace
 
 Standby::Standby(const char* name, StandbyFlag& flag, std::mutex& mutex,
-                 std::function<bool()> has_work,
-                 std::function<void(std::unique_lock<std::mutex>&)> work)
+                 std::function<bool()> has_work, Task work, Task look_in)
     : name_(name),
       flag_(flag),
       mutex_(mutex),
       has_work_(std::move(has_work)),
-      work_(std::move(work)) {}
+      work_(std::move(work)),
+      look_in_(std::move(look_in)) {}
 
 Standby::~Standby() {
   if (!thread_.joinable()) return;
@@ -80,6 +80,7 @@ void Standby::doze(std::unique_lock<std::mutex>& lock, os::Seconds duration) {
 
 void Standby::stand_by() {
   std::unique_lock lock(mutex_);
+  os::Clock::time_point looked_in = os::Clock::now();
   for (int idle_ticks = 0; !is_stopping_;) {
     const bool had_work = has_work_();
     const std::uint64_t visits = visits_;
@@ -91,9 +92,14 @@ void Standby::stand_by() {
 
     const bool has_news = has_news_.load(std::memory_order_relaxed);
     idle_ticks = had_work || has_news || visits != visits_ ? 0 : idle_ticks + 1;
-    if (attendants_ > 0) continue;
     const bool is_deserted = had_work && !has_news && visits == visits_;
-    if (!is_deserted && !flag_.is(State::wanted)) continue;
+    if (attendants_ > 0 || !(is_deserted || flag_.is(State::wanted))) {
+      if (look_in_ && has_work_() && os::Clock::now() - looked_in >= standby_tick) {
+        look_in_(lock);
+        looked_in = os::Clock::now();
+      }
+      continue;
+    }
     is_working_.store(true, std::memory_order_relaxed);
     set(State::attended);
     if (has_work_()) work_(lock);

@@ -43,9 +43,12 @@ struct StandbyFlag {
 /// The owner's mutex guards it, and must be held for all but construction and destruction.
 class Standby {
  public:
-  /// `has_work` runs under `mutex`. So does `work`, which may release it for a time.
+  using Task = std::function<void(std::unique_lock<std::mutex>&)>;
+
+  /// `has_work` runs under `mutex`. So do the others, which may release it for a time. `look_in`
+  /// runs at each tick at which there is work that the thread leaves to the callers.
   Standby(const char* name, StandbyFlag& flag, std::mutex& mutex, std::function<bool()> has_work,
-          std::function<void(std::unique_lock<std::mutex>&)> work);
+          Task work, Task look_in = {});
   Standby(const Standby&) = delete;
   Standby& operator=(const Standby&) = delete;
   /// Finishes the work that is left.
@@ -80,7 +83,8 @@ class Standby {
   StandbyFlag& flag_;
   std::mutex& mutex_;
   std::function<bool()> has_work_;
-  std::function<void(std::unique_lock<std::mutex>&)> work_;
+  Task work_;
+  Task look_in_;
 
   int attendants_ = 0;
   std::uint64_t visits_ = 0;

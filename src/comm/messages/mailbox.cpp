@@ -4,6 +4,7 @@
 #include <shoal/group.h>
 
 #include <algorithm>
+#include <thread>
 
 namespace shoal::comm {
 namespace {
@@ -14,15 +15,16 @@ constexpr std::size_t long_message_bytes = std::size_t{256} << 10U;
 constexpr int quick_mail_looks = 256;
 constexpr int most_quick_moves = 16;
 
-// Counts a thread that may sleep on the bell. Relaxed: it takes the mailbox's lock before it sleeps.
-class Sleeper {
+constexpr std::chrono::microseconds time_to_wake{20};
+
+class Counted {
  public:
-  explicit Sleeper(std::atomic<int>& count) : count_(count) {
+  explicit Counted(std::atomic<int>& count) : count_(count) {
     count_.fetch_add(1, std::memory_order_relaxed);
   }
-  Sleeper(const Sleeper&) = delete;
-  Sleeper& operator=(const Sleeper&) = delete;
-  ~Sleeper() { count_.fetch_sub(1, std::memory_order_relaxed); }
+  Counted(const Counted&) = delete;
+  Counted& operator=(const Counted&) = delete;
+  ~Counted() { count_.fetch_sub(1, std::memory_order_relaxed); }
 
  private:
   std::atomic<int>& count_;
@@ -33,7 +35,7 @@ class Sleeper {
 // Holds the lock as it begins and as it ends.
 class Mailbox::Attendance {
  public:
-  explicit Attendance(Mailbox& mailbox) : lock(mailbox.mutex_), mailbox_(mailbox) {
+  explicit Attendance(Mailbox& mailbox) : lock(mailbox.lock_ahead_of_drivers()), mailbox_(mailbox) {
     mailbox.standby_.attend();
   }
   Attendance(const Attendance&) = delete;
@@ -59,11 +61,21 @@ Mailbox::Mailbox(const Segment& segment, Health& health, const GroupLink* group_
       protocol_(segment, health, group_link),
       standby_(
           "shoal-mail", segment.home().for_messages, mutex_, [this] { return !protocol_.idle(); },
-          [this](Lock& lock) { work(lock); }) {}
+          [this](Lock& lock) { work(lock); }, [this](Lock& lock) { look_in(lock); }) {}
+
+// The driver of a long transfer would otherwise take the mutex again before a caller has woken.
+// Relaxed: the count is only a hint.
+Mailbox::Lock Mailbox::lock_ahead_of_drivers() {
+  Lock lock(mutex_, std::try_to_lock);
+  if (lock) return lock;
+  const Counted caller(held_up_);
+  lock.lock();
+  return lock;
+}
 
 bool Mailbox::try_send(const Message& message) {
   if (message.side != Message::Side::send) return false;
-  const Lock lock(mutex_);
+  const Lock lock = lock_ahead_of_drivers();
   try {
     return !health_.broken() && protocol_.try_send_whole(message);
   } catch (...) {
@@ -92,7 +104,7 @@ void Mailbox::submit(Transfer& transfer) {
   const bool is_remote =
       group_link_ != nullptr && (message.peer == any_source || !rank_map_.is_local(message.peer));
   const bool is_long = message.data.bytes() > (is_remote ? buffered_bytes : long_message_bytes);
-  const Lock lock(mutex_);
+  const Lock lock = lock_ahead_of_drivers();
   standby_.prepare();
   post(transfer);
   standby_.leave(is_long);
@@ -141,6 +153,7 @@ bool Mailbox::advance() {
   // Read first: all that was sent before the group broke is then still delivered.
   const bool broken = health_.broken();
   bool moved = true;
+  has_advanced_ = true;
   try {
     moved = protocol_.advance();
     if (broken) protocol_.fail_all(health_.cause());
@@ -176,8 +189,10 @@ void Mailbox::drive(Lock& lock, Transfer& awaited) {
 // Without the lock. `awaited` is null if the wait can end without any rank.
 void Mailbox::drive_patiently(os::FunctionRef<bool()> done, Transfer* awaited,
                               os::Seconds timeout) {
-  const Sleeper sleeper(sleepers_);
+  // It takes the mutex before it sleeps on the bell, which orders the count.
+  const Counted sleeper(sleepers_);
   const auto ready = [&] {
+    if (held_up_.load(std::memory_order_relaxed) > 0) std::this_thread::sleep_for(time_to_wake);
     const Lock lock(mutex_);
     return advance() || done();
   };
@@ -309,6 +324,23 @@ void Mailbox::work(Lock& lock) {
   try {
     drive_patiently([&] { return protocol_.idle() || standby_.visits() != visits; }, nullptr,
                     os::forever);
+  } catch (...) {
+    health_.report_giving_up(fmt::format("a message on group \"{}\"", health_.name()));
+  }
+  lock.lock();
+}
+
+// Callers whose visits are all short never look for dead peers. And one may be there without moving
+// anything, as when a signal handler has interrupted it.
+void Mailbox::look_in(Lock& lock) {
+  const os::Checks clock;
+  if (!has_advanced_) {
+    while (advance() && clock.elapsed() < os::check_interval) protocol_.remind_peers();
+  }
+  has_advanced_ = false;
+  lock.unlock();
+  try {
+    check(nullptr);
   } catch (...) {
     health_.report_giving_up(fmt::format("a message on group \"{}\"", health_.name()));
   }

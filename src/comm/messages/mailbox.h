@@ -65,15 +65,19 @@ class Mailbox {
   std::optional<Failure> find_timeout(Transfer* transfer, const Absences& gone);
   void give_up(Transfer& transfer);
   void work(Lock& lock);
+  void look_in(Lock& lock);
+  Lock lock_ahead_of_drivers();
 
   const RankMap& rank_map_;
   const GroupLink* group_link_;  ///< Null in a group on one node.
   Health& health_;
   os::Bell& bell_;
   std::atomic<int> sleepers_{0};
+  std::atomic<int> held_up_{0};  ///< Callers that wait for the mutex.
 
   std::mutex mutex_;  ///< Guards all that follows.
   Protocol protocol_;
+  bool has_advanced_ = false;  ///< Since the last look_in().
   Standby standby_;
 };
 

@@ -10,11 +10,11 @@ namespace {
 // A ring without the memory: the reader tells the writer now and then how far it has come.
 class NetPipe final : public Pipe {
  public:
-  NetPipe(const GroupLink& group_link, int rank) : group_link_(group_link), rank_(rank) {}
+  NetPipe(const GroupLink& group_link, int rank) : Pipe(room), group_link_(group_link), rank_(rank) {}
 
   bool try_write(const Frame& frame, const View& source, std::size_t offset) override {
     const std::size_t bytes = sizeof(frame) + frame.bytes;
-    while (written_ + footprint(frame) > credited_ + capacity) {
+    while (written_ + footprint(frame) > credited_ + room) {
       const auto credit = group_link_.try_take(rank_, PacketKind::credit);
       if (!credit) return false;
       credited_ = value_in<std::uint64_t>(*credit);
@@ -46,14 +46,14 @@ class NetPipe final : public Pipe {
     if (frame.bytes > 0)
       target.write(offset, frame.bytes, payload_of(packet).data() + sizeof(frame));
     consumed_ += footprint(frame);
-    if (consumed_ - reported_ < capacity / 4) return;
+    if (consumed_ - reported_ < room / 4) return;
     reported_ = consumed_;
     group_link_.send(rank_, group_link_.make(PacketKind::credit, View::bytes_of(reported_)));
   }
 
  private:
   // Small messages have 2 MiB. The rest is for pieces that go ahead.
-  static constexpr std::size_t capacity = std::size_t{2304} * 1024;
+  static constexpr std::size_t room = std::size_t{2304} * 1024;
 
   // With what the queues of the network spend on it.
   static std::size_t footprint(const Frame& frame) { return 512 + frame.bytes; }

@@ -11,10 +11,13 @@ namespace shoal::comm {
 /// The frames between this rank and one peer, in both directions. Nothing here waits.
 class Pipe {
  public:
-  Pipe() = default;
+  explicit Pipe(std::size_t capacity) : capacity_(capacity) {}
   Pipe(const Pipe&) = delete;
   Pipe& operator=(const Pipe&) = delete;
   virtual ~Pipe() = default;
+
+  /// It never holds more, where a frame counts as its payload, and as at least 64 bytes.
+  [[nodiscard]] std::size_t capacity() const { return capacity_; }
 
   /// Appends `frame` with its payload from `source` at `offset`, or returns false for lack of room.
   virtual bool try_write(const Frame& frame, const View& source, std::size_t offset) = 0;
@@ -33,6 +36,9 @@ class Pipe {
 
   /// Tells the peer of writes and pops.
   virtual void notify() {}
+
+ private:
+  std::size_t capacity_;
 };
 
 }  // namespace shoal::comm

@@ -16,6 +16,12 @@ std::string describe(const Message& message, const std::string& group) {
                      message.tag, group);
 }
 
+Range whole_pages(std::size_t offset, std::size_t bytes) {
+  const std::size_t page = os::page_size();
+  const std::size_t head = std::min(round_up(offset, page) - offset, bytes);
+  return {head, (bytes - head) / page * page};
+}
+
 Protocol::Protocol(const Segment& segment, Health& health, const GroupLink* group_link)
     : segment_(segment),
       rank_map_(health.rank_map()),
@@ -106,10 +112,12 @@ bool Protocol::advance(int peer) {
   return moved;
 }
 
+// It stops after a pipe's worth, or a quick writer could keep it here for ever.
 bool Protocol::read_from(int peer, Link& link) {
-  bool moved = false;
-  for (Frame frame; (link.unfinished > 0 || from_anyone_ > 0) && link.pipe->front(frame);) {
-    moved = true;
+  std::size_t read = 0;
+  for (Frame frame; (link.unfinished > 0 || from_anyone_ > 0) && read < link.pipe->capacity() &&
+                    link.pipe->front(frame);) {
+    read += std::max<std::size_t>(frame.bytes, 64);
     switch (frame.kind) {
       case Frame::Kind::whole:
       case Frame::Kind::offer:
@@ -123,7 +131,7 @@ bool Protocol::read_from(int peer, Link& link) {
         read_answer(link, frame);
     }
   }
-  return moved;
+  return read > 0;
 }
 
 // Whether the peer still stands by its transfers, as it did during all that this rank has read.
@@ -151,8 +159,11 @@ void Protocol::fail_all(const std::exception_ptr& error) {
   for (ByProgress& list : by_progress_) {
     while (Transfer* transfer = list.front()) {
       // A sender that has stalled would write to the array whenever it woke.
-      const View& data = transfer->message.data;
-      if (const Region lent = transfer->bulk ? std::move(transfer->bulk->lent) : nullptr) lent->take_back({data.data(), data.bytes()});
+      if (const Region lent = transfer->bulk ? std::move(transfer->bulk->lent) : nullptr) {
+        const View& data = transfer->message.data;
+        const Range pages = whole_pages(Location::of(data, lent).offset, data.bytes());
+        lent->take_back({data.data() + pages.offset, pages.bytes});
+      }
       finish(*transfer, error);
     }
   }

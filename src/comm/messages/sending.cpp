@@ -58,6 +58,7 @@ bool Protocol::announce(Link& link, Transfer& send) {
     return true;
   }
   frame.id = send.id;
+  send.id = frame.id;  // The answer has only these bits.
   const Location location = link.local_rank >= 0 ? Location::of(data, find_region(data)) : Location{};
   const bool goes_ahead =
       location.region == 0 && bytes <= largest_ahead && link.bytes_ahead + bytes <= most_bytes_ahead;
@@ -98,9 +99,10 @@ void Protocol::read_answer(Link& link, const Frame& frame) {
 bool Protocol::send_some(Link& link, Transfer& send) {
   const View& data = send.message.data;
   std::size_t bytes = 0;
-  if (send.bulk->region) {
+  const Range lent = send.bulk->region ? whole_pages(send.bulk->other.offset, data.bytes()) : Range{};
+  if (send.bulk->moved >= lent.offset && send.bulk->moved < lent.end()) {
     if (!is_trusted(link)) return false;
-    bytes = std::min(data.bytes() - send.bulk->moved, direct_step);
+    bytes = std::min(lent.end() - send.bulk->moved, direct_step);
     // If the frame finds no room, these bytes are written again.
     data.read(send.bulk->moved, bytes, send.bulk->region->data() + send.bulk->other.offset + send.bulk->moved);
     if (!send.bulk->region->is_whole()) {  // This rank may have written to pages of its own.

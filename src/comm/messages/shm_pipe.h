@@ -41,7 +41,8 @@ class BlockPool {
 class ShmPipe final : public Pipe {
  public:
   ShmPipe(const Segment& segment, int local_rank, BlockPool& blocks)
-      : blocks_(blocks),
+      : Pipe(segment.ring_bytes() + (most_pieces * block_bytes)),
+        blocks_(blocks),
         out_(segment, segment.local_rank(), local_rank),
         in_(segment, local_rank, segment.local_rank()),
         bell_(segment.home(local_rank).mail_bell) {}
@@ -61,12 +62,14 @@ class ShmPipe final : public Pipe {
   void notify() override { bell_.ring(); }
 
  private:
+  static constexpr std::size_t most_pieces = block_count / 4;
+
   BlockPool& blocks_;
   RingWriter out_;
   RingReader in_;
   os::Bell& bell_;
   /// Where the last pieces end in the ring. No more are in flight.
-  std::array<std::uint64_t, block_count / 4> piece_ends_{};
+  std::array<std::uint64_t, most_pieces> piece_ends_{};
   std::size_t pieces_ = 0;
 };
 

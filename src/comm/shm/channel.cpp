@@ -181,6 +181,8 @@ void Channel::publish(os::FunctionRef<void()> conclude) {
 
 // Only one rank may, whatever each has called. All others compare the calls, so none is misled.
 bool Channel::may_go_on() {
+  // In a late exit handler, no later call would tell it. Relaxed: the flag is this rank's own.
+  if (segment_.member(local_rank()).is_ending.load(std::memory_order_relaxed)) return false;
   std::atomic<std::uint64_t>& gone_on = segment_.control().gone_on.value;
   count_write(&gone_on);
   // Relaxed: only the order of its own changes counts.

@@ -56,6 +56,7 @@ class Channel {
   void adapt(const Tuning& tuning, std::span<const Place> places);
   void stop_pulling() { tuning_.pull_from = never; }
   [[nodiscard]] PullChoice& pull_choice() { return pull_choice_; }
+  [[nodiscard]] const PullChoice& pull_choice() const { return pull_choice_; }
 
   /// Runs `body` as the group's next call. An exception that leaves it breaks the group, unless the
   /// body has called finish().

@@ -156,18 +156,16 @@ std::optional<std::string> Health::end() {
                        rank_map_.local_ranks()[index(absent)], name_,
                        rank_map_.local_ranks()[index(root)]);
   };
-  const std::uint64_t unheard = unheard_exchange_.load(std::memory_order_relaxed);
-  if (unheard == 0) {
-    // Relaxed: it is read after the root is known to have ended.
-    const auto gone_on = [&] { return control_.gone_on.value.load(std::memory_order_relaxed); };
-    for (int root = 0; root < segment_.local_size() && !broken(); ++root) {
-      if (root != me && is_ending(root) && gone_on() % max_ranks == index(root) &&
-          gone_on() / max_ranks > last_exchange_of(me)) {
-        return missed(root, me);
-      }
+  // Relaxed: it is read after the root is known to have ended.
+  const auto gone_on = [&] { return control_.gone_on.value.load(std::memory_order_relaxed); };
+  for (int root = 0; root < segment_.local_size() && !broken(); ++root) {
+    if (root != me && is_ending(root) && gone_on() % max_ranks == index(root) &&
+        gone_on() / max_ranks > last_exchange_of(me)) {
+      return missed(root, me);
     }
-    return std::nullopt;
   }
+  const std::uint64_t unheard = unheard_exchange_.load(std::memory_order_relaxed);
+  if (unheard == 0) return std::nullopt;
   const auto first = failure();
   if (first && first->call != 0 && first->call <= unheard_call_.load(std::memory_order_relaxed)) {
     return first->message;

@@ -50,7 +50,34 @@ TEST_P(Api, blocking_and_background_forms_give_the_same_results) {
     check(2 * counts.at(me), {1, 10, 2, 20}, {}, BOTH(all_to_all, in, x, counts, received));
     check(4, {1, 10, 0, 0}, {1, 10, 2, 20}, BOTH(gather, in, x, 1));
     check(1, {2}, {20}, BOTH(scatter, in, x, 1));
+    check(counts.at(me), {2, 20}, {}, BOTH(scatter, in, x, 1, counts));
+    check(2, {1, 10}, {1, 10},
+          BOTH(gather, me == 0 ? ConstBuffer(in) : ConstBuffer(nullptr, 0, DType::int32), x, 1,
+               counts));
+    check(2, {2, 200}, {2, 200}, BOTH(all_reduce, in, x, Op::prod));
+    check(2, {1, 10}, {3, 30}, BOTH(reduce, in, x, 1));
 #undef BOTH
+  });
+}
+
+TEST_P(Api, a_number_gives_a_number) {
+  run_ranks({.ranks = 3}, [](const Group& group) {
+    const int me = group.rank();
+    EXPECT_EQ(group.all_reduce(me + 0.5), 4.5);
+    EXPECT_EQ(group.reduce(me + 1, 1, Op::prod), me == 1 ? 6 : me + 1);
+    EXPECT_EQ(group.broadcast(me, 2), 2);
+  });
+}
+
+TEST(ApiOnANode, wait_all_waits_for_every_call_before_it_throws) {
+  run_ranks({.ranks = 2}, [](const Group& world) {
+    const Group other = world.split(0);
+    Ints odd(1 + world.rank());
+    Ints x(100'000, 1);
+    const Work failing = other.all_reduce_async(odd);
+    const Work summing = world.all_reduce_async(x);
+    EXPECT_THAT([&] { wait_all(failing, summing); }, throws<MismatchError>("int32[2]"));
+    EXPECT_THAT(x, Each(2));
   });
 }
 

@@ -34,6 +34,8 @@ class RandomCalls {
         return share(count, own.below(group_.size()));
       case 3:
         return average_gradients(count);
+      case 4:
+        return pass_shared(count, own.one_in(2));
       default:
         return trial_.run_any();
     }
@@ -63,6 +65,18 @@ class RandomCalls {
     group_.recv(in, left);
     expect_all(in, left);
     sent.wait();
+  }
+
+  // One end of each message lies in a shared array, so it is copied once.
+  void pass_shared(std::size_t count, bool is_sent) const {
+    const int left = (group_.rank() + group_.size() - 1) % group_.size();
+    const auto shared = group_.empty<int>(40'000 + count);
+    Ints own(shared.size());
+    const std::span<int> out = is_sent ? std::span<int>(shared) : own;
+    const std::span<int> in = is_sent ? own : std::span<int>(shared);
+    std::ranges::fill(out, group_.rank() + 1);
+    group_.sendrecv(out, (group_.rank() + 1) % group_.size(), in, left);
+    expect_all(in, left + 1);
   }
 
   void overlap(std::size_t count) const {
@@ -107,6 +121,12 @@ class Episode {
     job_.ranks = 2 + dice_.below(5);
     job_.spread = dice_.one_in(4) ? static_cast<Spread>(1 + dice_.below(3)) : Spread::one_node;
     if (dice_.one_in(2)) job_.tuning = tiny_tuning;
+    if (dice_.one_in(4)) {  // Trees, chains and relays.
+      job_.ranks = 9 + dice_.below(2);
+      job_.spread = Spread::one_node;
+      job_.tuning = tiny_tuning;
+      job_.places = small_machine(job_.ranks);
+    }
     victim_ = dice_.below(job_.ranks);
     if (fault_ == Fault::kill) job_.doomed = {victim_};
   }

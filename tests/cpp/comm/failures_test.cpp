@@ -1,7 +1,11 @@
 #include <fmt/format.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -35,9 +39,13 @@ Action broadcast(std::size_t count, int root) {
 }
 
 // Rank 2 does `odd` where the others do `usual`.
-void expect_mismatch(const Action& usual, const Action& odd, const std::string& message) {
+void expect_mismatch(const Action& usual, const Action& odd, const std::string& message,
+                     bool root_may_go_on = false) {
   run_ranks({.ranks = 4, .spread = Failures::GetParam()}, [&](const Group& group) {
-    const auto call = [&] { (group.rank() == 2 ? odd : usual)(group); };
+    const auto call = [&] {
+      (group.rank() == 2 ? odd : usual)(group);
+      if (group.rank() % 2 == 0 && root_may_go_on) group.barrier();
+    };
     EXPECT_THAT(call, throws<MismatchError>(message));
     EXPECT_THAT([&] { group.barrier(); }, throws<MismatchError>(message));
     EXPECT_THAT([&] { group.send(Floats(1), 0); }, throws<MismatchError>(message));
@@ -55,8 +63,8 @@ TEST_P(Failures, differing_calls_are_named_on_every_rank_and_break_the_group) {
                   "rank 2 called all_reduce(float32[1000], op=sum)");
   expect_mismatch(all_reduce(1), all_reduce(1000000), "float32[1000000]");
   expect_mismatch(all_reduce(0), all_reduce(0, Op::max), "op=max");
-  expect_mismatch(broadcast(4, 0), broadcast(4, 2), "root=2");
-  expect_mismatch(broadcast(4, 0), all_reduce(4), "called broadcast(float32[4], root=0)");
+  expect_mismatch(broadcast(4, 0), broadcast(4, 2), "root=2", true);
+  expect_mismatch(broadcast(4, 0), all_reduce(4), "called broadcast(float32[4], root=0)", true);
   expect_mismatch(&Group::barrier, [](const Group& group) { return group.split(0); }, "split()");
   expect_mismatch([](const Group& group) { return group.empty<int>(5); },
                   [](const Group& group) { return group.empty<float>(5); }, "empty(float32[5])");
@@ -145,6 +153,47 @@ TEST(FailuresOnANode, a_death_is_seen_when_descriptors_are_too_scarce_for_pidfds
     EXPECT_THAT([&] { group.barrier(); }, names_rank(1, "killed by SIGKILL"));
   };
   run_processes(2, body, {1});
+}
+
+TEST(FailuresOnANode, large_transfers_go_on_where_the_kernel_refuses_to_copy) {
+  run_ranks({.ranks = 2, .tuning = tiny_tuning}, [](const Group& group) {
+    // As a container's profile does.
+    std::array<sock_filter, 4> steps{{
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    }};
+    const sock_fprog filter{steps.size(), steps.data()};
+    if (group.rank() == 1) {
+      ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+      ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
+    }
+    const int other = 1 - group.rank();
+    for (int turn = 0; turn < 10; ++turn) {
+      Ints x(100'000, turn + group.rank());
+      group.sendrecv(Ints(x), other, x, other);
+      EXPECT_EQ(std::ranges::count(x, turn + other), x.size());
+      Ints both(600);
+      group.all_gather(Ints(300, turn), both);
+      EXPECT_THAT(both, testing::Each(turn));
+    }
+    EXPECT_EQ(comm::GroupAccess::unwrap(group)->channel().tuning().pull_from, comm::never);
+  });
+}
+
+TEST(FailuresOnANode, a_dead_sender_is_named_while_its_receiver_makes_only_short_calls) {
+  run_ranks({.ranks = 2, .doomed = {1}}, [](const Group& group) {
+    if (group.rank() == 1) kill(getpid(), SIGKILL);
+    const auto converse = [&] {
+      Ints x(1);
+      Ints y(1);
+      const auto received = group.recv_async(x, 1);
+      while (!received.done()) group.sendrecv(y, 0, y, 0, 1);
+      received.wait();
+    };
+    EXPECT_THAT(converse, names_rank(1, "killed by SIGKILL"));
+  });
 }
 
 TEST(FailuresOnANode, a_rank_killed_while_waiting_is_named_although_another_is_still_late) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 #include <random>
 #include <thread>
 
@@ -26,6 +27,128 @@ TEST_P(Messages, every_size_arrives_intact_around_a_ring) {
       }
     });
   }
+}
+
+TEST_P(Messages, shared_and_private_arrays_mix_at_every_size_and_in_any_order) {
+  run_ranks({.ranks = 2}, [](const Group& group) {
+    constexpr std::size_t most = 600'001;
+    const int other = 1 - group.rank();
+    const auto shared = group.empty<int>(2 * most);
+    Ints own(2 * most);
+    int turn = 0;
+    for (const std::size_t count : std::array<std::size_t, 4>{1025, 32768, 32769, most}) {
+      for (unsigned ways = 0; ways < 12; ++ways) {
+        const auto out = ((ways & 1U) != 0 ? std::span<int>(shared) : own).first(count);
+        const auto in = ((ways & 2U) != 0 ? std::span<int>(shared) : own).last(count);
+        std::iota(out.begin(), out.end(), (2 * ++turn) + group.rank());
+        if (ways < 4) {
+          group.sendrecv(out, other, in, other);
+        } else if (ways < 8) {  // The message comes before its receive.
+          const Work sent = group.send_async(out, other);
+          group.sendrecv(Ints(), other, std::span<int>(), other, 1);
+          group.recv(in, other);
+        } else {
+          if (group.rank() == 0) group.send(out, other);
+          group.recv(in, other);
+          if (group.rank() == 1) group.send(out, other);
+        }
+        int expected = (2 * turn) + other;
+        ASSERT_TRUE(std::ranges::all_of(in, [&](int each) { return each == expected++; }))
+            << count << " " << ways;
+      }
+    }
+  });
+}
+
+TEST_P(Messages, a_sendrecv_shifts_one_array_along_a_line_of_ranks) {
+  run_ranks({.ranks = 3}, [](const Group& group) {
+    const int me = group.rank();
+    const int left = me == 0 ? no_rank : me - 1;
+    for (const std::size_t count : {1, 300'000}) {
+      Ints x(count, me + 1);
+      EXPECT_EQ(group.sendrecv(x, me == 2 ? no_rank : me + 1, x, left), left);
+      EXPECT_EQ(std::ranges::count(x, std::max(me, 1)), count);
+    }
+  });
+}
+
+TEST_P(Messages, ranks_that_never_receive_do_not_use_up_a_senders_blocks) {
+  run_ranks({.ranks = 5}, [](const Group& group) {
+    Ints x(30'000, group.rank());
+    std::vector<Work> sends;
+    if (group.rank() == 0) {
+      for (int turn = 0; turn < 12; ++turn) sends.push_back(group.send_async(x, 1 + (turn % 3)));
+      group.send(Ints(500'000, 7), 4);
+    } else if (group.rank() == 4) {
+      Ints large(500'000);
+      group.recv(large, 0);
+      EXPECT_EQ(std::ranges::count(large, 7), large.size());
+    }
+    group.barrier();
+    for (int turn = 0; turn < 4 && group.rank() % 4 != 0; ++turn) {
+      std::ranges::fill(x, -1);
+      group.recv(x, 0);
+      EXPECT_THAT(x, Each(0));
+    }
+    wait_all(sends);
+  });
+}
+
+TEST_P(Messages, a_sender_that_never_pauses_does_not_keep_a_receive_from_returning) {
+  run_ranks({.ranks = 2}, [](const Group& group) {
+    Ints x(1);
+    Ints signal(1);
+    const auto last = group.recv_async(signal, 1 - group.rank(), 1);
+    if (group.rank() == 1) {
+      const Ints one{1};
+      while (!last.done()) {
+        for (int turn = 0; turn < 1000; ++turn) group.send(one, 0);
+      }
+    } else {
+      group.recv(x, 1);
+      EXPECT_EQ(x[0], 1);
+    }
+    group.send(Ints{5}, 1 - group.rank(), 1);
+    last.wait();
+    EXPECT_EQ(signal[0], 5);
+  });
+}
+
+TEST_P(Messages, the_oldest_matching_receive_gets_a_message) {
+  run_ranks({.ranks = 2}, [](const Group& group) {
+    Ints x(4, -1);
+    std::vector<Work> receives;
+    for (std::size_t at = 0; at < x.size() && group.rank() == 0; ++at) {
+      receives.push_back(group.recv_async(std::span(&x[at], 1), at % 3 == 0 ? any_source : 1));
+    }
+    group.barrier();
+    for (int value = 0; value < 4 && group.rank() == 1; ++value) group.send(Ints{value}, 0);
+    wait_all(receives);
+    if (group.rank() == 0) {
+      EXPECT_EQ(x, (Ints{0, 1, 2, 3}));
+    }
+  });
+}
+
+TEST_P(Messages, objects_need_no_size_but_keep_their_type) {
+  run_ranks({.ranks = 2}, [](const Group& group) {
+    for (const std::size_t length : {0, 5, 300'000}) {
+      const std::string text(length, 'a');
+      if (group.rank() == 0) {
+        group.send_object(text, 1, 3);
+      } else {
+        EXPECT_TRUE(group.recv_object<std::string>(any_source, 3) == text);
+      }
+    }
+    EXPECT_EQ(group.recv_object<int>(no_rank), 0);
+    EXPECT_EQ(group.gather_object(group.rank() + 5, 1), (group.rank() == 1 ? Ints{5, 6} : Ints{}));
+    const auto converse = [&] {
+      if (group.rank() == 0) group.send_object(1.F, 1);
+      if (group.rank() == 1) static_cast<void>(group.recv_object<int>(0));
+      group.barrier();
+    };
+    EXPECT_THAT(converse, throws<MismatchError>("sent an object", "another type"));
+  });
 }
 
 TEST_P(Messages, a_small_send_is_buffered_and_a_large_one_waits) {

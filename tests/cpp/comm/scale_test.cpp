@@ -4,6 +4,7 @@
 #include <numeric>
 #include <thread>
 
+#include "os/environment.h"
 #include "os/fd.h"
 #include "os/text.h"
 #include "support/ranks.h"
@@ -43,6 +44,58 @@ TEST(Scale, every_operation_works_on_257_ranks) {
     if (me > 0) world.recv(passed, me - 1);
     if (me + 1 < ranks) world.send(passed, me + 1);
     EXPECT_THAT(passed, Each(0));
+  });
+}
+
+TEST(Scale, sums_keep_rank_order_at_every_size_on_two_sockets_of_64_cores) {
+  constexpr int ranks = 128;
+  constexpr std::size_t period = 251;
+  const auto input = [](int rank, std::size_t at) {
+    return 1.F / static_cast<float>(1 + ((at + (31 * comm::index(rank))) % period));
+  };
+  std::vector<float> sums(period);
+  for (int rank = 0; rank < ranks; ++rank) {
+    for (std::size_t at = 0; at < period; ++at) sums[at] += input(rank, at);
+  }
+  const auto body = [&](const Group& world) {
+    const comm::Channel& channel = comm::GroupAccess::unwrap(world)->channel();
+    EXPECT_EQ(channel.neighbourhoods().chains.at(0).size(), 16);
+    EXPECT_EQ(channel.neighbourhoods().sockets.size(), 2);
+    for (const std::size_t count : {1, 64, 1000, 10'000, 200'001}) {
+      std::vector<float> x(count);
+      for (std::size_t at = 0; at < count; ++at) x[at] = input(world.rank(), at);
+      std::vector<float> last = x;
+      world.all_reduce(x);
+      world.broadcast(last, ranks - 1);
+      for (std::size_t at = 0; at < count; ++at) {
+        ASSERT_EQ(x[at], sums[at % period]) << at << " of " << count;
+        ASSERT_EQ(last[at], input(ranks - 1, at)) << at << " of " << count;
+      }
+    }
+  };
+  alone([&] {
+    os::set_variables({{"HWLOC_SYNTHETIC", "package:2 l3:8 core:8 pu:1"}});
+    run_ranks({.ranks = ranks}, body);
+  });
+}
+
+TEST(Scale, a_hundred_thousand_pending_receives_sleep_and_match_in_any_order) {
+  run_ranks({.ranks = 2}, [](const Group& group) {
+    constexpr int count = 100'000;
+    Ints x(count);
+    std::vector<Work> receives;
+    if (group.rank() == 0) {
+      for (int tag = 0; tag < count; ++tag) {
+        receives.push_back(group.recv_async(std::span(&x[tag], 1), 1, tag));
+      }
+      const std::clock_t before = std::clock();
+      std::this_thread::sleep_for(std::chrono::milliseconds(500));
+      EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 8);
+    }
+    group.barrier();
+    for (int tag = count; group.rank() == 1 && tag-- > 0;) group.send(Ints{tag}, 0, tag);
+    wait_all(receives);
+    for (int tag = 0; group.rank() == 0 && tag < count; ++tag) ASSERT_EQ(x[tag], tag);
   });
 }
 

@@ -30,6 +30,12 @@ const comm::RankMap& rank_map_of(const Group& group) {
   return comm::GroupAccess::unwrap(group)->rank_map();
 }
 
+std::vector<comm::Place> small_machine(int ranks) {
+  std::vector<comm::Place> places;
+  for (int rank = 0; rank < ranks; ++rank) places.push_back({rank / 6, rank / 6, rank / 3});
+  return places;
+}
+
 std::string unique_key() { return std::to_string(os::random_bits()); }
 
 void run_ranks(const Job& job, const std::function<void(const Group&)>& body) {
@@ -40,7 +46,8 @@ void run_ranks(const Job& job, const std::function<void(const Group&)>& body) {
                                              .size = job.ranks,
                                              .timeouts = job.timeouts,
                                              .address_map = std::move(address_map),
-                                             .tuning = job.tuning})));
+                                             .tuning = job.tuning,
+                                             .places = job.places})));
   };
   if (job.spread == Spread::one_node) return run_processes(job.ranks, join_and_run, job.doomed);
   const Shared<int> listening;

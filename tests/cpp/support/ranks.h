@@ -39,6 +39,7 @@ struct Job {
   Spread spread = Spread::one_node;
   comm::Timeouts timeouts{.timeout = os::Seconds(100)};
   std::optional<comm::Tuning> tuning{};
+  std::vector<comm::Place> places{};  ///< On a made-up machine, for ranks on one node.
   std::vector<int> doomed{};
 };
 
@@ -72,7 +73,19 @@ inline constexpr comm::Tuning tiny_tuning{.whole_limit = 64,
                                           .slice = 64,
                                           .direct_slice = 64,
                                           .stage_uncached = true,
-                                          .packet = 128};
+                                          .packet = 128,
+                                          .most_flat_ranks = 3,
+                                          .fan_in = 2,
+                                          .ahead_limit = 96,
+                                          .chain_from = 64,
+                                          .relay_from = 128,
+                                          .pull_from = 256,
+                                          .threads = 3,
+                                          .bytes_per_thread = 1536};
+
+/// Where `ranks` run if each has a core of its own, in a machine that has three cores under each
+/// L3, and two of those in each socket.
+std::vector<comm::Place> small_machine(int ranks);
 
 /// A value that processes forked after its construction share.
 template <class T>

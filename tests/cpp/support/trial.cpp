@@ -153,6 +153,7 @@ void Trial::check(Operation operation, const Bytes& input, const Bytes& expected
   const Array out(Bytes(expected.size()), dtype_,
                   layout() == Layout::strided ? Layout::strided : Layout::plain, nullptr);
   Call full(operation, in.view(), out.view(), root_, op_);
+  full.is_out_of_place = operation == Operation::all_reduce || operation == Operation::reduce;
   full.in_counts = std::move(in_counts);
   full.out_counts = std::move(out_counts);
   call(full);
@@ -167,6 +168,8 @@ void Trial::in_place(std::size_t count) {
   check_in_place(Operation::all_reduce, mine, total);
   check_in_place(Operation::reduce, mine, me_ == root_ ? total : mine);
   check_in_place(Operation::broadcast, mine, all[index(root_)]);
+  if (random_() % 2 == 0) return check(Operation::all_reduce, mine, total);
+  check(Operation::reduce, mine, me_ == root_ ? total : Bytes());
 }
 
 void Trial::gathers(const Sizes& counts, bool counted) {
@@ -174,7 +177,8 @@ void Trial::gathers(const Sizes& counts, bool counted) {
   Bytes joined;
   for (const Bytes& each : all) joined.insert(joined.end(), each.begin(), each.end());
   check(Operation::all_gather, all[index(me_)], joined, {}, counted ? counts : Sizes());
-  if (!counted) check(Operation::gather, all[index(me_)], me_ == root_ ? joined : Bytes());
+  check(Operation::gather, all[index(me_)], me_ == root_ ? joined : Bytes(), {},
+        counted ? counts : Sizes());
 }
 
 void Trial::scatters(const Sizes& counts, bool counted) {
@@ -183,9 +187,8 @@ void Trial::scatters(const Sizes& counts, bool counted) {
   check(Operation::reduce_scatter, mine,
         block(serial_reduce(dtype_, op_, all, group_->rank_map()), counts, me_),
         counted ? counts : Sizes());
-  if (!counted) {
-    check(Operation::scatter, me_ == root_ ? mine : Bytes(), block(all[index(root_)], counts, me_));
-  }
+  check(Operation::scatter, me_ == root_ ? mine : Bytes(), block(all[index(root_)], counts, me_),
+        counted ? counts : Sizes());
 }
 
 // Rank r sends matrix[r][s] elements to rank s.

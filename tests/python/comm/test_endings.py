@@ -186,3 +186,74 @@ def test_a_child_that_a_signal_handler_forks_in_a_wait_gets_an_exception(g):
                 assert os.getpid() != parent
                 os._exit(0 if isinstance(error, SystemExit) else 7)
     assert statuses == ([] if g.rank else [0, 7] * len(WAITS))
+
+
+@pytest.mark.parametrize("late_rank", [0, 1])
+@pytest.mark.parametrize(
+    "other_call", ["pass", "try: g.broadcast(np.ones(3))\n        except shoal.Error: pass"]
+)
+def test_a_job_fails_if_its_last_call_is_a_broadcast_that_only_the_root_got_through(
+    script, late_rank, other_call
+):
+    program = script(f"""
+        import numpy as np, shoal
+        g = shoal.world()
+        time.sleep(0.2 * (g.rank == {late_rank}))
+        if g.rank == 0:
+            g.broadcast(np.ones(2))
+            sys.exit()
+        {other_call}
+    """)
+    result = run(SHOAL, "run", "-n", 2, program)
+    assert result.returncode == 1
+    assert "same calls in the same order" in result.stderr or "rank 1" in result.stderr
+
+
+def test_a_rank_whose_last_broadcast_went_on_notices_one_that_it_has_missed(script):
+    program = script("""
+        import numpy as np, shoal
+        g = shoal.world()
+        g.broadcast(np.ones(2))
+        g.broadcast(np.ones(2), 1) if g.rank == 1 else time.sleep(0.3)
+    """)
+    result = run(SHOAL, "run", "-n", 2, program)
+    assert result.returncode == 1
+    assert "rank 0 has ended without making a broadcast" in result.stderr
+
+
+def test_an_exit_handler_that_runs_after_shoals_may_broadcast(script):
+    program = script("""
+        import atexit
+        atexit.register(lambda: print(g.broadcast(np.full(1, 5 + g.rank))[0]))
+        import numpy as np, shoal
+        g = shoal.world()
+        time.sleep(0.3 * g.rank)
+    """)
+    assert output_of(SHOAL, "run", "-n", 2, program).split() == ["5", "5"]
+
+
+@on_ranks(2, ends_the_job=True)
+def test_messages_go_on_while_a_signal_handler_has_interrupted_a_receive(g):
+    large = np.full(1_000_000, g.rank)
+    if g.rank == 0:
+        received = g.recv(large, 1, tag=1, async_op=True)
+        signal.signal(signal.SIGALRM, lambda *_: (g.barrier(), g.barrier()))
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        g.recv(np.zeros(1), 1)
+        received.wait()
+    else:
+        g.barrier()
+        g.send(large, 0, tag=1)
+        g.barrier()
+        g.send(np.zeros(1), 0)
+    assert (large == 1).all()
+
+
+def test_a_root_may_exit_before_the_others_have_read_its_broadcast(script):
+    program = script("""
+        import numpy as np, shoal
+        g = shoal.world()
+        time.sleep(0.3 * g.rank)
+        print(g.broadcast(np.full(500, 5 + g.rank)).sum())
+    """)
+    assert output_of(SHOAL, "run", "-n", 3, program).split() == ["2500"] * 3

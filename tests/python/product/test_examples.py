@@ -1,5 +1,6 @@
 """The examples, run as their comments say."""
 
+import numpy as np
 import pytest
 
 from jobs import ROOT, SHOAL, expect_digits_learnt, output_of
@@ -15,6 +16,17 @@ def test_the_demo_learns_the_digits(ranks):
 def test_the_pytorch_example_learns_the_digits():
     out = output_of(SHOAL, "run", "-n", 2, ROOT / "examples/torch_digits.py")
     expect_digits_learnt(out)
+
+
+@pytest.mark.parametrize("ranks", [1, 3, 6])
+def test_the_heat_solver_has_the_bits_of_a_serial_loop(ranks):
+    u = np.zeros((33, 33))
+    u[0] = 1
+    for _ in range(200):
+        u[1:-1, 1:-1] = (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) / 4
+    mean = u[1:-1, 1:-1].copy().mean()
+    out = output_of(SHOAL, "run", "-n", ranks, ROOT / "examples/heat.py", 31, 200)
+    assert out == f"After 200 steps, the mean temperature is {mean:.17g}.\n"
 
 
 def test_a_cmake_project_finds_and_uses_the_installed_library(tmp_path):

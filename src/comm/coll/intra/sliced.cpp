@@ -116,9 +116,11 @@ void reduce_sliced(Channel& channel, const Reduction& call) {
   } catch (...) {
     // A peer that has stalled in the direct algorithm would write to the array whenever it woke.
     // The group breaks first, so that such a peer does not trust what it reads.
-    if (region && wants_result && !channel.health().in_forked_child()) {
+    // In the background, it may have been shown to them while its region was still whole.
+    const Region shown = is_in_place && wants_result ? region_around(call.in) : nullptr;
+    if (shown && !channel.health().in_forked_child()) {
       channel.give_up();
-      region->take_back({call.in.data(), call.in.bytes()});
+      shown->take_back({call.in.data(), call.in.bytes()});
     }
     throw;
   }
