@@ -39,6 +39,7 @@ void print_as_table(const timing::Report& report) {
 }
 
 int be_a_rank(bool as_json) {
+  setup({.threads = 1});  // No library here has threads, so there is nothing to tell the user.
   const Group all = world();
   const timing::Report report = timing::time_collectives(all, bench_duration);
   if (all.rank() == 0) as_json ? print_as_json(report) : print_as_table(report);

@@ -142,11 +142,16 @@ std::uint64_t Health::last_exchange_of(int local_rank) const {
   return flag >> Header::difference_bits;
 }
 
-// Nobody waits here. Of a root and a rank that has missed its broadcast, the later to end sees that
-// the other has.
+// Nobody waits here. Of a root and a rank that has missed or refused its broadcast, the later to end
+// sees that the other has.
 std::optional<std::string> Health::end() {
   const int me = segment_.local_rank();
-  if (segment_.member(me).is_ending.exchange(true, std::memory_order_seq_cst)) return std::nullopt;
+  const std::uint64_t unheard = unheard_exchange_.load(std::memory_order_relaxed);
+  // Relaxed, here and below: `is_ending` orders them.
+  Member& mine = segment_.member(me);
+  mine.unheard_exchange.store(unheard, std::memory_order_relaxed);
+  mine.unheard_call.store(unheard_call_.load(std::memory_order_relaxed), std::memory_order_relaxed);
+  if (mine.is_ending.exchange(true, std::memory_order_seq_cst)) return std::nullopt;
   const auto is_ending = [&](int local_rank) {
     return segment_.member(local_rank).is_ending.load(std::memory_order_seq_cst);
   };
@@ -156,20 +161,17 @@ std::optional<std::string> Health::end() {
                        rank_map_.local_ranks()[index(absent)], name_,
                        rank_map_.local_ranks()[index(root)]);
   };
-  // Relaxed: it is read after the root is known to have ended.
-  const auto gone_on = [&] { return control_.gone_on.value.load(std::memory_order_relaxed); };
-  for (int root = 0; root < segment_.local_size() && !broken(); ++root) {
-    if (root != me && is_ending(root) && gone_on() % max_ranks == index(root) &&
-        gone_on() / max_ranks > last_exchange_of(me)) {
-      return missed(root, me);
-    }
+  for (int root = 0; root < segment_.local_size(); ++root) {
+    if (!is_ending(root)) continue;
+    const Member& theirs = segment_.member(root);
+    const std::uint64_t exchange = theirs.unheard_exchange.load(std::memory_order_relaxed);
+    if (exchange == 0) continue;
+    const std::uint64_t call = theirs.unheard_call.load(std::memory_order_relaxed);
+    const auto first = failure();
+    if (first && first->call != 0 && first->call <= call) return first->message;
+    if (!broken() && exchange > last_exchange_of(me)) return missed(root, me);
   }
-  const std::uint64_t unheard = unheard_exchange_.load(std::memory_order_relaxed);
   if (unheard == 0) return std::nullopt;
-  const auto first = failure();
-  if (first && first->call != 0 && first->call <= unheard_call_.load(std::memory_order_relaxed)) {
-    return first->message;
-  }
   const std::vector<Departure> gone = departures();
   for (int peer = 0; peer < segment_.local_size(); ++peer) {
     const int rank = rank_map_.local_ranks()[index(peer)];

@@ -98,12 +98,15 @@ struct alignas(line) Member {
   std::atomic<bool> has_mapped;   ///< It has mapped this memory, and will make the first call.
   std::atomic<bool> is_ending;    ///< It is about to leave or to exit.
   std::atomic<std::uint32_t> has_left;
+  /// Set before `is_ending`: a broadcast of which it, as the root, will never hear the outcome.
+  std::atomic<std::uint64_t> unheard_exchange;
+  std::atomic<std::uint64_t> unheard_call;
   std::uint64_t nonce_address;  ///< Where Control::nonce lies in its process.
 
   FailureKind failure_kind;  ///< Written at most once, before Control::failed_member.
   std::int32_t failure_rank;
   std::uint64_t failure_call;
-  std::array<char, 2008> failure_message;
+  std::array<char, 1992> failure_message;
 };
 
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free);

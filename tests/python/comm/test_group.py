@@ -35,7 +35,7 @@ def test_bad_arguments_are_explained_and_leave_the_group_usable(g):
         (ValueError, "read-only", lambda: g.recv(frozen)),
         (ValueError, "share memory", lambda: g.all_reduce(repeated)),
         (TypeError, "dtype object", lambda: g.all_gather(np.array([None]))),
-        (TypeError, "dtype <U1", lambda: g.broadcast(np.array(["a"]))),
+        (TypeError, "dtype <U1", lambda: g.all_reduce(np.array(["a"]))),
         (TypeError, "dtype float128", lambda: g.all_reduce(x.astype(np.longdouble))),
         (ValueError, "byte order", lambda: g.all_reduce(x.astype(x.dtype.newbyteorder()))),
         (TypeError, "not list", lambda: g.all_reduce([1.0])),

@@ -186,6 +186,6 @@ def test_calls_that_only_move_data_take_any_dtype_without_objects(g):
     with pytest.raises(TypeError, match="Python objects"):
         g.broadcast(np.zeros(2, "f8,O"))
     with pytest.raises(ValueError, match="only some fields"):
-        g.broadcast(records[["position", "name"]])
+        g.recv(records[["position", "name"]])
     with pytest.raises(shoal.MismatchError):
         g.all_gather(np.zeros(2, "f4,i4" if g.rank else "i4,f4"))

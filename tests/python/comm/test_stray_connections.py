@@ -24,7 +24,7 @@ RANK = """
 GUEST = r"""
     import socket, struct
     namespace = os.stat("/proc/self/ns/pid").st_ino
-    hello = struct.pack("8sIiiiQ", b"shoal!\n", 3, 1, 2, os.getpid(), namespace)
+    hello = struct.pack("8sIiiiQ", b"shoal!\n", 4, 1, 2, os.getpid(), namespace)
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as host:
         host.connect("\0" + sys.argv[1])
         try:

@@ -15,6 +15,7 @@ struct Rule {
   unsigned operations;
   bool (*applies)(const Channel& channel, std::size_t bytes);
   Algorithm algorithm;
+  bool suits_a_part = true;
 };
 
 bool always(const Channel& /*channel*/, std::size_t /*bytes*/) { return true; }
@@ -27,10 +28,8 @@ bool fills_a_chain(const Channel& channel, std::size_t bytes) {
   return chain_for(channel, bytes) != nullptr;
 }
 
-// Only as a call of its own, on one node: other calls rely on having met.
 bool fits_a_slot(const Channel& channel, std::size_t bytes) {
-  return bytes <= channel.tuning().ahead_limit && channel.operation() == Operation::broadcast &&
-         channel.health().rank_map().node_count() == 1;
+  return bytes <= channel.tuning().ahead_limit;
 }
 
 bool is_worth_a_relay(const Channel& channel, std::size_t bytes) {
@@ -49,7 +48,7 @@ constexpr std::array<Rule, 10> rules{{
     {reductions | bit_of(Operation::reduce_scatter), fills_a_chain, Algorithm::chain},
     {reductions, always, Algorithm::sliced},
     {bit_of(Operation::reduce_scatter), always, Algorithm::scattered},
-    {bit_of(Operation::broadcast), fits_a_slot, Algorithm::ahead},
+    {bit_of(Operation::broadcast), fits_a_slot, Algorithm::ahead, false},
     {bit_of(Operation::broadcast), is_worth_a_relay, Algorithm::relayed},
     {bit_of(Operation::all_gather), is_worth_pulling, Algorithm::pulled},
     {bit_of(Operation::broadcast) | bit_of(Operation::all_gather) | bit_of(Operation::gather),
@@ -64,10 +63,10 @@ std::string_view name_of(Algorithm algorithm) {
   return algorithm_names[static_cast<std::size_t>(algorithm)];
 }
 
-Algorithm choose(const Channel& channel, Operation operation, std::size_t bytes) {
+Algorithm choose(const Channel& channel, Operation operation, std::size_t bytes, Role role) {
 #pragma GCC unroll 16
   for (const Rule& rule : rules) {
-    if ((rule.operations & bit_of(operation)) != 0 && rule.applies(channel, bytes)) {
+    if ((rule.operations & bit_of(operation)) != 0 && (rule.suits_a_part || role == Role::whole_call) && rule.applies(channel, bytes)) {
       return rule.algorithm;
     }
   }

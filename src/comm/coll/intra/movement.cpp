@@ -15,7 +15,10 @@ void barrier(Channel& channel) {
 
 void broadcast(Channel& channel, const View& data, int root) {
   if (channel.local_size() == 1) return;
-  switch (choose(channel, Operation::broadcast, data.bytes())) {
+  const bool is_whole_call =
+      channel.operation() == Operation::broadcast && channel.health().rank_map().node_count() == 1;
+  const Role role = is_whole_call ? Role::whole_call : Role::part;
+  switch (choose(channel, Operation::broadcast, data.bytes(), role)) {
     case Algorithm::ahead:
       return broadcast_ahead(channel, data, root);
     case Algorithm::relayed:
