@@ -34,6 +34,10 @@ template <Side side>
 nb::object transfer(const Group& group, nb::handle x, nb::handle peer, nb::handle tag,
                     Truth background) {
   Half half = to_half(group, side == Side::send ? "send" : "recv", side, x, peer, tag);
+  if (half.message.peer == no_rank) {
+    const int sender = inside(group).run(std::move(half.message));
+    return background ? nb::none() : nb::object(nb::int_(sender));
+  }
   if (background) return start(group, std::move(half.message), std::move(half.owner));
   return nb::int_(value_without_gil([&] { return inside(group).run(std::move(half.message)); }));
 }

@@ -12,7 +12,7 @@ from shoal import _core
 from shoal._base import arrays as _arrays
 from shoal._base import exit as _exit
 from shoal._comm import numbers as _numbers
-from shoal._comm.work import DONE, Work, conclude
+from shoal._comm.work import FROM_NO_RANK, SENT, Work, conclude
 
 NO_RANK = _core.no_rank
 """A `dst` or `src` with which a send or a receive does nothing, as at the edge of a grid."""
@@ -226,12 +226,14 @@ class Group:
         sent = self._core.send(x, dst, tag, async_op)
         if not async_op:
             return None
-        return DONE if sent is None else Work(sent)
+        return SENT if sent is None else Work(sent)
 
     def recv(self, x: Any, src: int | None = None, tag: int = 0, *, async_op: bool = False) -> Any:
         """Fills `x` with a message that matches it, from `src` or any. Returns the sender."""
         received = self._core.recv(x, src, tag, async_op)
-        return Work(received) if async_op else received
+        if not async_op:
+            return received
+        return FROM_NO_RANK if received is None else Work(received)
 
     def sendrecv(self, x: Any, dst: int, y: Any, src: int | None, tag: int = 0) -> int:
         """Sends `x` and fills `y` at once, so that no order can deadlock. Returns the sender.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
@@ -10,6 +11,14 @@ from shoal import _core
 from shoal._base import exit as _exit
 
 Result = TypeVar("Result")
+
+
+class _Finished:
+    """Stands for a call that has needed no wait. Built-in methods spare it a Python frame."""
+
+    def __init__(self, result: object) -> None:
+        self.done = itertools.repeat(True).__next__
+        self.wait: Callable[[], Any] = itertools.repeat(result).__next__
 
 
 class Work(Generic[Result]):
@@ -22,21 +31,21 @@ class Work(Generic[Result]):
     __module__ = "shoal"
     __slots__ = ("_call",)
 
-    def __init__(self, call: _core.PendingCall | None) -> None:
+    def __init__(self, call: _core.PendingCall | _Finished) -> None:
         """Not for users: a Group makes these."""
         self._call = call
 
     def done(self) -> bool:
         """Whether `wait` would return or raise at once."""
-        return self._call is None or self._call.done()
+        return self._call.done()
 
     def wait(self) -> Result:
         """Waits for the call, and returns its result or raises its error. May be called again."""
-        return self._call and self._call.wait()  # type: ignore[return-value]
+        return self._call.wait()  # type: ignore[no-any-return]
 
 
-DONE: Work[None] = Work(None)
-"""For a call without a result that has needed no wait."""
+SENT: Work[None] = Work(_Finished(None))
+FROM_NO_RANK: Work[int] = Work(_Finished(_core.no_rank))
 
 
 def wait_all(works: Iterable[Work[Any]]) -> list[Any]:

@@ -28,11 +28,10 @@ class NetPipe final : public Pipe {
     return true;
   }
 
-  std::size_t try_write_piece(std::uint64_t id, const View& source, std::size_t offset,
-                              bool /*is_ahead*/) override {
-    const std::size_t bytes = std::min(source.bytes() - offset, std::size_t{256} * 1024);
-    const Frame frame{.kind = Frame::Kind::piece, .id = id, .bytes = bytes};
-    return try_write(frame, source, offset) ? bytes : 0;
+  std::size_t try_write_piece(const Piece& piece, const View& source) override {
+    const std::size_t bytes = std::min(source.bytes() - piece.offset, std::size_t{256} * 1024);
+    const Frame frame{.kind = Frame::Kind::piece, .id = piece.id, .bytes = bytes};
+    return try_write(frame, source, piece.offset) ? bytes : 0;
   }
 
   bool front(Frame& frame) override {

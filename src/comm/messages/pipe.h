@@ -22,11 +22,16 @@ class Pipe {
   /// Appends `frame` with its payload from `source` at `offset`, or returns false for lack of room.
   virtual bool try_write(const Frame& frame, const View& source, std::size_t offset) = 0;
 
-  /// Appends a piece of message `id` from `offset` on, such that the reader can work beside the
-  /// writer. Returns its size, or zero for lack of room. One that `is_ahead` of its receive may lie
-  /// there for long, and leaves room for others.
-  virtual std::size_t try_write_piece(std::uint64_t id, const View& source, std::size_t offset,
-                                      bool is_ahead) = 0;
+  struct Piece {
+    std::uint64_t id;  ///< Of its message.
+    std::size_t offset;
+    /// It has no receive yet, so it may lie there for long, and leaves room for others.
+    bool is_ahead;
+    /// Nothing else keeps the two ranks busy, so it is small enough for both to copy at once.
+    bool is_alone;
+  };
+  /// Returns its size, or zero for lack of room.
+  virtual std::size_t try_write_piece(const Piece& piece, const View& source) = 0;
 
   /// Returns whether there is a frame.
   virtual bool front(Frame& frame) = 0;

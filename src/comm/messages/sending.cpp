@@ -24,6 +24,11 @@ Frame frame_for(const Message& send) {
           .bytes = std::min(send.data.bytes(), buffered_bytes)};
 }
 
+Pipe::Piece next_piece(const Transfer& send, bool is_ahead) {
+  const auto [previous, next] = send.by_progress;
+  return {send.id, send.bulk->moved, is_ahead, previous == nullptr && next == nullptr};
+}
+
 }  // namespace
 
 bool Protocol::send_to(Link& link) {
@@ -72,7 +77,7 @@ bool Protocol::announce(Link& link, Transfer& send) {
   send.bulk->goes_ahead = goes_ahead;
   link.offered.emplace(send.id, &send);
   for (std::size_t piece = 1; goes_ahead && piece > 0 && send.bulk->moved < bytes; send.bulk->moved += piece) {
-    piece = link.pipe->try_write_piece(send.id, data, send.bulk->moved, true);
+    piece = link.pipe->try_write_piece(next_piece(send, true), data);
   }
   link.bytes_ahead += send.bulk->moved;
   return true;
@@ -112,7 +117,7 @@ bool Protocol::send_some(Link& link, Transfer& send) {
     const Frame frame{.kind = Frame::Kind::written, .count = send.bulk->moved + bytes, .id = send.id};
     if (!link.pipe->try_write(frame, {}, 0)) return false;
   } else {
-    bytes = link.pipe->try_write_piece(send.id, data, send.bulk->moved, false);
+    bytes = link.pipe->try_write_piece(next_piece(send, false), data);
     if (bytes == 0) return false;
   }
   note_progress(send, send.bulk->moved + bytes);

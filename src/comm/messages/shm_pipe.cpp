@@ -33,15 +33,15 @@ void BlockPool::take(std::size_t block, std::size_t bytes, const View& target, s
   remembered_ = std::min(remembered_ + 1, just_read_.size());
 }
 
-std::size_t ShmPipe::try_write_piece(std::uint64_t id, const View& source, std::size_t offset,
-                                     bool is_ahead) {
+std::size_t ShmPipe::try_write_piece(const Piece& piece, const View& source) {
+  const auto [id, offset, is_ahead, is_alone] = piece;
   constexpr std::size_t smallest_piece = 4096;
-  const std::size_t piece =
-      std::clamp(round_up(source.bytes() / 4, 64), smallest_piece, block_bytes);
+  const std::size_t length =
+      is_alone ? std::clamp(round_up(source.bytes() / 4, 64), smallest_piece, block_bytes) : block_bytes;
   Frame frame{.kind = Frame::Kind::piece,
               .is_in_block = true,
               .id = id,
-              .bytes = std::min(source.bytes() - offset, piece)};
+              .bytes = std::min(source.bytes() - offset, length)};
   std::uint64_t& oldest_end = piece_ends_[pieces_ % piece_ends_.size()];
   if (!out_.has_consumed(oldest_end) || !out_.has_room_for(frame)) return 0;
   const std::optional<std::size_t> block = blocks_.claim(is_ahead);

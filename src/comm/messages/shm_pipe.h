@@ -52,8 +52,7 @@ class ShmPipe final : public Pipe {
     out_.write(frame, source, offset);
     return true;
   }
-  std::size_t try_write_piece(std::uint64_t id, const View& source, std::size_t offset,
-                              bool is_ahead) override;
+  std::size_t try_write_piece(const Piece& piece, const View& source) override;
   bool front(Frame& frame) override { return in_.front(frame); }
   void pop(const Frame& frame, const View& target, std::size_t offset) override {
     if (frame.is_in_block) blocks_.take(frame.count, frame.bytes, target, offset);
