@@ -125,7 +125,10 @@ def main_rows(options: argparse.Namespace, strongest: list[Row]) -> Iterator[Row
 
 def other_rows(options: argparse.Namespace) -> Iterator[Row]:
     def rows(
-        names: Sequence[str], launch: Sequence[object], arguments: Sequence[object], sizes: list[int]
+        names: Sequence[str],
+        launch: Sequence[object],
+        arguments: Sequence[object],
+        sizes: list[int],
     ) -> Iterator[Row]:
         peer = Peer("Open MPI", [*OPEN_MPI, *launch], KEEP_FREED_MEMORY | {"PYTHONPATH": str(ROOT)})
         found = compare([peer], arguments, sizes, options.runs)
@@ -202,7 +205,9 @@ def main() -> None:
         return
     print_table(["Work", "shoal", "Open MPI", "Ratio"], other_rows(options))
     print_table([f"{2 * options.ranks} ranks", "Measured"], cost_rows(options))
-    print_table(["128 ranks", "Unit", "Between cores", "Between L3s", "Between sockets"], traffic_rows())
+    print_table(
+        ["128 ranks", "Unit", "Between cores", "Between L3s", "Between sockets"], traffic_rows()
+    )
 
 
 if __name__ == "__main__":

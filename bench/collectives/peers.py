@@ -43,7 +43,8 @@ def all_peers(ranks: int) -> Iterator[Peer]:
         home, variables = found
         variables |= {"UCX_TLS": "self,sm", "MPIR_CVAR_CH4_NETMOD": "ucx"}
         buffers = {
-            f"MPIR_CVAR_{call}_INTRANODE_BUFFER_TOTAL_SIZE": "524288" for call in ("REDUCE", "BCAST")
+            f"MPIR_CVAR_{call}_INTRANODE_BUFFER_TOTAL_SIZE": "524288"
+            for call in ("REDUCE", "BCAST")
         }
         for setting in ({}, buffers, {"MPIR_CVAR_DEVICE_COLLECTIVES": "none"}):
             launch = [home / "bin/mpiexec", "-launcher", "fork", *bound]

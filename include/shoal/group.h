@@ -36,7 +36,8 @@ inline constexpr int no_rank = std::numeric_limits<int>::min();
 ///
 /// All ranks must make the same collective calls in the same order; the calls take effect in that
 /// order, asynchronous or not. If they differ, each rank throws MismatchError; the root of a small
-/// broadcast may do so only in a later call. That, PeerError and TimeoutError break the group: from then on every call on every member throws the first cause.
+/// broadcast may do so only in a later call. That, PeerError and TimeoutError break the group: from
+/// then on every call on every member throws the first cause.
 class SHOAL_API Group {
  public:
   [[nodiscard]] int rank() const noexcept;
@@ -98,8 +99,8 @@ class SHOAL_API Group {
   Work all_to_all_async(LastingBuffer in, Buffer out, Counts in_counts = {},
                         Counts out_counts = {}) const;
 
-  /// Fills the root's `out` with every rank's `in`. The other ranks' `out` is ignored. All ranks pass
-  /// the same `counts`, here and below.
+  /// Fills the root's `out` with every rank's `in`. The other ranks' `out` is ignored. All ranks
+  /// pass the same `counts`, here and below.
   void gather(ConstBuffer in, Buffer out, int root = 0, Counts counts = {}) const;
   Work gather_async(LastingBuffer in, Buffer out, int root = 0, Counts counts = {}) const;
 

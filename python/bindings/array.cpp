@@ -179,7 +179,8 @@ Array to_records(std::string_view called, nb::handle value, Access access) {
 
 bool is_number(nb::handle value) {
   PyObject* object = value.ptr();
-  if (PyLong_Check(object) || PyFloat_CheckExact(object) || PyComplex_CheckExact(object)) return true;
+  if (PyLong_Check(object) || PyFloat_CheckExact(object) || PyComplex_CheckExact(object))
+    return true;
   import_numpy();
   return !PyArray_CheckExact(object) && PyArray_IsScalar(object, Generic);
 }

@@ -258,7 +258,8 @@ void execute_reduce(Collectives& group, const Call& call, std::optional<int> roo
 [[gnu::noinline]] void execute_scatter(Collectives& group, const Call& call) {
   const Blocks blocks = blocks_of(call.in_counts, call.out);
   const SafeInput in(call, -start_of(blocks, group.rank()));
-  if (call.operation == Operation::scatter) return group.scatter(in.view(), call.out, blocks, call.root);
+  if (call.operation == Operation::scatter)
+    return group.scatter(in.view(), call.out, blocks, call.root);
   group.reduce_scatter(in.view(), call.out, blocks, call.op);
 }
 

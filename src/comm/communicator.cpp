@@ -25,7 +25,8 @@ trace::Event event_for(const Message& message, std::string_view group) {
 }
 
 std::string_view name_of(const Message& message) {
-  if (message.side == Message::Side::send) return message.object != nullptr ? "send_object" : "send";
+  if (message.side == Message::Side::send)
+    return message.object != nullptr ? "send_object" : "send";
   return message.object != nullptr ? "recv_object" : "recv";
 }
 
@@ -128,10 +129,10 @@ Communicator::Communicator(const os::Fd& file, const Membership& members)
       segment_(file, rank_map_.local_rank(), rank_map_.local_size()),
       health_(segment_, rank_map_, members.name, members.timeouts),
       channel_(segment_, health_),
-      group_link_(members.address_map ? std::make_unique<GroupLink>(
-                                            *members.address_map, members.key, health_,
-                                            segment_.home().mail_bell)
-                                      : nullptr),
+      group_link_(members.address_map
+                      ? std::make_unique<GroupLink>(*members.address_map, members.key, health_,
+                                                    segment_.home().mail_bell)
+                      : nullptr),
       collectives_(group_link_ ? on_many_nodes(rank_map_, channel_, *group_link_)
                                : on_one_node(rank_map_, channel_)),
       mailbox_(segment_, health_, group_link_.get()),
@@ -214,7 +215,8 @@ std::unique_ptr<Pending> Communicator::submit(Signature signature,
 }
 
 void Communicator::run(const Call& call) {
-  run(comm::check(call, rank(), size()), [&](Collectives& all) { execute(all, call); },
+  run(
+      comm::check(call, rank(), size()), [&](Collectives& all) { execute(all, call); },
       start_of(call));
 }
 
@@ -222,8 +224,8 @@ std::unique_ptr<Pending> Communicator::submit(Call call) {
   Signature signature = comm::check(call, rank(), size());
   const Start start = start_of(call);
   return submit_body(
-      std::move(signature), [checked = std::move(call)](Collectives& all) { execute(all, checked); },
-      start);
+      std::move(signature),
+      [checked = std::move(call)](Collectives& all) { execute(all, checked); }, start);
 }
 
 std::unique_ptr<Pending> Communicator::after_queued() {
@@ -286,7 +288,8 @@ std::unique_ptr<Pending> Communicator::submit(Message&& message) {
   check(message, name_of(message));
   std::optional<trace::TimedCall> timed;
   if (trace::is_on() && message.peer != no_rank) timed.emplace(event_for(message, name()));
-  if (message.side == Message::Side::send && (message.peer == no_rank || mailbox_.try_send(message))) {
+  if (message.side == Message::Side::send &&
+      (message.peer == no_rank || mailbox_.try_send(message))) {
     return nullptr;
   }
   return std::make_unique<PendingMessage>(shared_from_this(), std::move(message));

@@ -111,7 +111,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   [[noreturn]] void refuse_forked_child() const;
   [[noreturn]] void refuse_nested_wait() const;
   [[noreturn]] void fail_with_threads(Operation operation);
-  void run_queued(const Signature& signature, os::FunctionRef<void(Collectives&)> body, Start start);
+  void run_queued(const Signature& signature, os::FunctionRef<void(Collectives&)> body,
+                  Start start);
   template <class Body>
   std::unique_ptr<Pending> submit_body(Signature signature, Body body, Start start);
   void check(const Message& message, std::string_view called) const;

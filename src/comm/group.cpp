@@ -169,7 +169,7 @@ void Group::broadcast_bytes(std::string& bytes, int root, std::uint64_t type) co
 }
 
 std::vector<std::string> Group::gather_bytes(const std::string& bytes, std::optional<int> root,
-                                                 std::uint64_t type) const {
+                                             std::uint64_t type) const {
   return comm::gather_bytes(*communicator_, bytes, root, type);
 }
 

@@ -39,7 +39,8 @@ bool holds_rows_of(const ArrayInfo& out, const ArrayInfo& result) {
   const auto row = result.shape().subspan(1);
   const bool is_flat = out.axes <= (out.type != 0 ? 2 : 1);
   return out.dtype == result.dtype && out.type == result.type && out.count() == result.count() &&
-         (is_flat || (out.axes >= row.size() && std::ranges::equal(out.shape().last(row.size()), row)));
+         (is_flat ||
+          (out.axes >= row.size() && std::ranges::equal(out.shape().last(row.size()), row)));
 }
 
 std::string describe_info(const ArrayInfo& info) {

@@ -10,7 +10,8 @@ namespace shoal {
 Work::Work() noexcept = default;
 
 Work::Work(std::unique_ptr<comm::Pending> pending) noexcept
-    : pending_(std::move(pending)), exceptions_at_start_(pending_ ? std::uncaught_exceptions() : 0) {}
+    : pending_(std::move(pending)),
+      exceptions_at_start_(pending_ ? std::uncaught_exceptions() : 0) {}
 
 Work::Work(Work&& other) noexcept = default;
 

@@ -30,13 +30,16 @@ class Trial {
  public:
   Trial(const Group& world, Operation operation, std::size_t bytes)
       : world_(world), operation_(operation), ranks_(comm::index(world.size())) {
-    const bool is_in_place = operation == Operation::all_reduce || operation == Operation::broadcast;
+    const bool is_in_place =
+        operation == Operation::all_reduce || operation == Operation::broadcast;
     part_ = is_in_place ? bytes / sizeof(float) : bytes / sizeof(float) / ranks_;
     in_.resize(is_in_place || operation == Operation::all_gather ? part_ : part_ * ranks_);
     if (!is_in_place) out_.resize(operation == Operation::reduce_scatter ? part_ : part_ * ranks_);
   }
 
-  [[nodiscard]] std::size_t bytes() const { return std::max(in_.size(), out_.size()) * sizeof(float); }
+  [[nodiscard]] std::size_t bytes() const {
+    return std::max(in_.size(), out_.size()) * sizeof(float);
+  }
 
   [[nodiscard]] std::string_view algorithm() const {
     const comm::Channel& channel = comm::GroupAccess::unwrap(world_)->channel();
@@ -79,13 +82,15 @@ class Trial {
   }
 
   void check() const {
-    const bool is_sum = operation_ == Operation::all_reduce || operation_ == Operation::reduce_scatter;
+    const bool is_sum =
+        operation_ == Operation::all_reduce || operation_ == Operation::reduce_scatter;
     const std::size_t sum = (ranks_ * turn_) + (ranks_ * (ranks_ - 1) / 2);
     const std::span<const float> result = out_.empty() ? in_ : out_;
     for (std::size_t rank = 0; rank * part_ < result.size(); ++rank) {
       const float expected = is_sum ? static_cast<float>(sum) : input_of(rank);
       if (comm::index(std::ranges::count(result.subspan(rank * part_, part_), expected)) != part_) {
-        throw Error(fmt::format("{} of {} bytes gave a wrong result.", name_of(operation_), bytes()));
+        throw Error(
+            fmt::format("{} of {} bytes gave a wrong result.", name_of(operation_), bytes()));
       }
     }
   }
@@ -106,7 +111,9 @@ struct Timed {
 
 Timed time_calls(const Group& world, Trial& trial, Operation operation, os::Seconds duration) {
   const auto start = os::Clock::now();
-  const auto spent = [&] { return world.all_reduce(os::Seconds(os::Clock::now() - start).count(), Op::max); };
+  const auto spent = [&] {
+    return world.all_reduce(os::Seconds(os::Clock::now() - start).count(), Op::max);
+  };
   for (std::size_t call = 0; call < warm_up_calls; ++call) trial.time_one_call();
   std::vector<double> times;
   double so_far = 0;
@@ -138,7 +145,8 @@ Report time_collectives(const Group& world, os::Seconds duration) {
   for (const Operation operation : operations) {
     double next_turn = 0;  // At most, for a byte.
     for (const std::size_t bytes : sizes) {
-      const double expected = next_turn * static_cast<double>(bytes * (warm_up_calls + fewest_calls));
+      const double expected =
+          next_turn * static_cast<double>(bytes * (warm_up_calls + fewest_calls));
       if (bytes > most_bytes || expected > for_an_operation.count()) break;
       Trial trial(world, operation, bytes);
       if (trial.bytes() == 0) continue;

@@ -105,11 +105,11 @@ nb::object gather_entries(const Group& group, nb::handle arrays, nb::handle op, 
     all.channel().set_call_timeout(seconds_of(timeout));
     *made = comm::gather_uneven(all, mine);
   };
-  return hand_over({.pending = inside(group).submit(signature, job), .arrays = owners, .make = [made] {
-                      const std::size_t bytes =
-                          std::reduce(made->lengths.begin(), made->lengths.end());
-                      return nb::make_tuple(to_byte_array(made->data, bytes), made->lengths);
-                    }});
+  return hand_over(
+      {.pending = inside(group).submit(signature, job), .arrays = owners, .make = [made] {
+         const std::size_t bytes = std::reduce(made->lengths.begin(), made->lengths.end());
+         return nb::make_tuple(to_byte_array(made->data, bytes), made->lengths);
+       }});
 }
 
 template <comm::Message::Side side>

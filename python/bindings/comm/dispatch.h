@@ -46,9 +46,8 @@ inline nb::object start(const Group& group, comm::Message&& message, nb::object 
   const bool is_receive = message.side == comm::Message::Side::recv;
   auto pending = inside(group).submit(std::move(message));
   if (!pending) return nb::none();
-  return hand_over({.pending = std::move(pending),
-                    .arrays = std::move(owner),
-                    .is_receive = is_receive});
+  return hand_over(
+      {.pending = std::move(pending), .arrays = std::move(owner), .is_receive = is_receive});
 }
 
 }  // namespace shoal::python

@@ -91,8 +91,8 @@ nb::object transform(const Group& group, nb::handle x, nb::handle out, nb::handl
   constexpr std::string_view called = comm::name_of(operation);
   const auto convert = operation == Operation::reduce_scatter ? to_array : to_records;
   const Array input = convert(called, x, Access::read);
-  const Array output = out.is_none() ? Array{.view = {}, .owner = nb::none()}
-                                     : convert(called, out, Access::write);
+  const Array output =
+      out.is_none() ? Array{.view = {}, .owner = nb::none()} : convert(called, out, Access::write);
   if (!out.is_none() && output.shape.type() != input.shape.type()) {
     throw std::invalid_argument(fmt::format("{}: out must have dtype {}, but has {}.", called,
                                             nb::str(nb::getattr(x, "dtype")).c_str(),

@@ -1,5 +1,5 @@
-// The calls whose result has a size that a rank learns only on the way. Unless they are given `out`,
-// they return what from_new() in _base/arrays.py takes.
+// The calls whose result has a size that a rank learns only on the way. Unless they are given
+// `out`, they return what from_new() in _base/arrays.py takes.
 #include <fmt/format.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
@@ -85,8 +85,8 @@ nb::object share(const Group& group, nb::handle x, nb::handle root, Truth backgr
       owner);
 }
 
-nb::object scatter(const Group& group, nb::handle x, nb::handle root, nb::handle out, RowCounts counts,
-                   Truth background) {
+nb::object scatter(const Group& group, nb::handle x, nb::handle root, nb::handle out,
+                   RowCounts counts, Truth background) {
   nb::object owner = nb::none();
   comm::RootArray source = to_root_array(group, "scatter", x, root, owner);
   source.counts = std::move(counts);

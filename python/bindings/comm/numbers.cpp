@@ -45,7 +45,8 @@ nb::object combine(const Group& group, std::string_view name, nb::handle root, n
     }
     return nb::make_tuple(state->total[0], state->total[1], entries);
   };
-  return dispatch(group, signature, body, make, background, {}, comm::Communicator::Start::early_and_may_go_on);
+  return dispatch(group, signature, body, make, background, {},
+                  comm::Communicator::Start::early_and_may_go_on);
 }
 
 }  // namespace

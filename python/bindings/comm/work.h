@@ -12,7 +12,7 @@ namespace shoal::python {
 struct Background {
   std::unique_ptr<comm::Pending> pending;
   nb::object arrays{};
-  nb::object result{};                 ///< The value of wait(). If null: what `make` gives, or None.
+  nb::object result{};  ///< The value of wait(). If null: what `make` gives, or None.
   std::function<nb::object()> make{};  ///< Runs once the call is done.
   bool is_receive = false;             ///< Its result is the sender.
   nb::object finish{};                 ///< Turns that value into the final one.

@@ -128,7 +128,9 @@ def parse_counts(called: str, counts: Any, ranks: int, x: Any = None) -> list[in
     if not all(0 <= each < 2**63 for each in rows):
         raise ValueError(f"{called}: the counts {rows} are impossible.")
     if x is not None and (shape := shape_of(called, x))[:1] != (sum(rows),):
-        raise ValueError(f"{called}: the counts add up to {sum(rows)} rows, but x has shape {shape}.")
+        raise ValueError(
+            f"{called}: the counts add up to {sum(rows)} rows, but x has shape {shape}."
+        )
     return rows
 
 

@@ -24,53 +24,183 @@ class Group:
     @overload
     def barrier(self, *, async_op: bool) -> Work[None] | None: ...
     @overload
-    def all_reduce(self, x: _Array, op: str = ..., out: _Array | None = ..., *, async_op: Literal[False] = ...) -> _Array: ...
+    def all_reduce(
+        self, x: _Array, op: str = ..., out: _Array | None = ..., *, async_op: Literal[False] = ...
+    ) -> _Array: ...
     @overload
-    def all_reduce(self, x: _Array, op: str = ..., out: _Array | None = ..., *, async_op: Literal[True]) -> Work[_Array]: ...
+    def all_reduce(
+        self, x: _Array, op: str = ..., out: _Array | None = ..., *, async_op: Literal[True]
+    ) -> Work[_Array]: ...
     @overload
-    def all_reduce(self, x: _Array, op: str = ..., out: _Array | None = ..., *, async_op: bool) -> _Array | Work[_Array]: ...
+    def all_reduce(
+        self, x: _Array, op: str = ..., out: _Array | None = ..., *, async_op: bool
+    ) -> _Array | Work[_Array]: ...
     @overload
-    def reduce(self, x: _Array, root: int = ..., op: str = ..., out: _Array | None = ..., *, async_op: Literal[False] = ...) -> _Array: ...
+    def reduce(
+        self,
+        x: _Array,
+        root: int = ...,
+        op: str = ...,
+        out: _Array | None = ...,
+        *,
+        async_op: Literal[False] = ...,
+    ) -> _Array: ...
     @overload
-    def reduce(self, x: _Array, root: int = ..., op: str = ..., out: _Array | None = ..., *, async_op: Literal[True]) -> Work[_Array]: ...
+    def reduce(
+        self,
+        x: _Array,
+        root: int = ...,
+        op: str = ...,
+        out: _Array | None = ...,
+        *,
+        async_op: Literal[True],
+    ) -> Work[_Array]: ...
     @overload
-    def reduce(self, x: _Array, root: int = ..., op: str = ..., out: _Array | None = ..., *, async_op: bool) -> _Array | Work[_Array]: ...
+    def reduce(
+        self, x: _Array, root: int = ..., op: str = ..., out: _Array | None = ..., *, async_op: bool
+    ) -> _Array | Work[_Array]: ...
     @overload
-    def broadcast(self, x: _Array, root: int = ..., *, async_op: Literal[False] = ...) -> _Array: ...
+    def broadcast(
+        self, x: _Array, root: int = ..., *, async_op: Literal[False] = ...
+    ) -> _Array: ...
     @overload
     def broadcast(self, x: _Array, root: int = ..., *, async_op: Literal[True]) -> Work[_Array]: ...
     @overload
     def broadcast(self, x: _Array, root: int = ..., *, async_op: bool) -> _Array | Work[_Array]: ...
     @overload
-    def all_gather(self, x: _Array, out: _Array | None = ..., *, uneven: bool = ..., async_op: Literal[False] = ...) -> _Array: ...
+    def all_gather(
+        self,
+        x: _Array,
+        out: _Array | None = ...,
+        *,
+        uneven: bool = ...,
+        async_op: Literal[False] = ...,
+    ) -> _Array: ...
     @overload
-    def all_gather(self, x: _Array, out: _Array | None = ..., *, uneven: bool = ..., async_op: Literal[True]) -> Work[_Array]: ...
+    def all_gather(
+        self, x: _Array, out: _Array | None = ..., *, uneven: bool = ..., async_op: Literal[True]
+    ) -> Work[_Array]: ...
     @overload
-    def all_gather(self, x: _Array, out: _Array | None = ..., *, uneven: bool = ..., async_op: bool) -> _Array | Work[_Array]: ...
+    def all_gather(
+        self, x: _Array, out: _Array | None = ..., *, uneven: bool = ..., async_op: bool
+    ) -> _Array | Work[_Array]: ...
     @overload
-    def reduce_scatter(self, x: _Array, op: str = ..., out: _Array | None = ..., *, counts: Iterable[int] | None = ..., async_op: Literal[False] = ...) -> _Array: ...
+    def reduce_scatter(
+        self,
+        x: _Array,
+        op: str = ...,
+        out: _Array | None = ...,
+        *,
+        counts: Iterable[int] | None = ...,
+        async_op: Literal[False] = ...,
+    ) -> _Array: ...
     @overload
-    def reduce_scatter(self, x: _Array, op: str = ..., out: _Array | None = ..., *, counts: Iterable[int] | None = ..., async_op: Literal[True]) -> Work[_Array]: ...
+    def reduce_scatter(
+        self,
+        x: _Array,
+        op: str = ...,
+        out: _Array | None = ...,
+        *,
+        counts: Iterable[int] | None = ...,
+        async_op: Literal[True],
+    ) -> Work[_Array]: ...
     @overload
-    def reduce_scatter(self, x: _Array, op: str = ..., out: _Array | None = ..., *, counts: Iterable[int] | None = ..., async_op: bool) -> _Array | Work[_Array]: ...
+    def reduce_scatter(
+        self,
+        x: _Array,
+        op: str = ...,
+        out: _Array | None = ...,
+        *,
+        counts: Iterable[int] | None = ...,
+        async_op: bool,
+    ) -> _Array | Work[_Array]: ...
     @overload
-    def all_to_all(self, x: _Array, out: _Array | None = ..., *, counts: Iterable[int] | None = ..., async_op: Literal[False] = ...) -> _Array: ...
+    def all_to_all(
+        self,
+        x: _Array,
+        out: _Array | None = ...,
+        *,
+        counts: Iterable[int] | None = ...,
+        async_op: Literal[False] = ...,
+    ) -> _Array: ...
     @overload
-    def all_to_all(self, x: _Array, out: _Array | None = ..., *, counts: Iterable[int] | None = ..., async_op: Literal[True]) -> Work[_Array]: ...
+    def all_to_all(
+        self,
+        x: _Array,
+        out: _Array | None = ...,
+        *,
+        counts: Iterable[int] | None = ...,
+        async_op: Literal[True],
+    ) -> Work[_Array]: ...
     @overload
-    def all_to_all(self, x: _Array, out: _Array | None = ..., *, counts: Iterable[int] | None = ..., async_op: bool) -> _Array | Work[_Array]: ...
+    def all_to_all(
+        self,
+        x: _Array,
+        out: _Array | None = ...,
+        *,
+        counts: Iterable[int] | None = ...,
+        async_op: bool,
+    ) -> _Array | Work[_Array]: ...
     @overload
-    def gather(self, x: _Array, root: int = ..., out: _Array | None = ..., *, uneven: bool = ..., async_op: Literal[False] = ...) -> _Array | None: ...
+    def gather(
+        self,
+        x: _Array,
+        root: int = ...,
+        out: _Array | None = ...,
+        *,
+        uneven: bool = ...,
+        async_op: Literal[False] = ...,
+    ) -> _Array | None: ...
     @overload
-    def gather(self, x: _Array, root: int = ..., out: _Array | None = ..., *, uneven: bool = ..., async_op: Literal[True]) -> Work[_Array | None]: ...
+    def gather(
+        self,
+        x: _Array,
+        root: int = ...,
+        out: _Array | None = ...,
+        *,
+        uneven: bool = ...,
+        async_op: Literal[True],
+    ) -> Work[_Array | None]: ...
     @overload
-    def gather(self, x: _Array, root: int = ..., out: _Array | None = ..., *, uneven: bool = ..., async_op: bool) -> _Array | Work[_Array | None] | None: ...
+    def gather(
+        self,
+        x: _Array,
+        root: int = ...,
+        out: _Array | None = ...,
+        *,
+        uneven: bool = ...,
+        async_op: bool,
+    ) -> _Array | Work[_Array | None] | None: ...
     @overload
-    def scatter(self, x: object, root: int = ..., out: object = ..., *, counts: Iterable[int] | None = ..., async_op: Literal[False] = ...) -> Any: ...
+    def scatter(
+        self,
+        x: object,
+        root: int = ...,
+        out: object = ...,
+        *,
+        counts: Iterable[int] | None = ...,
+        async_op: Literal[False] = ...,
+    ) -> Any: ...
     @overload
-    def scatter(self, x: object, root: int = ..., out: object = ..., *, counts: Iterable[int] | None = ..., async_op: Literal[True]) -> Work[Any]: ...
+    def scatter(
+        self,
+        x: object,
+        root: int = ...,
+        out: object = ...,
+        *,
+        counts: Iterable[int] | None = ...,
+        async_op: Literal[True],
+    ) -> Work[Any]: ...
     @overload
-    def scatter(self, x: object, root: int = ..., out: object = ..., *, counts: Iterable[int] | None = ..., async_op: bool) -> Any | Work[Any]: ...
+    def scatter(
+        self,
+        x: object,
+        root: int = ...,
+        out: object = ...,
+        *,
+        counts: Iterable[int] | None = ...,
+        async_op: bool,
+    ) -> Any | Work[Any]: ...
     @overload
     def share(self, x: object, root: int = ..., *, async_op: Literal[False] = ...) -> Any: ...
     @overload

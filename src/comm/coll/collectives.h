@@ -15,7 +15,8 @@ namespace shoal::comm {
 
 /// What the body of a call is written on: the algorithms for all ranks of a group, on one node or
 /// on many. Arguments have been checked. None returns on any rank before all ranks' calls have been
-/// compared, except on the root of a small broadcast. movement.h and reduction.h say what each does.
+/// compared, except on the root of a small broadcast. movement.h and reduction.h say what each
+/// does.
 class Collectives {
  public:
   using Sizes = std::span<const std::size_t>;

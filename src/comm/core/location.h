@@ -14,7 +14,7 @@ using Region = std::shared_ptr<os::SharedMemory>;
 /// The region that holds all of `view`, if the view is contiguous.
 inline Region region_around(const View& view) {
   Region region = view.contiguous() ? os::SharedMemory::containing(view.data()) : nullptr;
-  if (!region || region->group_id() == 0 ) return nullptr;
+  if (!region || region->group_id() == 0) return nullptr;
   const auto offset = static_cast<std::size_t>(view.data() - region->data());
   return view.bytes() <= region->size() - offset ? region : nullptr;
 }

@@ -10,7 +10,8 @@ namespace {
 // A ring without the memory: the reader tells the writer now and then how far it has come.
 class NetPipe final : public Pipe {
  public:
-  NetPipe(const GroupLink& group_link, int rank) : Pipe(room), group_link_(group_link), rank_(rank) {}
+  NetPipe(const GroupLink& group_link, int rank)
+      : Pipe(room), group_link_(group_link), rank_(rank) {}
 
   bool try_write(const Frame& frame, const View& source, std::size_t offset) override {
     const std::size_t bytes = sizeof(frame) + frame.bytes;

@@ -18,8 +18,8 @@
 
 namespace shoal::comm {
 
-/// The part of a receive at `offset` of a shared array that its sender may write to. Only pages that
-/// hold nothing else can be taken back while the program goes on using the rest of the array.
+/// The part of a receive at `offset` of a shared array that its sender may write to. Only pages
+/// that hold nothing else can be taken back while the program goes on using the rest of the array.
 Range whole_pages(std::size_t offset, std::size_t bytes);
 
 /// Moves the bytes of a rank's messages. It never waits, and is not thread-safe.

@@ -38,10 +38,10 @@ std::string describe_mismatch(const Message& receive, int receiver, const Frame&
   const std::string expected =
       describe_array(receive.data.dtype(), receive.data.count(), receive.shape);
   const std::string_view object = frame.is_object ? "one of another type" : "an object";
-  return fmt::format("{}, but rank {} expects {}",
-                     frame.is_object ? "an object"
-                                     : describe_array(frame.dtype, frame.count, frame.shape),
-                     receiver, receive.object != nullptr ? object : expected);
+  return fmt::format(
+      "{}, but rank {} expects {}",
+      frame.is_object ? "an object" : describe_array(frame.dtype, frame.count, frame.shape),
+      receiver, receive.object != nullptr ? object : expected);
 }
 
 }  // namespace
@@ -82,7 +82,8 @@ bool Protocol::bind(Transfer& receive, int source, const Frame& frame) {
   return true;
 }
 
-void Protocol::await_rest(Transfer& receive, const Frame& offer, Location location, std::size_t moved) {
+void Protocol::await_rest(Transfer& receive, const Frame& offer, Location location,
+                          std::size_t moved) {
   Link& link = links_[index(receive.message.peer)];
   receive.bulk = std::make_unique<Bulk>();
   receive.bulk->other = location;
@@ -124,8 +125,8 @@ void Protocol::read_progress(Link& link, const Frame& frame) {
   }
   Transfer& receive = *found->second;
   link.pipe->pop(frame, receive.message.data, receive.bulk->moved);
-  note_progress(receive,
-                frame.kind == Frame::Kind::written ? frame.count : receive.bulk->moved + frame.bytes);
+  note_progress(receive, frame.kind == Frame::Kind::written ? frame.count
+                                                            : receive.bulk->moved + frame.bytes);
   finish_if_received(link, receive);
 }
 
@@ -134,12 +135,13 @@ void Protocol::finish_if_received(Link& link, Transfer& receive) {
   link.receiving.erase(receive.id);
   receive.bulk->region = nullptr;
   if (receive.bulk->timed_since) {
-    pull_choice_.note(receive.bulk->moved, receive.bulk->is_pulled, os::Clock::now() - *receive.bulk->timed_since);
+    pull_choice_.note(receive.bulk->moved, receive.bulk->is_pulled,
+                      os::Clock::now() - *receive.bulk->timed_since);
   }
   if (const Region lent = std::move(receive.bulk->lent); lent && !lent->is_whole()) {
-    return finish(receive, std::make_exception_ptr(Error(
-                               describe(receive.message, health_.name()) +
-                               ": a call on another part of this shared array has failed.")));
+    return finish(receive, std::make_exception_ptr(
+                               Error(describe(receive.message, health_.name()) +
+                                     ": a call on another part of this shared array has failed.")));
   }
   finish(receive);
 }
@@ -167,9 +169,11 @@ bool Protocol::fetch(Link& link, Transfer& receive) {
                  receive.bulk->region->data() + receive.bulk->other.offset + receive.bulk->moved);
     if (!receive.bulk->region->is_whole()) return false;
   } else {
-    if (receive.bulk->moved == 0 && (find_region(data) || !should_pull(link, receive))) return false;
-    link.may_be_read = segment_.read_from(link.local_rank, receive.bulk->other.address + receive.bulk->moved,
-                                          {data.data() + receive.bulk->moved, bytes});
+    if (receive.bulk->moved == 0 && (find_region(data) || !should_pull(link, receive)))
+      return false;
+    link.may_be_read =
+        segment_.read_from(link.local_rank, receive.bulk->other.address + receive.bulk->moved,
+                           {data.data() + receive.bulk->moved, bytes});
     if (!link.may_be_read) return false;
   }
   // A sender that has given up may have rewritten its array. The failure will end this receive.
@@ -182,7 +186,8 @@ bool Protocol::fetch(Link& link, Transfer& receive) {
 bool Protocol::answer(Link& link, Transfer& receive) {
   const View& data = receive.message.data;
   const bool has_more = receive.bulk->moved < data.bytes();
-  if (receive.bulk->other.address != 0 && has_more && !fetch(link, receive)) receive.bulk->other = {};
+  if (receive.bulk->other.address != 0 && has_more && !fetch(link, receive))
+    receive.bulk->other = {};
   const bool fetches = receive.bulk->other.address != 0;
   // Only a message that goes ahead has moved without being fetched.
   Frame frame{.kind = fetches ? Frame::Kind::fetched : Frame::Kind::accept,

@@ -26,7 +26,9 @@ class RingEnd {
  protected:
   static constexpr std::size_t head_bytes = sizeof(std::uint64_t) + sizeof(Frame);
 
-  static std::size_t inline_bytes(const Frame& frame) { return frame.is_in_block ? 0 : frame.bytes; }
+  static std::size_t inline_bytes(const Frame& frame) {
+    return frame.is_in_block ? 0 : frame.bytes;
+  }
   /// A longer payload leaves the first line alone, which the reader watches while it is written.
   static std::size_t payload_offset(const Frame& frame) {
     return head_bytes + inline_bytes(frame) <= 64 ? head_bytes : 64;

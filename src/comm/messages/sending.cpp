@@ -64,9 +64,10 @@ bool Protocol::announce(Link& link, Transfer& send) {
   }
   frame.id = send.id;
   send.id = frame.id;  // The answer has only these bits.
-  const Location location = link.local_rank >= 0 ? Location::of(data, find_region(data)) : Location{};
-  const bool goes_ahead =
-      location.region == 0 && bytes <= largest_ahead && link.bytes_ahead + bytes <= most_bytes_ahead;
+  const Location location =
+      link.local_rank >= 0 ? Location::of(data, find_region(data)) : Location{};
+  const bool goes_ahead = location.region == 0 && bytes <= largest_ahead &&
+                          link.bytes_ahead + bytes <= most_bytes_ahead;
   frame.kind = Frame::Kind::offer;
   frame.bytes = goes_ahead ? 0 : sizeof(location);
   if (!link.pipe->try_write(frame, View::bytes_of(location), 0)) return false;
@@ -76,7 +77,8 @@ bool Protocol::announce(Link& link, Transfer& send) {
   send.bulk = std::make_unique<Bulk>();
   send.bulk->goes_ahead = goes_ahead;
   link.offered.emplace(send.id, &send);
-  for (std::size_t piece = 1; goes_ahead && piece > 0 && send.bulk->moved < bytes; send.bulk->moved += piece) {
+  for (std::size_t piece = 1; goes_ahead && piece > 0 && send.bulk->moved < bytes;
+       send.bulk->moved += piece) {
     piece = link.pipe->try_write_piece(next_piece(send, true), data);
   }
   link.bytes_ahead += send.bulk->moved;
@@ -104,17 +106,20 @@ void Protocol::read_answer(Link& link, const Frame& frame) {
 bool Protocol::send_some(Link& link, Transfer& send) {
   const View& data = send.message.data;
   std::size_t bytes = 0;
-  const Range lent = send.bulk->region ? whole_pages(send.bulk->other.offset, data.bytes()) : Range{};
+  const Range lent =
+      send.bulk->region ? whole_pages(send.bulk->other.offset, data.bytes()) : Range{};
   if (send.bulk->moved >= lent.offset && send.bulk->moved < lent.end()) {
     if (!is_trusted(link)) return false;
     bytes = std::min(lent.end() - send.bulk->moved, direct_step);
     // If the frame finds no room, these bytes are written again.
-    data.read(send.bulk->moved, bytes, send.bulk->region->data() + send.bulk->other.offset + send.bulk->moved);
+    data.read(send.bulk->moved, bytes,
+              send.bulk->region->data() + send.bulk->other.offset + send.bulk->moved);
     if (!send.bulk->region->is_whole()) {  // This rank may have written to pages of its own.
       send.bulk->region = nullptr;
       return true;
     }
-    const Frame frame{.kind = Frame::Kind::written, .count = send.bulk->moved + bytes, .id = send.id};
+    const Frame frame{
+        .kind = Frame::Kind::written, .count = send.bulk->moved + bytes, .id = send.id};
     if (!link.pipe->try_write(frame, {}, 0)) return false;
   } else {
     bytes = link.pipe->try_write_piece(next_piece(send, false), data);

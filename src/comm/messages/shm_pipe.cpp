@@ -3,7 +3,9 @@
 namespace shoal::comm {
 
 std::atomic<std::uint64_t>& BlockPool::is_busy(std::size_t block) const {
-  return segment_.home(static_cast<int>(block / block_count)).busy_blocks[block % block_count].value;
+  return segment_.home(static_cast<int>(block / block_count))
+      .busy_blocks[block % block_count]
+      .value;
 }
 
 bool BlockPool::try_claim(std::size_t block) const {
@@ -37,7 +39,8 @@ std::size_t ShmPipe::try_write_piece(const Piece& piece, const View& source) {
   const auto [id, offset, is_ahead, is_alone] = piece;
   constexpr std::size_t smallest_piece = 4096;
   const std::size_t length =
-      is_alone ? std::clamp(round_up(source.bytes() / 4, 64), smallest_piece, block_bytes) : block_bytes;
+      is_alone ? std::clamp(round_up(source.bytes() / 4, 64), smallest_piece, block_bytes)
+               : block_bytes;
   Frame frame{.kind = Frame::Kind::piece,
               .is_in_block = true,
               .id = id,

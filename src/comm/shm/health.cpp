@@ -142,8 +142,8 @@ std::uint64_t Health::last_exchange_of(int local_rank) const {
   return flag >> Header::difference_bits;
 }
 
-// Nobody waits here. Of a root and a rank that has missed or refused its broadcast, the later to end
-// sees that the other has.
+// Nobody waits here. Of a root and a rank that has missed or refused its broadcast, the later to
+// end sees that the other has.
 std::optional<std::string> Health::end() {
   const int me = segment_.local_rank();
   const std::uint64_t unheard = unheard_exchange_.load(std::memory_order_relaxed);
@@ -156,10 +156,10 @@ std::optional<std::string> Health::end() {
     return segment_.member(local_rank).is_ending.load(std::memory_order_seq_cst);
   };
   const auto missed = [&](int root, int absent) {
-    return fmt::format("rank {} has ended without making a broadcast on group \"{}\" that rank {} "
-                       "has made as its root.\nEvery rank must make the same calls in the same order.",
-                       rank_map_.local_ranks()[index(absent)], name_,
-                       rank_map_.local_ranks()[index(root)]);
+    return fmt::format(
+        "rank {} has ended without making a broadcast on group \"{}\" that rank {} "
+        "has made as its root.\nEvery rank must make the same calls in the same order.",
+        rank_map_.local_ranks()[index(absent)], name_, rank_map_.local_ranks()[index(root)]);
   };
   for (int root = 0; root < segment_.local_size(); ++root) {
     if (!is_ending(root)) continue;

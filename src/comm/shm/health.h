@@ -80,8 +80,8 @@ class Health final : public GroupState {
     unheard_call_.store(call, std::memory_order_relaxed);
   }
 
-  /// For when this rank leaves or exits. Says what is wrong with a broadcast whose root has gone on,
-  /// if nobody else can still learn of that. It answers only once.
+  /// For when this rank leaves or exits. Says what is wrong with a broadcast whose root has gone
+  /// on, if nobody else can still learn of that. It answers only once.
   std::optional<std::string> end();
 
   /// Starts to watch the members that have arrived.

@@ -10,7 +10,8 @@ namespace {
 using testing::Each;
 
 // Submits an all_reduce, and notes the last thread to have worked on it.
-std::unique_ptr<comm::Pending> submit_watched(const Group& group, Ints& x, std::thread::id& worker) {
+std::unique_ptr<comm::Pending> submit_watched(const Group& group, Ints& x,
+                                              std::thread::id& worker) {
   const comm::Call call(comm::Operation::all_reduce, {}, Buffer(x));
   const auto body = [call, &worker](comm::Collectives& collectives) {
     worker = std::this_thread::get_id();
@@ -42,8 +43,8 @@ TEST(Background, a_caller_that_waits_at_once_runs_the_call_itself) {
 }
 
 // Rank 0 starts its half, and does not touch shoal until rank 1 has finished.
-void expect_progress_without_the_caller(
-    const std::function<Work(const Group&, Ints&)>& start, int expected) {
+void expect_progress_without_the_caller(const std::function<Work(const Group&, Ints&)>& start,
+                                        int expected) {
   for (const std::size_t count : {1, 3000, 40'000, 1'000'000}) {
     const Shared<bool> has_finished;
     run_ranks({.ranks = 2}, [&](const Group& group) {
@@ -58,7 +59,8 @@ void expect_progress_without_the_caller(
 }
 
 TEST(Background, a_call_goes_on_while_its_caller_stays_away) {
-  expect_progress_without_the_caller([](auto& group, Ints& x) { return group.all_reduce_async(x); }, 3);
+  expect_progress_without_the_caller([](auto& group, Ints& x) { return group.all_reduce_async(x); },
+                                     3);
   for (const int sender : {0, 1}) {
     expect_progress_without_the_caller(
         [=](const Group& group, Ints& x) -> Work {

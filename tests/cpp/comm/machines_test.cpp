@@ -1,10 +1,11 @@
 // The algorithms for many cores, on made-up machines.
+#include "support/machines.h"
+
 #include <set>
 #include <thread>
 
 #include "comm/coll/intra/choice.h"
 #include "comm/coll/intra/crew.h"
-#include "support/machines.h"
 #include "support/trial.h"
 
 namespace shoal::test {
@@ -55,18 +56,19 @@ INSTANTIATE_TEST_SUITE_P(
 TEST_P(MadeUpMachines, results_have_the_bits_of_a_serial_loop) {
   const Machine& machine = GetParam();
   const auto ranks = static_cast<int>(machine.places.size());
-  run_ranks({.ranks = ranks, .tuning = tiny_tuning, .places = machine.places}, [&](const Group& group) {
-    constexpr std::size_t most_bytes = 4000;
-    const comm::Channel& channel = comm::GroupAccess::unwrap(group)->channel();
-    EXPECT_TRUE(channel.has_tree());
-    EXPECT_EQ(choose(channel, Operation::all_reduce, most_bytes), machine.large_reduction);
-    EXPECT_EQ(choose(channel, Operation::broadcast, most_bytes), machine.large_broadcast);
-    Trial trial(group, most_bytes);
-    trial.run(DType::float32, Op::sum, most_bytes / 4);
-    trial.run(DType::bfloat16, Op::avg, most_bytes / 2);
-    trial.run(DType::float64, Op::sum, 1);
-    for (int call = 0; call < 150 && !testing::Test::HasFailure(); ++call) trial.run_any();
-  });
+  run_ranks(
+      {.ranks = ranks, .tuning = tiny_tuning, .places = machine.places}, [&](const Group& group) {
+        constexpr std::size_t most_bytes = 4000;
+        const comm::Channel& channel = comm::GroupAccess::unwrap(group)->channel();
+        EXPECT_TRUE(channel.has_tree());
+        EXPECT_EQ(choose(channel, Operation::all_reduce, most_bytes), machine.large_reduction);
+        EXPECT_EQ(choose(channel, Operation::broadcast, most_bytes), machine.large_broadcast);
+        Trial trial(group, most_bytes);
+        trial.run(DType::float32, Op::sum, most_bytes / 4);
+        trial.run(DType::bfloat16, Op::avg, most_bytes / 2);
+        trial.run(DType::float64, Op::sum, 1);
+        for (int call = 0; call < 150 && !testing::Test::HasFailure(); ++call) trial.run_any();
+      });
 }
 
 TEST(Trees, each_l3_and_socket_is_a_subtree_of_bounded_width) {

@@ -153,9 +153,8 @@ class InterNode final : public Collectives {
   }
 
   void scatter(const View& in, const View& out, const Blocks& blocks, int root) override {
-    exchange(
-        [&](int to) { return rank() == root ? block_of(in, blocks, to) : View(); },
-        [&](int from) { return from == root ? out : View(); });
+    exchange([&](int to) { return rank() == root ? block_of(in, blocks, to) : View(); },
+             [&](int from) { return from == root ? out : View(); });
   }
 
   void all_to_all(const View& in, const View& out) override {

@@ -126,10 +126,9 @@ void reduce(NetCall& net_call, const View& in, const View& out, Op op, std::opti
       part.write(0, part.bytes(), payload_of(results.take(node)).data());
     });
   };
-  run_stages(
-      net_call, parts.rounds(),
-      {[&](std::size_t round) { send_to_owners(net_call, parts, round, in, sums, shares); },
-       add_up, take_results});
+  run_stages(net_call, parts.rounds(),
+             {[&](std::size_t round) { send_to_owners(net_call, parts, round, in, sums, shares); },
+              add_up, take_results});
 }
 
 void reduce_scatter(NetCall& net_call, const View& in, const View& out, const Blocks& blocks,

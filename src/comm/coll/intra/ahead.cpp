@@ -1,5 +1,6 @@
 // A small broadcast, whose root has no result to get wrong and so does not wait. The others compare
-// all calls before they read. If those differ, the root learns of it in a later call, or as it ends.
+// all calls before they read. If those differ, the root learns of it in a later call, or as it
+// ends.
 #include "comm/coll/intra/algorithms.h"
 
 namespace shoal::comm {

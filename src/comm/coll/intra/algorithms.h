@@ -12,7 +12,8 @@
 // The algorithms that choice.h chooses from, and what those for reductions share.
 namespace shoal::comm {
 
-/// The arguments of an all_reduce, or with a root of a reduce. `out` is `in`, or lies apart from it.
+/// The arguments of an all_reduce, or with a root of a reduce. `out` is `in`, or lies apart from
+/// it.
 struct Reduction {
   const View& in;
   const View& out;
@@ -56,7 +57,9 @@ void stage_slots(const Channel& channel, Crew& crew, const View& in, const Block
                  std::size_t round, std::size_t slot);
 
 /// Whether the pair slots that a rank reads in `round` are sure to be written next by itself.
-inline bool is_reused(std::size_t round, std::size_t rounds) { return round + window_count < rounds; }
+inline bool is_reused(std::size_t round, std::size_t rounds) {
+  return round + window_count < rounds;
+}
 
 /// What a rank stages in a round for each other rank, in a call of `bytes`.
 inline std::size_t slice_for(const Channel& channel, std::size_t bytes) {

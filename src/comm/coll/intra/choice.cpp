@@ -6,8 +6,8 @@ namespace shoal::comm {
 namespace {
 
 constexpr std::array<std::string_view, 10> algorithm_names{
-    "meeting", "whole", "sliced", "scattered", "chain",
-    "ahead",   "staged", "relayed", "pulled",   "slots"};
+    "meeting", "whole",  "sliced",  "scattered", "chain",
+    "ahead",   "staged", "relayed", "pulled",    "slots"};
 
 constexpr unsigned bit_of(Operation operation) { return 1U << static_cast<unsigned>(operation); }
 
@@ -66,7 +66,8 @@ std::string_view name_of(Algorithm algorithm) {
 Algorithm choose(const Channel& channel, Operation operation, std::size_t bytes, Role role) {
 #pragma GCC unroll 16
   for (const Rule& rule : rules) {
-    if ((rule.operations & bit_of(operation)) != 0 && (rule.suits_a_part || role == Role::whole_call) && rule.applies(channel, bytes)) {
+    if ((rule.operations & bit_of(operation)) != 0 &&
+        (rule.suits_a_part || role == Role::whole_call) && rule.applies(channel, bytes)) {
       return rule.algorithm;
     }
   }

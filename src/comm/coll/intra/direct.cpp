@@ -1,5 +1,5 @@
-// When all inputs lie in the same shared array, nothing is staged: each rank reduces its slice where
-// it lies. The ranks learn of that as they open the exchange of another algorithm.
+// When all inputs lie in the same shared array, nothing is staged: each rank reduces its slice
+// where it lies. The ranks learn of that as they open the exchange of another algorithm.
 #include <shoal/error.h>
 
 #include <cstring>

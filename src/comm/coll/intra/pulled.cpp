@@ -1,6 +1,6 @@
 // A large all_gather among a few ranks. Each has the kernel copy the others' inputs straight into
-// its output, so nothing is staged. No rank writes to another's memory. If one of them cannot, or has
-// found staging to be faster, all stage.
+// its output, so nothing is staged. No rank writes to another's memory. If one of them cannot, or
+// has found staging to be faster, all stage.
 #include <cstring>
 
 #include "comm/coll/intra/algorithms.h"

@@ -52,7 +52,8 @@ class Scattered {
     const auto sources = locate_all(channel_, 0, [&](int peer) {
       return peer == me_ && in_.contiguous() ? in_.data() + part.offset : slot_at(peer, round);
     });
-    if (is_reused || part.bytes <= kernels::few_lines) return reduce_into_output(sources, {}, part, round);
+    if (is_reused || part.bytes <= kernels::few_lines)
+      return reduce_into_output(sources, {}, part, round);
     const auto spent = locate_all(channel_, 1, [&](int peer) { return slot_at(peer, round); });
     reduce_into_output(sources, spent, part, round);
   }

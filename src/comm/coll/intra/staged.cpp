@@ -67,7 +67,8 @@ class StagedGather {
 
   void stage(std::size_t round) {
     if (round == 1) stager_.crew().hire(channel_.tuning(), total_);
-    if (sends_) stager_.put(in_, Range{0, in_.bytes()}.stretch(round, piece_), staged_by(me_, round));
+    if (sends_)
+      stager_.put(in_, Range{0, in_.bytes()}.stretch(round, piece_), staged_by(me_, round));
   }
 
   void consume(std::size_t round) {
