@@ -150,7 +150,7 @@ def other_rows(options: argparse.Namespace) -> Iterator[Row]:
 
 
 def traffic_rows() -> Iterator[Row]:
-    """A small call's lines are counted for each rank, and a large one's bytes for each of its own."""
+    """Small calls are counted in lines for each rank, and large ones in multiples of their size."""
     ranks, large = 128, 1 << 20
     calls = [("barrier", 0), ("all_reduce", 8), ("all_reduce", large), ("broadcast", large)]
     calls += [("reduce_scatter", large), ("all_gather", large)]

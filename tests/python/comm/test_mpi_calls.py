@@ -155,10 +155,16 @@ def test_objects_travel_as_messages_and_gather(g):
             received = [g.recv_object(rank, 4) for _ in range(3)]
             assert received == [None, {"rank": rank}, b"x" * 500_000]
     assert g.gather_object("x" * g.rank, 1) == (["", "x", "xx"] if g.rank == 1 else None)
-    with pytest.raises(shoal.MismatchError, match="sent an object"):
-        g.send_object(1, 0) if g.rank == 1 else None
-        g.recv(np.zeros(5, np.uint8), 1) if g.rank == 0 else None
+
+    def receive_an_object_as_an_array():
+        if g.rank == 1:
+            g.send_object(1, 0)
+        if g.rank == 0:
+            g.recv(np.zeros(5, np.uint8), 1)
         g.barrier()
+
+    with pytest.raises(shoal.MismatchError, match="sent an object"):
+        receive_an_object_as_an_array()
 
 
 @on_ranks(2)
@@ -181,7 +187,7 @@ def test_calls_that_only_move_data_take_any_dtype_without_objects(g):
             assert_array_equal(result, expected)
         g.sendrecv(whole[::-1], 1 - g.rank, copy, 1 - g.rank)
         assert_array_equal(copy, whole[::-1])
-    with pytest.raises(TypeError, match="all_reduce.*dtype"):
+    with pytest.raises(TypeError, match=r"all_reduce.*dtype"):
         g.all_reduce(records)
     with pytest.raises(TypeError, match="Python objects"):
         g.broadcast(np.zeros(2, "f8,O"))
