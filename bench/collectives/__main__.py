@@ -190,7 +190,7 @@ def cost_rows(options: argparse.Namespace) -> Iterator[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/bench collectives", description=__doc__)
     parser.add_argument("--ranks", type=int, default=2, help="one per core (default: 2)")
-    parser.add_argument("--runs", type=int, default=5, help="of each finalist (default: 5)")
+    parser.add_argument("--runs", type=int, default=3, help="of each finalist (default: 3)")
     parser.add_argument(
         "--seconds", type=float, default=0.3, help="per size and run (default: 0.3)"
     )
