@@ -8,7 +8,6 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/array.cpp
   bindings/comm/c10d.cpp
   bindings/comm/data_parallel.cpp
-  bindings/comm/gloo_bridge.cpp
   bindings/comm/grad_sync.cpp
   bindings/comm/group.cpp
   bindings/comm/messages.cpp
@@ -20,6 +19,9 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/error.cpp
   bindings/exit.cpp
   bindings/gil.cpp
+  bindings/gloo/bridge.cpp
+  bindings/gloo/mesh.cpp
+  bindings/gloo/transport.cpp
   bindings/module.cpp
   bindings/plan/plan.cpp
   bindings/plan/trace.cpp

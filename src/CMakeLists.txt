@@ -3,6 +3,8 @@
 add_library(shoal_objects OBJECT
   comm/call.cpp
   comm/coll/inter/all_gather.cpp
+  comm/coll/inter/broadcast.cpp
+  comm/coll/inter/doubling.cpp
   comm/coll/inter/inter_node.cpp
   comm/coll/inter/net_call.cpp
   comm/coll/inter/parts.cpp
@@ -69,6 +71,7 @@ add_library(shoal_objects OBJECT
   kernels/copy.cpp
   kernels/partial.cpp
   kernels/reduce.cpp
+  mpi/aside.cpp
   mpi/loader.cpp
   mpi/session.cpp
   os/cgroup.cpp
@@ -158,7 +161,7 @@ function(shoal_mpi_plugin name module library)
   endif()
   list(GET libraries 0 path)
   file(REAL_PATH ${path} path)
-  add_library(shoal_${name} MODULE mpi/plugin.cpp)
+  add_library(shoal_${name} MODULE mpi/plugin/eager_limit.cpp mpi/plugin/plugin.cpp mpi/plugin/transport.cpp)
   target_include_directories(shoal_${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_include_directories(shoal_${name} SYSTEM PRIVATE ${${name}_INCLUDE_DIRS})
   target_compile_definitions(shoal_${name} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <thread>
@@ -9,7 +10,7 @@
 #include "comm/net/transport.h"
 
 // Between the core and the plug-in, which is built once for each MPI's binary interface. A
-// communicator is passed as its Fortran handle, which is an integer in all of them. Errors are
+// communicator is passed as the integer that MPI has for it. Errors are
 // std::runtime_error.
 namespace shoal::mpi {
 
@@ -21,6 +22,15 @@ class Transport : public comm::Transport {
 
   /// Returns whether all processes have called it. It may run beside the other methods.
   virtual bool all_have_ended() = 0;
+
+  /// Leaves no request pending, so that MPI can be finalised. Nothing is called afterwards.
+  virtual void cancel_requests() = 0;
+};
+
+struct Connection {
+  int remote = 0;  ///< A rank on another node than rank 0's, or 0.
+  std::optional<std::thread::id> only_thread{};  ///< Polls by any other do nothing.
+  std::function<void()> wake{};  ///< If set, such a poll calls it when there are packets to send.
 };
 
 /// What each process tells the others.
@@ -47,14 +57,14 @@ class Plugin {
   [[nodiscard]] virtual bool is_usable(int handle) const = 0;
   /// `callback` runs when anyone starts to finalise MPI.
   virtual void at_finalise(void (*callback)()) = 0;
+  /// Moves the program's own transfers on.
+  virtual void make_progress() = 0;
 
   // These are collective, and cannot be interrupted.
 
   virtual void initialise() = 0;
   virtual PeerTable list_peers(int handle, PeerInfo own) = 0;
-  /// With `only_thread`, polls by any other do nothing.
-  virtual std::shared_ptr<Transport> connect(int handle,
-                                             std::optional<std::thread::id> only_thread) = 0;
+  virtual std::shared_ptr<Transport> connect(int handle, Connection connection) = 0;
   virtual void finalise() = 0;
 
  protected:
@@ -62,6 +72,6 @@ class Plugin {
 };
 
 /// The name of the plug-in's one function, which takes nothing and returns its Plugin.
-inline constexpr const char* entry_point = "shoal_mpi_plugin_1";
+inline constexpr const char* entry_point = "shoal_mpi_plugin_2";
 
 }  // namespace shoal::mpi

@@ -5,12 +5,11 @@
 
 #include <algorithm>
 #include <atomic>
-#include <list>
 #include <mutex>
 #include <stdexcept>
 
-#include "comm/core/sequencer.h"
 #include "comm/shm/fd_exchange.h"
+#include "mpi/aside.h"
 #include "mpi/loader.h"
 #include "os/self.h"
 #include "os/text.h"
@@ -28,17 +27,8 @@ constexpr os::Seconds timeout_after_failure{5};
 constexpr os::Seconds time_to_stop_polling{0.05};
 constexpr os::Seconds time_to_finalise{30};
 
-// Never starts on its caller's thread.
-class AsideJob final : public comm::Job {
- public:
-  explicit AsideJob(std::function<void()> body) : Job(0, 0), body_(std::move(body)) {}
-  Stage start() noexcept override { return Stage::unstarted; }
-  void remind_peers() noexcept override {}
-  void run() override { std::exchange(body_, nullptr)(); }
-
- private:
-  std::function<void()> body_;
-};
+// Between the polls with which a wait moves the program's own transfers on.
+constexpr os::Seconds progress_interval{500e-6};
 
 class Session {
  public:
@@ -57,25 +47,18 @@ class Session {
     const std::scoped_lock lock(start_mutex_);
     if (plugin_.state() == Plugin::State::not_started && may_initialise && !owns_mpi_) {
       owns_mpi_ = true;
-      run_aside([this] { plugin_.initialise(); }, timeouts);
+      run_aside([this] { plugin_.initialise(); adopt_mpi(); }, timeouts);
     }
     if (plugin_.state() != Plugin::State::running) throw Error("MPI is not running.");
-    if (has_started_) return;
-    has_started_ = true;
-    if (!plugin_.allows_threads()) only_thread_ = std::this_thread::get_id();
-    plugin_.at_finalise([] { instance.load()->end(false); });
-    os::at_exit([this](int status) { exit(status); });
+    if (!owns_mpi_ && world_.load() == no_world) adopt_mpi();
   }
 
-  [[nodiscard]] int world() const { return plugin_.world(); }
+  [[nodiscard]] int world() const { return world_; }
 
   Bootstrap bootstrap(int handle, bool always_connect, comm::Timeouts timeouts) {
-    if (!plugin_.is_usable(handle)) {
-      throw std::invalid_argument("from_mpi: the communicator is null, or an intercommunicator.");
-    }
     const auto met = std::make_shared<Bootstrap>();
     const auto job = [=, this] { *met = bootstrap_now(handle, always_connect, timeouts.timeout); };
-    only_thread_ ? translating(job) : run_aside(job, timeouts);
+    only_thread() && !owns_mpi_ ? translating(job) : run_aside(job, timeouts);
     return *met;
   }
 
@@ -88,6 +71,19 @@ class Session {
 
   explicit Session(Plugin& plugin) : plugin_(plugin) {}
 
+  // Without MPI_THREAD_MULTIPLE, the thread that calls this makes all calls from then on.
+  void adopt_mpi() {
+    if (!plugin_.allows_threads()) only_thread_ = std::this_thread::get_id();
+    plugin_.at_finalise([] { instance.load()->end(false); });
+    os::at_exit([this](int status) { exit(status); });
+    world_ = plugin_.world();
+  }
+
+  [[nodiscard]] std::optional<std::thread::id> only_thread() const {
+    const std::thread::id id = only_thread_;
+    return id == std::thread::id() ? std::nullopt : std::optional(id);
+  }
+
   static void translating(os::FunctionRef<void()> job) {
     try {
       job();
@@ -96,21 +92,13 @@ class Session {
     }
   }
 
-  // MPI's collective calls know no deadline and no Ctrl-C, so another thread is left inside them.
   void run_aside(std::function<void()> job, comm::Timeouts timeouts) {
-    const comm::Job& call = submit([run = std::move(job)] { translating(run); });
-    aside_.wait_for(call, timeouts.timeout);
-    if (call.done()) return call.rethrow();
+    std::future<void> call = aside_.submit([run = std::move(job)] { translating(run); });
+    if (aside_.wait_for(call, timeouts.timeout)) return call.get();
     throw TimeoutError(fmt::format(
         "connecting the nodes: timed out after {:g} s waiting for MPI, which does not say for "
         "whom. Every rank must make this call.",
         timeouts.timeout.count()));
-  }
-
-  const comm::Job& submit(std::function<void()> body) {
-    const std::scoped_lock lock(links_mutex_);
-    aside_.submit(jobs_.emplace_back(std::move(body)));
-    return jobs_.back();
   }
 
   std::vector<Link> links() const {
@@ -119,34 +107,49 @@ class Session {
   }
 
   Bootstrap bootstrap_now(int handle, bool always_connect, os::Seconds timeout) {
+    if (!plugin_.is_usable(handle)) {
+      throw std::invalid_argument("from_mpi: the communicator is null, or an intercommunicator.");
+    }
     const PeerTable table = plugin_.list_peers(handle, {os::machine_id(), os::random_bits()});
     std::vector<std::uint64_t> labels;
     for (const PeerInfo& peer : table.peers) labels.push_back(peer.machine + peer.mpi_node);
     Bootstrap met{
         table.rank, static_cast<int>(labels.size()), comm::name_from(table.peers[0].nonce), {}};
-    if (!always_connect && std::ranges::count(labels, labels[0]) == met.size) return met;
+    const auto remote = std::ranges::find_if(labels, [&](auto label) { return label != labels[0]; });
+    if (!always_connect || (only_thread() && !owns_mpi_)) os::set_standing_poll(poll_all);
+    if (!always_connect && remote == labels.end()) return met;
     // Transports last to the end, so all of these processes have one to reuse, or none has.
     for (const Link& link : links()) {
       if (link.transport->serves(handle)) met.router = link.router;
     }
     if (met.router) return met;
-    const auto transport = plugin_.connect(handle, only_thread_);
+    const auto transport = plugin_.connect(handle, {.remote = static_cast<int>(remote - labels.begin()) % met.size,
+      .only_thread = only_thread(), .wake = owns_mpi_ ? [this] { aside_.wake(); } : std::function<void()>()});
     met.router = std::make_shared<comm::Router>(transport, met.rank, labels, met.key);
     const std::scoped_lock lock(links_mutex_);
     links_.push_back({transport, met.router, timeout});
-    only_thread_ ? os::set_standing_poll(poll_all) : met.router->start_pump();
+    if (!only_thread()) met.router->start_pump();
     return met;
   }
 
+  // For a thread that waits, whatever for.
   static os::Seconds poll_all() {
-    const Session& session = *instance;
+    Session* session = instance;
+    if (session == nullptr || session->fork_generation_ != os::fork_generation()) return os::forever;
+    const auto only_thread = session->only_thread();
+    if (only_thread ? only_thread != std::this_thread::get_id() : os::on_own_thread()) return os::forever;
+    const std::vector<Link> links = session->links();
     os::Seconds nap = os::forever;
-    if (session.only_thread_ != std::this_thread::get_id() ||
-        session.fork_generation_ != os::fork_generation()) {
-      return nap;
-    }
-    for (const Link& link : session.links()) nap = std::min(nap, link.router->poll());
-    return nap;
+    for (const Link& link : links) nap = std::min(nap, link.router->poll());
+    return links.empty() ? session->make_progress() : nap;
+  }
+
+  // The program may have begun a transfer for which one of this rank's peers waits.
+  os::Seconds make_progress() {
+    const std::unique_lock lock(progress_mutex_, std::try_to_lock);
+    if (has_ended_) return os::forever;
+    if (lock) plugin_.make_progress();
+    return progress_interval;
   }
 
   // Until all have ended, this process still tells those who wait for it that it has gone. Returns
@@ -169,7 +172,17 @@ class Session {
 
   // Returns whether MPI can be finalised.
   bool end(bool has_failed) noexcept {
-    if (has_ended_.exchange(true)) return true;
+    if (only_thread() == aside_.id() && std::this_thread::get_id() != aside_.id()) {
+      bool is_orderly = false;
+      aside_.submit([&] { is_orderly = end(has_failed); }).wait();
+      return is_orderly;
+    }
+    if (const std::scoped_lock lock(progress_mutex_); has_ended_.exchange(true)) return true;
+    // A call that has shut its network down may have left MPI with arrays that are gone.
+    if (std::ranges::any_of(links(), [](const Link& link) { return link.router->is_shut(); })) {
+      for (const Link& link : links()) link.router->shut();
+      return false;
+    }
     bool is_orderly = !has_failed;
     try {
       for (const Link& link : links()) link.router->retire();
@@ -181,18 +194,15 @@ class Session {
       is_orderly = false;
     }
     for (const Link& link : links()) link.router->shut();
+    for (const Link& link : links()) link.transport->cancel_requests();
     if (is_orderly && !links().empty()) os::sleep_for(time_to_stop_polling);
     return is_orderly;
   }
 
   void finalise() {
-    const comm::Job& call = submit([this] { plugin_.finalise(); });
-    const auto start = os::Clock::now();
-    while (!call.done() && os::Clock::now() - start < time_to_finalise) {
-      os::sleep_for(os::Seconds(1e-3));
-    }
-    if (!call.done())
-      os::warn("all ranks have finished, but MPI_Finalize hangs. Going on without.");
+    const std::future<void> call = aside_.submit([this] { plugin_.finalise(); });
+    if (call.wait_for(time_to_finalise) == std::future_status::ready) return;
+    os::warn("all ranks have finished, but MPI_Finalize hangs. Going on without.");
   }
 
   // A process that fails leaves MPI as it is, which makes the launcher end the job.
@@ -210,18 +220,18 @@ class Session {
 
   Plugin& plugin_;
   std::uint32_t fork_generation_ = os::fork_generation();
-  comm::StandbyFlag aside_flag_{};
-  comm::Sequencer aside_{aside_flag_};
+  std::mutex progress_mutex_;  ///< Keeps MPI from being finalised during a poll.
   std::atomic<bool> has_ended_{false};
 
-  std::mutex start_mutex_;  ///< Guards the next three, which do not change after the start.
-  bool owns_mpi_ = false;
-  bool has_started_ = false;
-  std::optional<std::thread::id> only_thread_;  ///< If MPI allows no others.
+  std::mutex start_mutex_;
+  std::atomic<bool> owns_mpi_ = false;
+  static constexpr int no_world = -1;
+  std::atomic<int> world_ = no_world;
+  std::atomic<std::thread::id> only_thread_;  ///< If MPI allows no others.
 
   mutable std::mutex links_mutex_;
   std::vector<Link> links_;
-  std::list<AsideJob> jobs_;  ///< Their callers may have given them up.
+  Aside aside_{poll_all};
 };
 
 }  // namespace

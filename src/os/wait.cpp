@@ -18,6 +18,7 @@ namespace {
 // cost of a sleep and a wake-up, and lets a peer that shares this CPU run.
 constexpr Seconds spin_time{10e-6};
 constexpr Seconds yield_time{1e-3};
+constexpr Seconds time_before_polls{100e-6};  // The standing ones.
 constexpr int spins_per_clock_read = 32;
 
 std::atomic<bool> is_crowded{false};
@@ -156,15 +157,15 @@ void wait_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)
                 FunctionRef<void()> remind) {
   const Metered metered;
   if (crowded() ? ready() : spin_until(ready)) return;
-  if (standing.load(std::memory_order_relaxed) != nullptr) {
-    return poll_until(bell, ready, check, [&] {
-      remind();
-      return forever;
-    });
-  }
   Checks checks;
-  if (yield_and_remind(ready, remind)) return;
-  while (!bell.sleep_unless(ready, checks.time_to_next()) && !ready()) {
+  // A wait among ranks that are in step is over before a poll could help it.
+  const bool polls = standing.load(std::memory_order_relaxed) != nullptr;
+  const auto poll_and_look = [&] {
+    if (polls && checks.elapsed() > time_before_polls) standing_poll();
+    return ready();
+  };
+  if (yield_and_remind(poll_and_look, remind)) return;
+  while (!bell.sleep_unless(ready, std::min(standing_poll(), checks.time_to_next())) && !ready()) {
     remind();
     if (const auto waited = checks.due()) check(*waited);
   }
@@ -174,12 +175,13 @@ void poll_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)
                 Poll poll) {
   if (ready()) return;
   const Metered metered;
+  Checks checks;
   Seconds nap = forever;
   const auto poll_and_look = [&] {
-    nap = std::min(poll(), standing_poll());
+    nap = poll();
+    if (checks.elapsed() > time_before_polls) nap = std::min(nap, standing_poll());
     return ready();
   };
-  Checks checks;
   if (!on_own_thread() && yield_until(poll_and_look, yield_time)) return;
   while (!poll_and_look() && !bell.sleep_unless(ready, std::min(nap, checks.time_to_next()))) {
     if (const auto waited = checks.due()) check(*waited);

@@ -112,7 +112,7 @@ using Poll = FunctionRef<Seconds()>;
 /// does not yield either: a thread that sleeps gets its CPU back from the program's compute sooner.
 void poll_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)> check, Poll poll);
 
-/// Installs a poll that every wait makes, for a network that only the program's thread may use.
+/// Installs a poll that every wait makes, for a network that no thread of shoal's moves.
 void set_standing_poll(Seconds (*poll)());
 /// Makes that poll, if there is one.
 Seconds standing_poll();

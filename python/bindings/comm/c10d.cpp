@@ -14,7 +14,7 @@
 #include "bindings/arguments.h"
 #include "bindings/array.h"
 #include "bindings/comm/dispatch.h"
-#include "bindings/comm/gloo_bridge.h"
+#include "bindings/gloo/bridge.h"
 #include "comm/join.h"
 #include "comm/objects.h"
 
@@ -145,7 +145,7 @@ Group join(std::string key, int rank, int size, std::string name, double timeout
                             .size = size,
                             .name = std::move(name),
                             .timeouts = {.timeout = os::Seconds(timeout)}};
-  if (bridge != nullptr) request.address_map = comm::AddressMap::whole(bridge->router());
+  if (bridge != nullptr) request.address_map = comm::AddressMap::whole(bridge->router);
   return comm::GroupAccess::wrap(value_without_gil([&] { return comm::join(request); }));
 }
 

@@ -12,7 +12,7 @@
 #include <stdexcept>
 
 #include "bindings/arguments.h"
-#include "bindings/comm/gloo_bridge.h"
+#include "bindings/gloo/bridge.h"
 #include "bindings/gil.h"
 #include "os/clock.h"
 #include "os/cpus.h"
@@ -59,7 +59,7 @@ nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handl
              .job = key};
   }
   const Setup* done = value_without_gil(
-      [&] { return &set_up(options, bridge != nullptr ? bridge->router() : nullptr, given); });
+      [&] { return &set_up(options, bridge != nullptr ? bridge->router : nullptr, given); });
   const Environment& place = done->environment;
   const nb::dict fields;
   fields["rank"] = place.rank;

@@ -18,7 +18,7 @@ from typing import Any
 import torch.distributed as dist
 
 from shoal import _core
-from shoal._c10d.gloo import GlooTransport
+from shoal._c10d.gloo import Connections
 from shoal._errors import Error, TimeoutError
 
 
@@ -43,15 +43,15 @@ def meet(
     )
     if max(labels) == 0:
         return key, None
-    bridge = _core.GlooBridge(rank, labels, key)
     try:
-        GlooTransport(bridge, dist.PrefixStore(key, store), rank, size, timeout)
+        return key, Connections(dist.PrefixStore(key, store), rank, labels, key, timeout).bridge
+    except Error:
+        raise
     except RuntimeError as error:
         raise Error(
             f'joining group "{name}": Gloo cannot connect the nodes: {error}\n'
             "GLOO_SOCKET_IFNAME names the network interface to use."
         ) from None
-    return key, bridge
 
 
 def _lead(store: Any, size: int, place: str, clock: _Clock) -> tuple[str, list[int]]:

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::align_val_t alignment{64};
 constexpr std::size_t smallest_reused = std::size_t{64} * 1024;
-constexpr std::size_t most_spares = 64;
+constexpr std::size_t most_spares = 32;
 
 // Each has room for the largest packet, but only the pages that were used take memory.
 std::vector<std::byte*>& spares() {
@@ -43,9 +43,9 @@ void keep_spare(std::byte* data) {
 }  // namespace
 
 Packet allocate_packet(std::size_t bytes) {
-  if (bytes < smallest_reused || bytes > largest_packet) return {{allocate(bytes), release}, bytes};
+  if (bytes < smallest_reused || bytes > largest_allocation) return {{allocate(bytes), release}, bytes};
   std::byte* spare = take_spare();
-  return {{spare != nullptr ? spare : allocate(largest_packet), keep_spare}, bytes};
+  return {{spare != nullptr ? spare : allocate(largest_allocation), keep_spare}, bytes};
 }
 
 Packet make_packet(std::uint64_t group, PacketKind kind, std::size_t payload_bytes) {
@@ -53,6 +53,13 @@ Packet make_packet(std::uint64_t group, PacketKind kind, std::size_t payload_byt
   std::memset(packet.data.get(), 0, sizeof(Envelope));
   new (packet.data.get())
       Envelope{wire_version, static_cast<std::uint32_t>(payload_bytes), group, kind};
+  return packet;
+}
+
+Packet lend_packet(std::uint64_t group, PacketKind kind, std::span<const std::byte> payload) {
+  Packet packet = make_packet(group, kind, 0);
+  reinterpret_cast<Envelope*>(packet.data.get())->payload_bytes = static_cast<std::uint32_t>(payload.size());
+  packet.lent = payload;
   return packet;
 }
 

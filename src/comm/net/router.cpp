@@ -81,18 +81,16 @@ void Router::close(std::uint64_t group) {
   inboxes_.erase(group);
 }
 
-void Router::post(int address, Packet packet, std::shared_ptr<void> ticket) {
-  if (transport_ && !lost_.contains(address)) {
-    transport_->send(address, std::move(packet), std::move(ticket));
-  }
+void Router::post(Outgoing outgoing) {
+  if (transport_ && !lost_.contains(outgoing.address)) transport_->send(std::move(outgoing));
 }
 
-void Router::send(int address, Packet packet, std::shared_ptr<void> ticket) {
+void Router::send(Outgoing outgoing) {
   const std::scoped_lock lock(mutex_);
-  const bool is_watched = ticket != nullptr;
-  contacts_.insert(address);
-  if (envelope_of(packet.data.get()).kind == PacketKind::opening) backoff_.note_new_call();
-  post(address, std::move(packet), std::move(ticket));
+  const bool is_watched = outgoing.ticket != nullptr;
+  contacts_.insert(outgoing.address);
+  if (envelope_of(outgoing.packet.data.get()).kind == PacketKind::opening) backoff_.note_new_call();
+  post(std::move(outgoing));
   poll_locked();
   if (!is_watched && transport_ && transport_->busy()) pump_bell_.ring();
 }
@@ -109,7 +107,7 @@ std::optional<Packet> Router::try_take(std::uint64_t group, int address, PacketK
 }
 
 void Router::tell(std::uint64_t group, int address, const Failure& failure) {
-  send(address, packet_of(group, failure));
+  send({address, packet_of(group, failure)});
   const std::scoped_lock lock(mutex_);
   has_seen_failure_ = true;
 }
@@ -128,7 +126,7 @@ std::optional<std::string> Router::departure(std::uint64_t group, int address) {
   auto& asked = inbox.asked.try_emplace(address, now).first->second;
   if (now - asked >= asking_interval) {
     asked = now;
-    post(address, make_packet(group, PacketKind::ping, 0));
+    post({address, make_packet(group, PacketKind::ping, 0)});
   }
   return std::nullopt;
 }
@@ -148,6 +146,12 @@ os::Seconds Router::poll() {
 void Router::receive(int address, Packet packet) {
   const std::scoped_lock lock(mutex_);
   deliver(address, std::move(packet));
+}
+
+void Router::report_sent(std::uint64_t group) {
+  const std::scoped_lock lock(mutex_);
+  const auto inbox = inboxes_.find(group);
+  if (inbox != inboxes_.end() && inbox->second.bell != nullptr) inbox->second.bell->ring();
 }
 
 void Router::report_lost(int address, const std::string& how) {
@@ -199,8 +203,8 @@ void Router::answer(std::uint64_t group, int address) {
     is_gone = is_gone || open->second.state->broken();
     failure = open->second.state->failure();
   }
-  post(address, failure ? packet_of(group, *failure)
-                        : make_packet(group, is_gone ? PacketKind::gone : PacketKind::here, 0));
+  post({address, failure ? packet_of(group, *failure)
+                        : make_packet(group, is_gone ? PacketKind::gone : PacketKind::here, 0)});
 }
 
 void Router::start_pump() {
@@ -255,11 +259,10 @@ bool Router::ask(const std::vector<int>& addresses, PacketKind kind, os::Seconds
   std::unique_lock lock(mutex_);
   unconfirmed_ = {addresses.begin(), addresses.end()};
   std::erase_if(unconfirmed_, [&](int address) { return parted_.contains(address); });
-  if (kind == PacketKind::farewell) has_said_farewell_ = true;
   // Asking again is how a closed connection shows. Ever more rarely, not to flood a busy peer.
   const os::Checks clock;
-  for (os::Seconds until = asking_interval; clock.elapsed() < timeout; until *= 2, lock.lock()) {
-    for (const int address : unconfirmed_) post(address, make_packet(no_group, kind, 0));
+  for (os::Seconds until = asking_interval; transport_ && clock.elapsed() < timeout; until *= 2, lock.lock()) {
+    for (const int address : unconfirmed_) post({address, make_packet(no_group, kind, 0)});
     lock.unlock();
     while (clock.elapsed() < std::min(until, timeout)) {
       if (answer_bell_.sleep_unless(is_confirmed, std::min(poll(), os::check_interval)))
@@ -277,18 +280,20 @@ void Router::take_leave(os::Seconds timeout) {
   ask(others, PacketKind::farewell, timeout);
 }
 
-bool Router::expects_packets() const {
-  const std::scoped_lock lock(mutex_);
-  return has_said_farewell_ ? !unconfirmed_.empty() : parted_.size() + 1 < labels_.size();
+void Router::shut() {
+  std::call_once(shut_once_, [&] {
+    std::unique_lock lock(mutex_);
+    const std::shared_ptr<Transport> transport = std::move(transport_);
+    lock.unlock();  // The transport's threads may be waiting for it.
+    transport->stop();
+    pump_bell_.ring();
+    if (pump_.joinable()) pump_.join();
+  });
 }
 
-void Router::shut() {
-  {
-    const std::scoped_lock lock(mutex_);
-    transport_.reset();
-  }
-  pump_bell_.ring();
-  if (pump_.joinable()) pump_.join();
+bool Router::is_shut() const {
+  const std::scoped_lock lock(mutex_);
+  return !transport_;
 }
 
 }  // namespace shoal::comm

@@ -41,7 +41,7 @@ class Router final : Transport::Listener {
   void close(std::uint64_t group);
   /// For a member that fails before open(), so that its next attempt gets the others' id.
   void forgo(std::uint64_t wanted);
-  void send(int address, Packet packet, std::shared_ptr<void> ticket = {});
+  void send(Outgoing outgoing);
   std::optional<Packet> try_take(std::uint64_t group, int address, PacketKind kind);
   void tell(std::uint64_t group, int address, const Failure& failure);
 
@@ -58,6 +58,7 @@ class Router final : Transport::Listener {
   void start_pump();
   /// For a network with threads of its own.
   void receive(int address, Packet packet);
+  void report_sent(std::uint64_t group);
   void report_lost(int address, const std::string& how);
 
   /// Whether it has had groups, and has none now.
@@ -74,10 +75,9 @@ class Router final : Transport::Listener {
   }
   /// Retires, tells all processes so, and waits for them like confirm().
   void take_leave(os::Seconds timeout);
-  /// False once all others have taken their leave or are lost, or have all answered this one's.
-  [[nodiscard]] bool expects_packets() const;
   /// Ends all use of the network.
   void shut();
+  [[nodiscard]] bool is_shut() const;
 
  private:
   struct Inbox {
@@ -99,7 +99,7 @@ class Router final : Transport::Listener {
   [[nodiscard]] std::uint64_t free_id(std::uint64_t wanted) const;
   bool ask(const std::vector<int>& addresses, PacketKind kind, os::Seconds timeout);
   void answer(std::uint64_t group, int address);
-  void post(int address, Packet packet, std::shared_ptr<void> ticket = {});
+  void post(Outgoing outgoing);
   void poll_locked();
   void pump();
 
@@ -109,6 +109,7 @@ class Router final : Transport::Listener {
   bool needs_polls_;
   os::Bell pump_bell_;
   os::Bell answer_bell_;
+  std::once_flag shut_once_;
 
   mutable std::mutex mutex_;  ///< Guards all that follows, and every call of the network.
   std::shared_ptr<Transport> transport_;
@@ -120,7 +121,6 @@ class Router final : Transport::Listener {
   std::set<int> unconfirmed_;
   PollBackoff backoff_{os::Clock::now()};
   bool is_retired_ = false;
-  bool has_said_farewell_ = false;
   bool has_seen_failure_ = false;
   std::thread pump_;
 };

@@ -2,22 +2,43 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 
 // All that shoal asks of MPI or Gloo. The MPI plug-in includes this, and links nothing of shoal's.
 namespace shoal::comm {
 
-/// Bytes that live as long as any copy of the handle. No transfer can be called back, so a network
-/// never gets a caller's array: a call that fails can then return at once.
+inline constexpr std::size_t envelope_bytes = 64;
+inline constexpr std::size_t largest_payload = std::size_t{1} << 20U;
+
+/// An envelope and a payload.
 struct Packet {
+  /// These bytes live as long as any copy of the handle.
   std::shared_ptr<std::byte> data;
   std::size_t bytes = 0;
+  /// If not empty, this is the payload, in a caller's array. It arrives behind its envelope, as one
+  /// packet, and only if all of it has been read before Transport::stop().
+  std::span<const std::byte> lent{};
+
+  [[nodiscard]] std::span<const std::byte> payload() const {
+    if (!lent.empty()) return lent;
+    return {data.get() + envelope_bytes, bytes - envelope_bytes};
+  }
 };
 
-inline constexpr std::size_t largest_packet = (std::size_t{512} * 1024) + 64;
+struct Outgoing {
+  int address;
+  Packet packet;
+  /// Held until the packet will arrive without further help from this process.
+  std::shared_ptr<void> ticket{};
+  bool is_one_way = false;  ///< No large packets are expected from the receiver meanwhile.
+};
 
 /// Moves packets between processes, which it knows by their addresses, from 0. Packets from one
-/// sender arrive in order. No method waits, and only one runs at a time.
+/// sender arrive in order. Only stop() waits, and only one method runs at a time.
+///
+/// It never receives into a caller's array: no transfer can be called back, so a peer that has
+/// stalled could write to that long after the call has failed.
 class Transport {
  public:
   class Listener {
@@ -36,8 +57,7 @@ class Transport {
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
 
-  /// Holds `ticket` until the packet will arrive without further help from this process.
-  virtual void send(int address, Packet packet, std::shared_ptr<void> ticket) = 0;
+  virtual void send(Outgoing outgoing) = 0;
 
   /// A network without threads of its own moves packets only in poll().
   [[nodiscard]] virtual bool needs_polls() const { return false; }
@@ -45,6 +65,9 @@ class Transport {
   virtual bool poll(Listener& /*listener*/) { return false; }
   /// Whether a transfer is under way that needs further polls.
   [[nodiscard]] virtual bool busy() const { return false; }
+
+  /// The last call. Returns once no thread of the transport's will read a lent payload.
+  virtual void stop() {}
 };
 
 }  // namespace shoal::comm

@@ -26,8 +26,8 @@ struct Tuning {
   bool stage_uncached;
   /// How often a rank looks at its peers' flags, back to back, before it starts a proper wait.
   int quick_looks = 0;
-  /// What travels between nodes at a time. A multiple of 64, and the same on all nodes.
-  std::size_t packet = std::size_t{256} * 1024;
+  /// What travels between nodes at a time. A multiple of 128, and the same on all nodes.
+  std::size_t packet = std::size_t{1} << 20U;
 
   /// More ranks than this meet in a tree, whose junctions have up to `fan_in` branches.
   int most_flat_ranks = 16;

@@ -1,11 +1,12 @@
-// A broadcast flows in pieces down a chain or a tree of nodes. In gather, scatter and all_to_all no
-// byte has two readers, so ranks send straight to each other. The rest have files of their own.
+// In gather, scatter and all_to_all no byte has two readers, so ranks send straight to each other.
+// The other collectives have files of their own.
 #include "comm/coll/inter/inter_node.h"
 
 #include <algorithm>
 #include <array>
 
 #include "comm/coll/inter/all_gather.h"
+#include "comm/coll/inter/broadcast.h"
 #include "comm/coll/inter/parts.h"
 #include "comm/coll/inter/reduction.h"
 #include "comm/coll/intra/movement.h"
@@ -17,40 +18,6 @@ using ForRank = os::FunctionRef<View(int)>;
 
 View block_of(const View& array, const Blocks& blocks, int rank) {
   return array.slice(blocks[rank].offset, blocks[rank].bytes);
-}
-
-// All ranks call `use` for each piece. Only the senders get its bytes.
-void relay(NetCall& net_call, const View& source, std::size_t bytes, int root,
-           Collectives::Sink use) {
-  const RankMap& rank_map = net_call.rank_map();
-  const std::size_t length = net_call.channel().tuning().packet;
-  const std::size_t pieces = rounds_for(bytes, length);
-  // In a chain every link carries the bytes once. A tree has shorter ways, which a few pieces need.
-  const int nodes = rank_map.node_count();
-  const int fan = pieces >= index(nodes) ? 1 : 2;
-  const int place = (rank_map.node() + nodes - rank_map.node_of(root)) % nodes;
-  const auto sender_at = [&](int at) {
-    return net_call.sender_of((at + rank_map.node_of(root)) % nodes);
-  };
-
-  if (rank_map.rank() != root) net_call.confirm();
-  for (std::size_t number = 0; number < pieces; ++number) {
-    const Range range = Range{0, bytes}.stretch(number, length);
-    if (!net_call.is_sender()) {
-      use(range, {});
-      continue;
-    }
-    const Packet packet =
-        place == 0
-            ? net_call.group_link().make(PacketKind::part, source.slice(range.offset, range.bytes))
-            : net_call.take_paced(sender_at((place - 1) / fan), number, pieces);
-    for (int next = (fan * place) + 1; next <= (fan * place) + fan && next < nodes; ++next) {
-      net_call.send_paced(sender_at(next), packet, number);
-    }
-    if (place == 0 && number == 0) net_call.confirm();
-    use(range, payload_of(packet));
-  }
-  net_call.finish();
 }
 
 void exchange_remote(NetCall& net_call, ForRank to_send, ForRank to_fill) {
@@ -78,13 +45,17 @@ void exchange_remote(NetCall& net_call, ForRank to_send, ForRank to_fill) {
                   [&](const Stream& each) { return number * length >= each.data.bytes(); });
   };
   constexpr std::size_t lag = NetCall::window / 2;
+  std::array<std::size_t, lag + 1> loans{};
+  drop_finished(incoming, 0);
   for (std::size_t step = 0; !outgoing.empty() || !incoming.empty(); ++step) {
     drop_finished(outgoing, step);
     for (const Stream& stream : outgoing) {
-      net_call.send_paced(
-          stream.rank, net_call.group_link().make(PacketKind::part, piece_of(stream, step)), step);
+      net_call.send_paced(stream.rank, net_call.wrap(PacketKind::part, piece_of(stream, step)),
+                          step, incoming.empty());
     }
+    loans[step % loans.size()] = net_call.loans();
     if (step < lag) continue;
+    net_call.settle(loans[(step - lag) % loans.size()]);  // The call may be in place.
     drop_finished(incoming, step - lag);
     for (const Stream& stream : incoming) {
       const Packet packet =
@@ -112,34 +83,25 @@ class InterNode final : public Collectives {
 
   void barrier() override {
     NetCall net_call = begin_call();
+    net_call.open();
     net_call.confirm();
     net_call.finish();
   }
 
   void broadcast(const View& data, int root) override {
-    NetCall net_call = begin_call(root);
-    relay(net_call, data, data.bytes(), root, [&](Range range, const View& arrived) {
-      const View own = data.slice(range.offset, range.bytes);
-      comm::broadcast(channel(), net_call.is_sender() ? arrived : own, net_call.local_sender());
-      if (net_call.is_sender() && rank() != root) own.write(0, range.bytes, arrived.data());
-    });
+    inter::broadcast(*this, group_link_, data, root);
   }
 
   void spread(const View& source, std::size_t bytes, int root, Sink sink) override {
-    NetCall net_call = begin_call(root);
-    relay(net_call, source, bytes, root, [&](Range range, const View& arrived) {
-      if (net_call.is_sender()) sink(range, arrived);
-    });
+    inter::spread(*this, group_link_, source, bytes, root, sink);
   }
 
   void reduce(const View& in, const View& out, Op op, std::optional<int> root) override {
-    NetCall net_call = begin_call(root);
-    inter::reduce(net_call, in, out, op, root);
+    inter::reduce(*this, group_link_, in, out, op, root);
   }
 
   void reduce_scatter(const View& in, const View& out, const Blocks& blocks, Op op) override {
-    NetCall net_call = begin_call();
-    inter::reduce_scatter(net_call, in, out, blocks, op);
+    inter::reduce_scatter(*this, group_link_, in, out, blocks, op);
   }
 
   void gather(const View& in, const View& out, const Blocks& blocks,
@@ -174,12 +136,11 @@ class InterNode final : public Collectives {
   }
 
  private:
-  NetCall begin_call(std::optional<int> root = std::nullopt) {
-    return {channel(), rank_map(), group_link_, root};
-  }
+  NetCall begin_call() { return {channel(), rank_map(), group_link_}; }
 
   void exchange(ForRank to_send, ForRank to_fill) {
     NetCall net_call = begin_call();
+    net_call.open();
     net_call.confirm();
     exchange_remote(net_call, to_send, to_fill);
     net_call.finish();

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "comm/coll/intra/movement.h"
 
@@ -14,37 +15,95 @@ namespace {
 // the cause, and names it.
 constexpr os::Seconds grace{0.25};
 
+// A peer takes packets even while it is in no call. Only one that is stopped or cut off does not.
+constexpr os::Seconds time_to_recall{2};
+
+// Nothing rings for a ticket that a poll on another thread has dropped.
+constexpr os::Seconds longest_nap{250e-6};
+
+static_assert(Tuning{}.packet <= largest_payload);
+
 }  // namespace
 
-NetCall::NetCall(Channel& channel, const RankMap& rank_map, const GroupLink& group_link,
-                 std::optional<int> root)
-    : channel_(channel), rank_map_(rank_map), group_link_(group_link), root_(root) {
-  barrier(channel);
-  channel.defer_to_others(3 * grace);
-  if (rank_map.local_rank() != 0) return;
-  model_ = channel.model_caller();
-  announce(1);
+NetCall::~NetCall() {
+  if (loans_.empty() || channel_.health().in_forked_child()) return;
+  try {
+    for (const os::Checks clock; clock.elapsed() < time_to_recall;) {
+      const os::Seconds nap = std::min(group_link_.poll(), longest_nap);
+      if (has_settled(loans())) return;
+      os::sleep_for(nap);
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): no further poll is needed.
+  }
+  group_link_.address_map().router->shut();
 }
 
-void NetCall::announce(int distance) const {
-  send(rank_map_.leader_of((rank_map_.node() + distance) % rank_map_.node_count()),
-       group_link_.make(PacketKind::opening, View::bytes_of(model_)));
+void NetCall::open() {
+  barrier(channel_);
+  note_local_agreement();
+  if (rank_map_.local_rank() == 0) announce(1, make_opening(0));
 }
 
-// After the round at `distance`, a leader knows that twice as many nodes before it agree with it.
 void NetCall::confirm() {
   const int nodes = rank_map_.node_count();
   for (int distance = 1; rank_map_.local_rank() == 0 && distance < nodes; distance *= 2) {
-    if (distance > 1) announce(distance);
-    const int peer = rank_map_.leader_of((rank_map_.node() + nodes - distance) % nodes);
-    const auto theirs = value_in<Channel::Caller>(
-        take(peer, PacketKind::opening, distance == 1 ? Wait::first_opening : Wait::later_opening));
-    if (!theirs.call.fingerprint.matches(model_.call.fingerprint)) {
-      channel_.fail_with_mismatch(theirs, model_);
-    }
-    if (!theirs.call.fingerprint.shape().is_flat()) model_ = theirs;
+    if (distance > 1) announce(distance, make_opening(0));
+    hear(distance);
   }
   barrier(channel_);
+}
+
+void NetCall::note_local_agreement() {
+  channel_.defer_to_others(3 * grace);
+  if (rank_map_.local_rank() == 0) model_ = channel_.model_caller();
+}
+
+Packet NetCall::make_opening(std::size_t cargo_bytes) const {
+  return group_link_.make(PacketKind::opening, sizeof(model_) + cargo_bytes);
+}
+
+View NetCall::cargo_of(const Packet& opening) {
+  const auto cargo = opening.payload().subspan(sizeof(model_));
+  return {cargo.data(), cargo.size(), DType::uint8};
+}
+
+void NetCall::announce(int distance, Packet opening) {
+  std::memcpy(payload_of(opening).data(), &model_, sizeof(model_));
+  send(rank_map_.leader_of((rank_map_.node() + distance) % rank_map_.node_count()),
+       std::move(opening));
+}
+
+Packet NetCall::hear(int distance) {
+  const int nodes = rank_map_.node_count();
+  const int peer = rank_map_.leader_of((rank_map_.node() + nodes - distance) % nodes);
+  Packet opening =
+      take(peer, PacketKind::opening, distance == 1 ? Wait::first_opening : Wait::later_opening);
+  const auto theirs = value_in<Channel::Caller>(opening);
+  if (!theirs.call.fingerprint.matches(model_.call.fingerprint)) {
+    channel_.fail_with_mismatch(theirs, model_);
+  }
+  if (!theirs.call.fingerprint.shape().is_flat()) model_ = theirs;
+  return opening;
+}
+
+Packet NetCall::wrap(PacketKind kind, const View& contents) const {
+  if (!contents.contiguous()) return group_link_.make(kind, contents);
+  return lend_packet(group_link_.id(), kind, {contents.data(), contents.bytes()});
+}
+
+void NetCall::send(int rank, Packet packet, bool is_one_way) {
+  // A loan costs a further message.
+  if (!packet.lent.empty() && packet.lent.size() < channel_.tuning().packet / 4) {
+    packet = group_link_.make(envelope_of(packet.data.get()).kind, payload_of(packet));
+  }
+  std::shared_ptr<void> ticket = ticket_;
+  if (!packet.lent.empty()) {
+    auto is_over = std::make_shared<std::atomic<bool>>(false);
+    // Release: pairs with the acquire in has_settled(), after which the bytes may change.
+    ticket = {is_over.get(), [is_over](void* /*flag*/) { is_over->store(true, std::memory_order_release); }};
+    loans_.push_back({rank, std::move(is_over)});
+  }
+  group_link_.send(rank, std::move(packet), std::move(ticket), is_one_way);
 }
 
 Packet NetCall::take(int rank, PacketKind kind, Wait wait) {
@@ -75,9 +134,9 @@ Packet NetCall::take(int rank, PacketKind kind, Wait wait) {
   return std::move(packet).value_or(Packet{});
 }
 
-void NetCall::send_paced(int rank, Packet packet, std::size_t number) {
+void NetCall::send_paced(int rank, Packet packet, std::size_t number, bool is_one_way) {
   if (number >= window) take(rank, PacketKind::ack);
-  send(rank, std::move(packet));
+  send(rank, std::move(packet), is_one_way);
 }
 
 Packet NetCall::take_paced(int rank, std::size_t number, std::size_t count) {
@@ -86,20 +145,43 @@ Packet NetCall::take_paced(int rank, std::size_t number, std::size_t count) {
   return packet;
 }
 
+bool NetCall::has_settled(std::size_t count) {
+  for (; !loans_.empty() && loans_.front().is_over->load(std::memory_order_acquire); ++settled_) {
+    loans_.pop_front();
+  }
+  return settled_ >= count;
+}
+
+void NetCall::settle(std::size_t count) {
+  wait_for_network([&] { return has_settled(count); });
+  if (!has_settled(count)) channel_.health().raise();
+}
+
+// A group that breaks in a later call does not spoil this one.
 void NetCall::finish() {
-  // A group that breaks in a later call does not spoil this one.
-  const auto is_over = [&] { return ticket_.use_count() == 1 || channel_.is_spoilt(); };
+  wait_for_network([&] { return has_settled(loans()) && ticket_.use_count() == 1; });
+}
+
+// One that has gone would never take its loan.
+void NetCall::check_receiver(const Loan& loan) {
+  const auto gone = group_link_.departure(loan.rank);
+  if (!gone || loan.is_over->load(std::memory_order_relaxed)) return;
+  channel_.fail(FailureKind::peer, loan.rank, gone->how + " before it finished this call.");
+}
+
+void NetCall::wait_for_network(os::FunctionRef<bool()> is_done) {
+  const auto is_over = [&] { return is_done() || channel_.is_spoilt(); };
   const auto check = [&](os::Seconds waited) {
     if (is_over()) return;
     channel_.check_peers();
+    if (!loans_.empty()) check_receiver(loans_.front());
     if (waited < channel_.timeouts().timeout + (2 * grace)) return;
     channel_.fail(FailureKind::timeout, rank_map_.rank(),
                   fmt::format("the network has not taken the data of rank {} after {:g} s.",
                               rank_map_.rank(), channel_.timeouts().timeout.count()));
   };
-  // Nothing rings for a ticket.
   os::poll_until(group_link_.bell(), is_over, check,
-                 [&] { return std::min(group_link_.poll(), os::Seconds(250e-6)); });
+                 [&] { return std::min(group_link_.poll(), longest_nap); });
 }
 
 }  // namespace shoal::comm

@@ -1,20 +1,28 @@
 #include "comm/coll/inter/rounds.h"
 
+#include <array>
+
 #include "comm/coll/intra/movement.h"
 
 namespace shoal::comm::inter {
 namespace {
 
 // Each stage runs this many rounds behind the one before, so that the link stays busy.
-constexpr std::size_t lag = 4;
+constexpr std::size_t lag = 2;
 
 }  // namespace
 
 void run_stages(NetCall& net_call, std::size_t rounds, std::initializer_list<Stage> stages) {
+  std::array<std::size_t, lag + 1> loans{};  // At the end of each of the last first stages.
+  net_call.open();
   for (std::size_t step = 0; step < rounds + ((stages.size() - 1) * lag); ++step) {
     std::size_t behind = 0;
     for (const Stage& stage : stages) {
-      if (step >= behind && step - behind < rounds) stage(step - behind);
+      if (step >= behind && step - behind < rounds) {
+        if (behind == lag) net_call.settle(loans[(step - lag) % loans.size()]);
+        stage(step - behind);
+        if (behind == 0) loans[step % loans.size()] = net_call.loans();
+      }
       behind += lag;
     }
     if (step == 0) net_call.confirm();
@@ -29,9 +37,9 @@ void for_each_node(const RankMap& rank_map, os::FunctionRef<void(int)> visit) {
 }
 
 void hand_round(const NetCall& net_call, const Packet& packet, const View& target) {
-  broadcast(net_call.channel(), net_call.is_sender() ? payload_of(packet) : target,
+  comm::broadcast(net_call.channel(), net_call.is_sender() ? payload_of(packet) : target,
             net_call.local_sender());
-  if (net_call.is_sender()) target.write(0, target.bytes(), payload_of(packet).data());
+  if (net_call.is_sender()) target.deliver(0, target.bytes(), payload_of(packet), 0);
 }
 
 void collect(NetCall& net_call, const Parts& parts, std::size_t round, const View& out,

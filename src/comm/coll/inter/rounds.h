@@ -16,7 +16,8 @@ namespace shoal::comm::inter {
 
 using Stage = os::FunctionRef<void(std::size_t)>;
 
-/// Runs each stage for each round, a few rounds behind the stage before it.
+/// Runs each stage for each round, a few rounds behind the stage before it. Later stages may
+/// overwrite what the first has lent in the same round.
 void run_stages(NetCall& net_call, std::size_t rounds, std::initializer_list<Stage> stages);
 
 /// Visits all nodes, this one last, so that nodes do not all turn to the same peer at once.
