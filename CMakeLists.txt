@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.28)
 project(shoal VERSION 0.1.0 DESCRIPTION "Many processes, one job, on CPUs" LANGUAGES CXX)
 
 option(SHOAL_PYTHON "Build the Python extension" OFF)
-option(SHOAL_MPI "Build a plug-in for Open MPI and one for MPICH, if they are installed" ON)
+option(SHOAL_MPI "Build a plug-in for each kind of MPI that is installed" ON)
+option(SHOAL_PORTABLE "Link the C++ runtime and fmt statically, for a wheel" OFF)
 option(SHOAL_DEVELOP "Build the tests, examples and benchmarks, with warnings as errors" OFF)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
@@ -21,6 +22,10 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Fused multiply-adds would make results depend on the CPU.
 add_compile_options(-ffp-contract=off)
+if(SHOAL_PORTABLE)
+  # Hidden, so that it cannot mix with the runtime of the other libraries in the process.
+  add_link_options(-static-libstdc++ LINKER:--exclude-libs,ALL LINKER:--as-needed)
+endif()
 
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)

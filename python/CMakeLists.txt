@@ -49,4 +49,7 @@ if(SKBUILD)
   set_target_properties(_core shoal_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS _core ${shoal_plugins} LIBRARY DESTINATION shoal)
   install(TARGETS shoal_command RUNTIME DESTINATION shoal/bin)
+  if(SHOAL_LICENSES)  # Of the libraries that scripts/wheel puts in.
+    install(DIRECTORY ${SHOAL_LICENSES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
+  endif()
 endif()

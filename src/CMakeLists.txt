@@ -139,7 +139,8 @@ add_library(shoal_objects OBJECT
   setup.cpp
 )
 target_include_directories(shoal_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(shoal_objects PUBLIC hwy::hwy PkgConfig::hwloc fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
+target_link_libraries(shoal_objects PUBLIC hwy::hwy PkgConfig::hwloc Threads::Threads ${CMAKE_DL_LIBS}
+                      $<IF:$<BOOL:${SHOAL_PORTABLE}>,fmt::fmt-header-only,fmt::fmt>
                       shoal_warnings PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(shoal_objects PUBLIC SHOAL_VERSION="${PROJECT_VERSION}")
 # Highway includes each of these once for each target.
@@ -149,29 +150,9 @@ set_source_files_properties(kernels/copy.cpp kernels/reduce.cpp tile/fused/loops
 add_library(shoal_core STATIC)
 target_link_libraries(shoal_core PUBLIC shoal_objects)
 
-# A plug-in for each MPI that is found. It does not link that MPI: the core loads the one that the
-# program already uses, and else the one that was found here.
 set(shoal_plugins)
-function(shoal_mpi_plugin name module library)
-  pkg_check_modules(${name} QUIET ${module})
-  set(libraries ${${name}_LINK_LIBRARIES})
-  list(FILTER libraries INCLUDE REGEX "/lib(${library})\\.so")
-  if(NOT libraries)
-    return()
-  endif()
-  list(GET libraries 0 path)
-  file(REAL_PATH ${path} path)
-  add_library(shoal_${name} MODULE mpi/plugin/eager_limit.cpp mpi/plugin/plugin.cpp mpi/plugin/transport.cpp)
-  target_include_directories(shoal_${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_include_directories(shoal_${name} SYSTEM PRIVATE ${${name}_INCLUDE_DIRS})
-  target_compile_definitions(shoal_${name} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
-  target_link_libraries(shoal_${name} PRIVATE shoal_warnings)
-  set_property(SOURCE mpi/loader.cpp APPEND PROPERTY COMPILE_DEFINITIONS SHOAL_PATH_${name}="${path}")
-  set(shoal_plugins ${shoal_plugins} shoal_${name} PARENT_SCOPE)
-endfunction()
 if(SHOAL_MPI)
-  shoal_mpi_plugin(openmpi ompi-c mpi)
-  shoal_mpi_plugin(mpich mpich "mpich|mpi")
+  include(${PROJECT_SOURCE_DIR}/cmake/MpiPlugins.cmake)
 endif()
 set(shoal_plugins ${shoal_plugins} PARENT_SCOPE)
 

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cmath>
 #include <stdexcept>
+#include <utility>
 
 #include "comm/coll/intra/movement.h"
 #include "comm/join.h"
@@ -90,43 +91,75 @@ bool has_mpi(const env::Placement& place, const os::Variables& variables) {
          (place.launcher == Launcher::slurm && mpi::launcher_serves_mpi(variables));
 }
 
-std::shared_ptr<comm::Router> connect_nodes(const env::Placement& place,
+// Why the ranks need a network to find each other, if they do.
+std::string reason_to_connect(const env::Placement& place, const os::Variables& variables) {
+  if (!place.knows_its_size) {
+    return fmt::format("the launcher has set {}, but only MPI knows the number of ranks", place.rank_variable);
+  }
+  if (place.local_size < place.size) {
+    return fmt::format("only {} of this job's {} ranks ({}) are on this node", place.local_size,
+                       place.size, place.size_variable);
+  }
+  if (place.launcher != Launcher::mpi || place.size == 1) return "";
+  if (!place.knows_its_node && mpi::launcher_listens(variables)) {
+    return fmt::format("this job's {} ranks ({}) may be on several nodes", place.size, place.size_variable);
+  }
+  const bool is_hidden = place.job.empty() && env::launcher_process(place, variables) == 0;
+  return is_hidden ? "this rank's container hides its launcher" : "";
+}
+
+// Completes `place`.
+std::shared_ptr<comm::Router> connect_nodes(env::Placement& place, const std::string& reason,
                                             const os::Variables& variables,
                                             const SetupOptions& options) {
-  const std::string spans = fmt::format("only {} of this job's {} ranks ({}) are on this node",
-                                        place.local_size, place.size, place.size_variable);
   if (!has_mpi(place, variables)) {
     throw Error(fmt::format(
         "{}, and nothing connects the nodes. Install Open MPI or MPICH, and start the job with "
         "mpirun, srun --mpi=pmix or srun --mpi=pmi2. A Python program can use Gloo instead: "
         "install PyTorch, and set MASTER_ADDR and MASTER_PORT, as torchrun does.",
-        spans));
+        reason));
   }
-  auto router = mpi::connect_world(variables, spans, {.timeout = options.timeout});
-  if (router->address() != place.rank || router->labels().size() != comm::index(place.size)) {
+  auto router = mpi::connect_world(variables, reason, {.timeout = options.timeout});
+  const int size = static_cast<int>(router->labels().size());
+  if (router->address() != place.rank || (place.knows_its_size ? size != place.size : size < place.size)) {
     throw Error(fmt::format(
-        "the launcher made this process rank {} of {}, but MPI made it rank {} of {}. The MPI "
+        "the launcher made this process rank {} of {}{}, but MPI made it rank {} of {}. The MPI "
         "library does not fit the launcher: see `srun --mpi=list`, or set SHOAL_MPI.",
-        place.rank, place.size, router->address(), router->labels().size()));
+        place.rank, place.knows_its_size ? "" : "at least ", place.size, router->address(), size));
   }
+  place.size = size;
   return router;
 }
 
 // A launcher that gives no identity is told apart by its process, from which all ranks descend.
-std::string key_of(const env::Placement& place) {
+std::string key_of(const env::Placement& place, const os::Variables& variables) {
   if (!place.job.empty() || place.size == 1) return place.job;
-  return fmt::format("launched by {}", env::launcher_process(place));
+  return fmt::format("launched by {} in {}", env::launcher_process(place, variables), os::pid_namespace());
+}
+
+// Ranks on other nodes would be waited for in vain.
+std::function<void()> doubt_of_one_node(const env::Placement& place) {
+  constexpr os::Seconds patience{8};
+  if (place.knows_its_node || place.rank != 0) return {};
+  return [size = place.size, clock = os::Checks(), has_warned = false, patience]() mutable {
+    if (clock.elapsed() < patience || std::exchange(has_warned, true)) return;
+    os::warn(fmt::format(
+        "still waiting for all {} ranks to start on this machine. If some run elsewhere, set "
+        "MASTER_PORT on all nodes, and MASTER_ADDR to an address of this one that is not loopback.",
+        size));
+  };
 }
 
 Group join_world(const env::Placement& place, const std::shared_ptr<comm::Router>& router,
                  const SetupOptions& options, Introductions& met) {
   try {
     return comm::GroupAccess::wrap(comm::join(
-        {.key = router ? router->key() : key_of(place),
+        {.key = router ? router->key() : key_of(place, os::environment()),
          .rank = place.rank,
          .size = place.size,
          .timeouts = {.timeout = options.timeout},
          .address_map = router ? std::optional(comm::AddressMap::whole(router)) : std::nullopt,
+         .watch = router ? nullptr : doubt_of_one_node(place),
          .for_life = true,
          .introduce = [&](comm::Collectives& all) { met.exchange(all); }}));
   } catch (const MismatchError& error) {
@@ -157,10 +190,18 @@ Setup first_set_up(const SetupOptions& options, std::shared_ptr<comm::Router> ro
                    const std::optional<env::Placement>& given) {
   const int pid = os::process_id();
   const os::Variables variables = os::environment();
-  const env::Placement place = given ? *given : env::detect(variables, options.launcher, pid);
+  env::Placement place = given ? *given : env::detect(variables, options.launcher, pid);
   if (!place.hint.empty()) os::warn(place.hint);
   os::raise_open_files(options.open_files);
-  if (!router && place.local_size < place.size) router = connect_nodes(place, variables, options);
+  if (!place.knows_its_rank) {
+    throw Error(
+        "NODE_RANK and LOCAL_RANK show that Lightning started this process, but do not give its "
+        "rank. Call shoal.setup() or shoal.world() in a hook such as `setup`, once the trainer has "
+        "initialised torch.distributed.");
+  }
+  if (const std::string reason = router ? "" : reason_to_connect(place, variables); !reason.empty()) {
+    router = connect_nodes(place, reason, variables, options);
+  }
   Introductions met;
   const Group world = join_world(place, router, options, met);
   const comm::RankMap& rank_map = comm::GroupAccess::unwrap(world)->rank_map();
@@ -187,9 +228,10 @@ Setup first_set_up(const SetupOptions& options, std::shared_ptr<comm::Router> ro
 bool wants_gloo(const env::Placement& place, const os::Variables& variables) {
   const std::string_view master = os::value_of(variables, "MASTER_ADDR");
   if (master.empty() || os::value_of(variables, "MASTER_PORT").empty()) return false;
-  if (place.size == 1 || has_mpi(place, variables)) return false;
+  if (place.size == 1 || !place.knows_its_size || !place.knows_its_rank) return false;
   const bool is_loopback = master == "localhost" || master == "::1" || master.starts_with("127.");
-  return place.local_size < place.size || (!place.knows_its_node && !is_loopback);
+  const bool may_span = place.local_size < place.size || (!place.knows_its_node && !is_loopback);
+  return may_span && !(has_mpi(place, variables) && mpi::may_use_mpi(variables));
 }
 
 const Setup& set_up(const SetupOptions& options, const std::shared_ptr<comm::Router>& gloo,

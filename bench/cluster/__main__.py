@@ -1,28 +1,33 @@
-"""Times two made-up nodes over a 1 Gbit link, beside flat Open MPI and flat Gloo."""
+"""Times two made-up nodes over a 1 Gbit link and an unthrottled one, beside flat Open MPI and flat Gloo."""
 
 import argparse
 import collections
 import json
 import os
+import statistics
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from bench.collectives.peers import KEEP_FREED_MEMORY, program
 from bench.common import (
     OPEN_MPI,
     ROOT,
     Row,
     Target,
     column_medians,
+    format_bytes,
     format_seconds,
     output_of,
     print_details,
-    print_machine,
     print_table,
+    run_parts,
 )
 
 PLACEMENTS = {"block": "slot", "round robin": "node"}
 SUM_BYTES = 16 << 20
+SLOW, FAST = "1gbit", "full"
+SMALL_SIZES, LARGE_SIZES = [8, 1 << 10, 16 << 10], [64 << 10, 1 << 20, 16 << 20]
 
 
 class Figures(NamedTuple):
@@ -35,7 +40,7 @@ class Figures(NamedTuple):
 Results = Mapping[tuple[str, int], Figures]
 
 
-def on_two_nodes(ranks_each: int, placement: str, *command: object) -> str:
+def on_two_nodes(rate: str, ranks_each: int, placement: str, *command: object) -> str:
     """Each node gets half of the CPUs."""
     cpus = [str(each) for each in sorted(os.sched_getaffinity(0))]
     half = max(len(cpus) // 2, 1)
@@ -51,27 +56,28 @@ def on_two_nodes(ranks_each: int, placement: str, *command: object) -> str:
     }
     return output_of(
         [
-            *(ROOT / "scripts/nodes", 2, "1gbit", *OPEN_MPI),
+            *(ROOT / "scripts/nodes", 2, rate, *OPEN_MPI),
             *(word for pair in settings.items() for word in ("--mca", *pair)),
             *("--bind-to", "none", "--map-by", PLACEMENTS[placement]),
             *("--host", f"node0:{ranks_each},node1:{ranks_each}"),
             *("sh", "-c", f'{bind}; exec taskset -c $cpus "$@"', "sh", *command),
         ],
         GLOO_SOCKET_IFNAME="eth0",
+        **KEEP_FREED_MEMORY,
     )
 
 
 def against_mpi(placement: str, runs: int, sizes: Sequence[int]) -> Results:
     calls = collections.defaultdict(list)
-    out = on_two_nodes(2, placement, ROOT / "build/bench/cluster_ompi", runs, *sizes)
+    out = on_two_nodes(SLOW, 2, placement, ROOT / "build/bench/cluster_ompi", runs, *sizes)
     for name, size, *figures in (line.split(",") for line in out.splitlines()):
         calls[name, int(size)].append(map(float, figures))
     return {key: Figures(*column_medians(each)) for key, each in calls.items()}
 
 
-def against_gloo(ranks_each: int, placement: str, seconds: float, what: str) -> dict[str, float]:
+def against_gloo(rate: str, ranks_each: int, placement: str, seconds: float, what: str) -> dict[str, float]:
     command = (sys.executable, "-m", "bench.cluster.with_gloo", seconds, what)
-    return dict(json.loads(on_two_nodes(ranks_each, placement, *command)))
+    return dict(json.loads(on_two_nodes(rate, ranks_each, placement, *command)))
 
 
 def broadcast_row(placement: str, size: int, results: Results) -> Row:
@@ -123,11 +129,11 @@ def all_reduce_row(placement: str, results: Results, gloo: Mapping[str, float]) 
     ]
 
 
-def training_rows(times: Mapping[str, float]) -> Iterator[Row]:
+def training_rows(times: Mapping[str, float], work: str) -> Iterator[Row]:
     gloo = min(seconds for name, seconds in times.items() if name.startswith("gloo"))
 
     for network in ("MPI", "Gloo"):
-        label = f"shoal on {network}"
+        label = f"{work}, shoal on {network}"
         steps = [times[f"{network} {way}"] for way in ("at the end", "backward", "overlap")]
         plain, backward, forward = steps
         cut = f"{label}, {1 - backward / plain:.0%} shorter during backward than after it"
@@ -140,28 +146,81 @@ def training_rows(times: Mapping[str, float]) -> Iterator[Row]:
         ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("scripts/bench cluster", description=__doc__)
-    parser.add_argument("--long", action="store_true", help="also broadcast 400 and 800 MB")
-    parser.add_argument("--runs", type=int, default=5, help="of each broadcast (default: 5)")
-    parser.add_argument("--seconds", type=float, default=3, help="per contender of Gloo's")
-    options = parser.parse_args()
+def fast_mpi_row(ranks_each: int, operation: str, runs: int, goals: Sequence[float | None]) -> Row:
+    """`goals` are for the worst of the small sizes and of the large ones."""
+    sizes = SMALL_SIZES + LARGE_SIZES
+    found = collections.defaultdict(list)
+    for _ in range(runs):
+        times: dict[int, dict[str, float]] = collections.defaultdict(dict)
+        out = on_two_nodes(FAST, ranks_each, "block", program("ompi"), 0.3, operation, *sizes)
+        for _, size, contender, seconds in map(str.split, out.splitlines()):
+            times[int(size)][contender] = float(seconds)
+        for size, each in times.items():
+            own = each.pop("shoal")
+            found[size].append((min(each.values()) / own, own))
+    ratios = {size: statistics.median_low(each) for size, each in found.items()}
+    label = f"{operation}, {ranks_each} per node"
+    row: list[str | Target] = [label]
+    row += (f"{ratio:.2f}x ({format_seconds(seconds)})" for ratio, seconds in ratios.values())
+    for goal, span, name in zip(goals, (SMALL_SIZES, LARGE_SIZES), ("under", "from"), strict=True):
+        if goal is not None:
+            is_met = min(ratios[size][0] for size in span) >= goal
+            row.append(Target(label, f"{goal}x {name} 64 KiB", is_met))
+    return row
+
+
+def fast_gloo_rows(seconds: float) -> Iterator[Row]:
+    times = against_gloo(FAST, 1, "block", seconds, "backend")
+    for work in dict.fromkeys(name.partition(": ")[0] for name in times):
+        own, gloo = times[f"{work}: shoal"], times[f"{work}: gloo"]
+        figures = format_seconds(own), format_seconds(gloo), f"{gloo / own:.2f}x"
+        yield [work, *figures, Target(work, "1x Gloo", gloo >= own)]
+
+
+def fast_link(options: argparse.Namespace) -> None:
+    rows = [(1, "all_reduce", (0.85, 0.95)), (1, "broadcast", (None, 0.95))]
+    rows += [(2, "all_reduce", (1, 1.1)), (2, "broadcast", (None, 1.1))]
+    print_table(
+        ["Against flat Open MPI", *map(format_bytes, SMALL_SIZES + LARGE_SIZES)],
+        (fast_mpi_row(ranks, operation, options.runs, goals) for ranks, operation, goals in rows),
+    )
+    print_table(["The backend, 1 per node", "shoal", "Gloo", "Ratio"], fast_gloo_rows(options.seconds))
+
+
+def slow_link(options: argparse.Namespace) -> None:
     sizes = [each * 10**6 for each in [8, 80, 200, 400, 800][: 5 if options.long else 3]]
-    print_machine()
     results = {each: against_mpi(each, options.runs, sizes) for each in PLACEMENTS}
     print_broadcasts(sizes, results)
     header = "all_reduce, 16 MiB|Flat MPI|shoal on MPI|Flat Gloo|shoal on Gloo|Gain over Gloo"
     print_table(
         [*header.split("|"), "On the link"],
         (
-            all_reduce_row(each, results[each], against_gloo(2, each, options.seconds, "sum"))
+            all_reduce_row(each, results[each], against_gloo(SLOW, 2, each, options.seconds, "sum"))
             for each in PLACEMENTS
         ),
     )
+
+
+def training(options: argparse.Namespace) -> None:
     print_table(
         ["Step", "No sync", "DDP on Gloo", "After backward", "During backward", "With `overlap`"],
-        training_rows(against_gloo(1, "block", options.seconds, "training")),
+        (
+            row
+            for work in ("Computing", "Sleeping")
+            for row in training_rows(against_gloo(SLOW, 1, "block", options.seconds, work), work)
+        ),
     )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/bench cluster", description=__doc__)
+    parser.add_argument("--long", action="store_true", help="also broadcast 400 and 800 MB")
+    parser.add_argument("--runs", type=int, default=5, help="of each call on MPI (default: 5)")
+    parser.add_argument("--seconds", type=float, default=3, help="per contender of Gloo's")
+    parts = {part.__name__: part for part in (fast_link, slow_link, training)}
+    parser.add_argument("--only", choices=parts, action="append")
+    parser.set_defaults(parts=parts)
+    run_parts(parser.parse_args())
 
 
 if __name__ == "__main__":

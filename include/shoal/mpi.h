@@ -20,7 +20,11 @@ inline Group from_mpi(MPI_Comm comm,
   MPI_Initialized(&has_started);
   MPI_Finalized(&has_ended);
   if (has_started == 0 || has_ended != 0) throw Error("from_mpi: MPI is not running.");
+#ifdef MPI_ABI_VERSION
+  return detail::from_mpi(MPI_Comm_toint(comm), timeout);
+#else
   return detail::from_mpi(MPI_Comm_c2f(comm), timeout);
+#endif
 }
 
 }  // namespace shoal

@@ -5,11 +5,13 @@
 #include <shoal/error.h>
 
 #include <algorithm>
+#include <climits>
 #include <span>
 #include <vector>
 
 #include "env/schemes.h"
 #include "os/process.h"
+#include "os/socket.h"
 #include "os/text.h"
 
 namespace shoal::env {
@@ -27,13 +29,33 @@ bool is_outside_slurm_steps(const os::Variables& variables) {
   return step && (*step < 0 || *step > 0xfffffff0);
 }
 
+// In `srun --pty bash`, the task is the shell, which gives each command a process group of its own.
+// A step that is started from there inherits the port, but is in another session.
+bool is_command_of_slurm_shell(const os::Variables& variables, os::Lineage lineage) {
+  if (value_of(variables, "SLURM_PTY_PORT").empty() || value_of(variables, srun.rank) != "0") return false;
+  const auto task = os::parse_integer<int>(value_of(variables, "SLURM_TASK_PID"));
+  return !task || (lineage.session == task && lineage.group != task);
+}
+
 bool give_same_place(const Scheme& one, const Scheme& other, const os::Variables& variables) {
+  const std::string_view size = value_of(variables, other.size);
   return value_of(variables, one.rank) == value_of(variables, other.rank) &&
-         value_of(variables, one.size) == value_of(variables, other.size);
+         (value_of(variables, one.size) == size || (other.size_is_optional && size.empty()));
+}
+
+// Some schemes have the same signs, and differ in the variable for the rank.
+bool is_other_variant(const Scheme& scheme, const os::Variables& variables) {
+  const auto has = [&](std::string_view name) { return !value_of(variables, name).empty(); };
+  if (scheme.signs == mpich.signs) {
+    return (scheme.rank == mpich.rank) == (!has(mpich.rank) && has(mpich_by_port.rank));
+  }
+  if (scheme.launcher != Launcher::pytorch || !scheme.is_generic) return false;
+  return (scheme.rank == bare.rank) == (!has(bare.rank) && has(lightning.rank) && has("NODE_RANK"));
 }
 
 bool is_present(const Scheme& scheme, const os::Variables& variables) {
   if (scheme.launcher == Launcher::slurm && is_outside_slurm_steps(variables)) return false;
+  if (is_other_variant(scheme, variables)) return false;
   return std::ranges::any_of(scheme.signs,
                              [&](auto name) { return !value_of(variables, name).empty(); });
 }
@@ -74,7 +96,7 @@ bool is_claimed(const Scheme& scheme, const os::Variables& variables, int pid, b
 
 // After it has set up, a rank may copy its place into RANK and WORLD_SIZE for other libraries.
 bool echoes_a_claimed_place(const Scheme& scheme, const os::Variables& variables, int pid) {
-  return scheme.local_is_optional && std::ranges::any_of(schemes, [&](const Scheme& other) {
+  return scheme.launcher == Launcher::pytorch && scheme.is_generic && std::ranges::any_of(schemes, [&](const Scheme& other) {
            return give_same_place(scheme, other, variables) &&
                   is_claimed(other, variables, pid, true);
          });
@@ -101,27 +123,32 @@ class Reader {
   Placement read() {
     Placement place{.launcher = scheme_.launcher,
                     .rank = number(scheme_.rank, 0),
-                    .size = number(scheme_.size, 1),
+                    .knows_its_size = !scheme_.size_is_optional || has(scheme_.size),
                     .job = joined_values(variables_, scheme_.identity),
                     .rank_variable = std::string(scheme_.rank),
                     .size_variable = std::string(scheme_.size)};
+    place.size = place.knows_its_size ? number(scheme_.size, 1)
+                                      : std::max(std::min(place.rank, INT_MAX - 1) + 1, local_size());
     expect(place.rank < place.size, scheme_.rank, "must be below", scheme_.size);
     place.local_rank = is_left_out(scheme_.local_rank) ? place.rank : number(scheme_.local_rank, 0);
     place.local_size = is_left_out(scheme_.local_size) ? place.size : local_size();
-    place.knows_its_node = !is_left_out(scheme_.local_size);
+    place.knows_its_node = !is_left_out(scheme_.local_size) ||
+                           (has(scheme_.node_count) && number(scheme_.node_count, 1) == 1);
+    place.knows_its_rank = scheme_.rank != lightning.rank || number("NODE_RANK", 0) == 0;
     expect(place.local_size <= place.size, scheme_.local_size, "must not exceed", scheme_.size);
     expect(place.local_rank < place.local_size, scheme_.local_rank, "must be below",
            is_left_out(scheme_.local_size) ? scheme_.size : scheme_.local_size);
     for (const std::string_view name : scheme_.identity) {
-      if (!value_of(variables_, name).empty()) text(name);
+      if (has(name)) text(name);
     }
     place.evidence = evidence_;
     return place;
   }
 
  private:
+  [[nodiscard]] bool has(std::string_view name) const { return !value_of(variables_, name).empty(); }
   [[nodiscard]] bool is_left_out(std::string_view name) const {
-    return scheme_.local_is_optional && value_of(variables_, name).empty();
+    return scheme_.local_is_optional && !has(name);
   }
 
   [[nodiscard]] std::string shown(std::string_view name) const {
@@ -171,7 +198,8 @@ class Reader {
   std::vector<std::string_view> wanted;
   for (const Scheme& scheme : schemes) {
     const std::string_view name = named == Launcher::slurm ? scheme.size : scheme.rank;
-    if (scheme.launcher == named && std::ranges::find(wanted, name) == wanted.end())
+    const bool is_usual = !scheme.may_be_echo && !scheme.size_is_optional && name != lightning.rank;
+    if (scheme.launcher == named && is_usual && std::ranges::count(wanted, name) == 0)
       wanted.push_back(name);
   }
   throw Error(fmt::format(
@@ -194,22 +222,22 @@ bool repeats_a_launcher(const Scheme& scheme, const os::Variables& variables) {
   return std::ranges::any_of(schemes, [&](const Scheme& other) {
     const bool has_same_size = value_of(variables, scheme.size).empty() ||
                                value_of(variables, scheme.size) == value_of(variables, other.size);
-    return other.is_supported && !other.is_generic && is_present(other, variables) &&
+    return !other.may_be_echo && !other.is_generic && is_present(other, variables) &&
            value_of(variables, scheme.rank) == value_of(variables, other.rank) && has_same_size;
   });
 }
 
 bool shows_several_ranks(const Scheme& scheme, const os::Variables& variables) {
   return os::parse_integer(value_of(variables, scheme.rank)) > 0 ||
-         os::parse_integer(value_of(variables, scheme.size)) > 1;
+         os::parse_integer(value_of(variables, scheme.size)) > 1 ||
+         os::parse_integer(value_of(variables, scheme.local_size)) > 1;
 }
 
 // A job of one process can start ranks of its own, as mp.spawn does in a step of one task. Their
 // variables then stand beside those of its launcher. Only Slurm is always the outer one.
 bool is_inside(const Placement& alone, const Scheme& scheme, const os::Variables& variables) {
-  const bool can_be = scheme.rank == bare.rank ? scheme.is_generic
-                                               : alone.launcher == Launcher::slurm &&
-                                                     (scheme.is_generic || !scheme.is_supported);
+  const bool can_be = scheme.launcher == Launcher::pytorch ? scheme.is_generic
+                                               : alone.launcher == Launcher::slurm && scheme.may_be_echo;
   return can_be && shows_several_ranks(scheme, variables) && !repeats_a_launcher(scheme, variables);
 }
 
@@ -217,6 +245,12 @@ bool is_inside(const Placement& alone, const Scheme& scheme, const os::Variables
 bool is_known_to_be_alone(const Scheme& scheme, const os::Variables& variables) {
   return !shows_several_ranks(scheme, variables) && !(value_of(variables, scheme.size).empty() &&
                                                       value_of(variables, "SLURM_STEP_ID").empty());
+}
+
+bool is_mere_echo(const Scheme& scheme, const os::Variables& variables) {
+  const bool has_size = scheme.is_supported && !value_of(variables, scheme.size).empty();
+  return scheme.may_be_echo && (repeats_a_launcher(scheme, variables) ||
+                                (!has_size && is_known_to_be_alone(scheme, variables)));
 }
 
 [[noreturn]] void throw_unsupported(const Scheme& scheme, const os::Variables& variables) {
@@ -229,22 +263,24 @@ bool is_known_to_be_alone(const Scheme& scheme, const os::Variables& variables) 
 
 }  // namespace
 
-Placement detect(const os::Variables& variables, std::optional<Launcher> named, int pid) {
+Placement detect(const os::Variables& variables, std::optional<Launcher> named, int pid, os::Lineage lineage) {
   if (named == Launcher::none) return {};
+  const bool is_in_shell = is_command_of_slurm_shell(variables, lineage);
   bool any_claimed = false;
   std::optional<Placement> alone;
   for (const Scheme& scheme : schemes) {
     if (named ? scheme.launcher != named : is_imitated(scheme, variables)) continue;
-    if (!is_present(scheme, variables)) continue;
+    if (!is_present(scheme, variables) || is_mere_echo(scheme, variables)) continue;
+    if (scheme.launcher == Launcher::slurm && is_in_shell && !named && shows_several_ranks(scheme, variables)) continue;
     if (alone && !is_inside(*alone, scheme, variables)) continue;
     if (is_claimed(scheme, variables, pid, named.has_value()) ||
         echoes_a_claimed_place(scheme, variables, pid)) {
       any_claimed = true;
     } else if (scheme.is_supported) {
       Placement place = Reader(scheme, variables).read();
-      if (place.size > 1 || named) return place;
+      if (place.size > 1 || !place.knows_its_size || named) return place;
       alone = std::move(place);
-    } else if (!is_known_to_be_alone(scheme, variables) && !repeats_a_launcher(scheme, variables)) {
+    } else {
       throw_unsupported(scheme, variables);
     }
   }
@@ -253,7 +289,12 @@ Placement detect(const os::Variables& variables, std::optional<Launcher> named, 
   return {.hint = std::string(hint_for_single_process(variables))};
 }
 
-int launcher_process(const Placement& place) {
+// A container's runtime may stand between the two, with an environment of its own. But the
+// launcher has made the socket by which MPI would reach it.
+int launcher_process(const Placement& place, const os::Variables& variables) {
+  const auto socket = os::parse_integer<int>(value_of(variables, "PMI_FD"));
+  const auto maker = socket && place.launcher == Launcher::mpi ? os::maker_of_socket(*socket) : std::nullopt;
+  if (maker && (*maker == 0 || os::is_ancestor(*maker))) return *maker;
   const std::string& name = place.rank_variable;
   return os::ancestor_without(name + "=" + place.evidence.at(name));
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "os/environment.h"
+#include "os/process.h"
 
 namespace shoal::env {
 
@@ -18,6 +19,8 @@ struct Placement {
   int local_rank = 0;
   int local_size = 1;
   bool knows_its_node = true;  ///< If not, the two above assume that there is one node.
+  bool knows_its_size = true;  ///< If not, `size` is the least that it can be, and MPI must say.
+  bool knows_its_rank = true;  ///< If not, only torch.distributed can say.
   /// The same on all ranks of a job, and on no other job's. Empty if the launcher gives nothing to
   /// make it from.
   std::string job{};
@@ -29,10 +32,12 @@ struct Placement {
 
 /// Reads the variables of the launcher `named`, or of the innermost one, for process `pid`.
 /// Throws Error, naming the variable, if they make no sense or the named launcher is not there.
-Placement detect(const os::Variables& variables, std::optional<Launcher> named, int pid);
+Placement detect(const os::Variables& variables, std::optional<Launcher> named, int pid,
+                 os::Lineage lineage = os::own_lineage());
 
-/// The launcher's process on this node, from which its ranks descend. `place` must have a launcher.
-int launcher_process(const Placement& place);
+/// The launcher's process on this node, from which its ranks descend. It is 0 if that is outside
+/// this process's container. `place` must have a launcher.
+int launcher_process(const Placement& place, const os::Variables& variables);
 
 /// Children inherit a launcher's variables, but are not the rank that those describe. This variable
 /// lists the placements that are taken, and by which process.

@@ -16,7 +16,11 @@ struct Scheme {
   std::string_view rank, size, local_rank, local_size;
   std::array<std::string_view, 4> identity;
   bool local_is_optional = false;
+  bool size_is_optional = false;  ///< MPI knows it.
+  std::string_view node_count{};
   bool is_generic = false;  ///< Many launchers set its variables.
+  /// Slurm and others set its variables too, so it counts only if it says something new.
+  bool may_be_echo = false;
   /// If not, its variables serve only to refuse a job that would otherwise split into many of one.
   bool is_supported = true;
 };
@@ -55,6 +59,14 @@ inline constexpr Scheme mpich{
     .identity = {},
 };
 
+/// With -pmi-port.
+inline constexpr Scheme mpich_by_port = [] {
+  Scheme scheme = mpich;
+  scheme.rank = "PMI_ID";
+  scheme.size_is_optional = true;
+  return scheme;
+}();
+
 inline constexpr Scheme srun{
     .launcher = Launcher::slurm,
     .title = "srun",
@@ -86,11 +98,61 @@ inline constexpr Scheme bare = [] {
   return scheme;
 }();
 
-/// Half of MPICH's variables. Better an error than many jobs of one process.
-inline constexpr Scheme partial_mpich = [] {
+/// It gives no rank, and does not say how many each node has. On the first, the local one will do.
+inline constexpr Scheme lightning = [] {
+  Scheme scheme = bare;
+  scheme.title = "Lightning";
+  scheme.signs = {scheme.size};
+  scheme.rank = scheme.local_rank;
+  return scheme;
+}();
+
+inline constexpr Scheme mvapich{
+    .launcher = Launcher::mpi,
+    .title = "MVAPICH",
+    .signs = {"MV2_COMM_WORLD_RANK"},
+    .rank = "MV2_COMM_WORLD_RANK",
+    .size = "MV2_COMM_WORLD_SIZE",
+    .local_rank = "MV2_COMM_WORLD_LOCAL_RANK",
+    .local_size = "MV2_COMM_WORLD_LOCAL_SIZE",
+    .identity = {},
+    .local_is_optional = true,
+    .may_be_echo = true,
+};
+
+inline constexpr Scheme flux{
+    .launcher = Launcher::mpi,
+    .title = "Flux",
+    .signs = {"FLUX_TASK_RANK"},
+    .rank = "FLUX_TASK_RANK",
+    .size = "FLUX_JOB_SIZE",
+    .local_rank = "FLUX_TASK_LOCAL_ID",
+    .local_size = {},
+    // Each instance of Flux counts its jobs by itself.
+    .identity = {"FLUX_JOB_ID", "FLUX_URI"},
+    .local_is_optional = true,
+    .node_count = "FLUX_JOB_NNODES",
+    .may_be_echo = true,
+};
+
+inline constexpr Scheme pals{
+    .launcher = Launcher::mpi,
+    .title = "Cray's PALS",
+    .signs = {"PALS_RANKID"},
+    .rank = "PALS_RANKID",
+    .size = "PMI_SIZE",
+    .local_rank = "PALS_LOCAL_RANKID",
+    .local_size = "PALS_LOCAL_SIZE",
+    .identity = {"PALS_APID"},
+    .size_is_optional = true,
+    .may_be_echo = true,
+};
+
+inline constexpr Scheme plain_pmi = [] {
   Scheme scheme = mpich;
+  scheme.title = "a PMI launcher";
   scheme.signs = {scheme.rank, scheme.size};
-  scheme.is_generic = true;
+  scheme.local_is_optional = scheme.is_generic = scheme.may_be_echo = true;
   return scheme;
 }();
 
@@ -105,6 +167,7 @@ constexpr Scheme unsupported(std::string_view title, std::string_view rank, std:
           .local_rank = {},
           .local_size = {},
           .identity = {job},
+          .may_be_echo = true,
           .is_supported = false};
 }
 
@@ -114,16 +177,18 @@ inline constexpr std::array schemes{
     torchrun,
     open_mpi,
     mpich,
+    mpich_by_port,
     srun,
     shoal_run,
     bare,
-    partial_mpich,
-    unsupported("MVAPICH", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    lightning,
+    mvapich,
+    flux,
+    pals,
+    plain_pmi,
     unsupported("MVAPICH", "MPIRUN_RANK", "MPIRUN_NPROCS"),
-    unsupported("Flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_JOB_ID"),
     unsupported("jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"),
     unsupported("horovodrun", "HOROVOD_RANK", "HOROVOD_SIZE"),
-    unsupported("Cray's PALS", "PALS_RANKID", "", "PALS_APID"),
     unsupported("Cray's aprun", "ALPS_APP_PE", ""),
     // Open MPI sets its rank in a process that runs alone, and then the size too.
     unsupported("a PMIx launcher", "PMIX_RANK", "OMPI_APP_CTX_NUM_PROCS", "PMIX_NAMESPACE"),

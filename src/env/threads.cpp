@@ -10,6 +10,7 @@
 
 #include "env/launcher.h"
 #include "os/cpus.h"
+#include "os/cgroup.h"
 #include "os/libraries.h"
 #include "os/self.h"
 #include "os/text.h"
@@ -99,17 +100,33 @@ int thread_share(std::span<const os::CpuMask> masks, std::size_t rank, std::opti
   return std::max(threads, 1);
 }
 
-int own_share(const os::Variables& variables, int pid, int usable) {
+int guess_share(const NodeCpus& cpus, int ranks) {
+  const int of_all = cpus.of_launcher > cpus.allowed
+                         ? std::min(cpus.of_launcher, cpus.quota.value_or(cpus.of_launcher))
+                         : cpus.usable;
+  return std::clamp(of_all / ranks, 1, cpus.usable);
+}
+
+int own_cpus() {
+  const os::Variables variables = os::environment();
+  const int usable = os::usable_cpus();
+  if (const auto share = threads_in(value_of(variables, share_variable))) return std::clamp(*share, 1, usable);
   try {
-    const int ranks = detect(variables, std::nullopt, pid).local_size;
-    return std::clamp(threads_in(value_of(variables, share_variable)).value_or(usable / ranks), 1,
-                      usable);
+    const Placement place = detect(variables, std::nullopt, os::process_id());
+    if (place.local_size == 1) return usable;
+    const auto count_of = [](int pid) { return static_cast<int>(os::allowed_cpus(pid).count()); };
+    int of_launcher = count_of(launcher_process(place, variables));
+    // Slurm's own process is not confined to the job's part of the node.
+    if (place.launcher == Launcher::slurm) {
+      of_launcher = threads_in(value_of(variables, "SLURM_CPUS_ON_NODE")).value_or(of_launcher);
+      const auto own = threads_in(value_of(variables, "SLURM_CPUS_PER_TASK"));
+      if (own) return std::clamp(*own, 1, usable);
+    }
+    return guess_share({usable, count_of(0), of_launcher, os::cgroup_cpu_quota()}, place.local_size);
   } catch (const Error&) {  // It is for setup() to complain of a launcher's variables.
     return usable;
   }
 }
-
-int own_cpus() { return own_share(os::environment(), os::process_id(), os::usable_cpus()); }
 
 std::span<const std::string_view> thread_variables() { return names; }
 

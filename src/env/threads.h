@@ -18,10 +18,17 @@ int thread_share(std::span<const os::CpuMask> masks, std::size_t rank, std::opti
 /// How many CPUs are this process's to keep busy, for a rank or a pool's worker and its children.
 inline constexpr std::string_view share_variable = "SHOAL_CPU_SHARE";
 
-/// This process's part of the `usable` CPUs, also in a rank that has not called setup().
-int own_share(const os::Variables& variables, int pid, int usable);
+/// What is a rank's of the `usable` CPUs, before the `ranks` of its node have compared their masks.
+/// If its launcher has more CPUs than it is `allowed`, that has bound it to a part of them.
+struct NodeCpus {
+  int usable;
+  int allowed;
+  int of_launcher;
+  std::optional<int> quota{};
+};
+int guess_share(const NodeCpus& cpus, int ranks);
 
-/// That for this process, as it is now.
+/// This process's part of the CPUs, also in a rank that has not called setup().
 int own_cpus();
 
 /// The variables that numeric libraries read when they load.

@@ -15,6 +15,9 @@
 #ifndef SHOAL_PATH_mpich
 #define SHOAL_PATH_mpich ""
 #endif
+#ifndef SHOAL_PATH_abi
+#define SHOAL_PATH_abi ""
+#endif
 
 namespace shoal::mpi {
 namespace {
@@ -35,6 +38,8 @@ constexpr Flavour mpich{"mpich",
                         "MPICH",
                         {"libmpi.so.12", "libmpich.so.12", SHOAL_PATH_mpich},
                         "libmpich-dev on Debian, mpich-devel on Fedora, mpich on conda-forge"};
+constexpr Flavour standard_abi{"abi", "an MPI with the standard ABI", {"libmpi_abi.so.1", "", SHOAL_PATH_abi}, "mpich 5 on conda-forge"};
+constexpr std::array flavours{open_mpi, mpich, standard_abi};
 
 bool is_set(const os::Variables& variables, std::string_view name) {
   return !os::value_of(variables, name).empty();
@@ -54,18 +59,23 @@ std::string loaded_mpi() {
   return "";
 }
 
+// An MPI with a binary interface of its own may have this function too, and then gives -1.
+const Flavour& flavour_of(const os::Library& library) {
+  int major = -1;
+  int minor = -1;
+  if (auto* get = library.function<int(int*, int*)>("MPI_Abi_get_version")) get(&major, &minor);
+  if (major > 0) return standard_abi;
+  return library.file_defining("ompi_mpi_comm_world").empty() ? mpich : open_mpi;
+}
+
 const Flavour& choose(const os::Variables& variables, const std::string& loaded) {
-  if (!loaded.empty()) {
-    const bool is_open_mpi =
-        !os::Library::loaded(loaded).file_defining("ompi_mpi_comm_world").empty();
-    return is_open_mpi ? open_mpi : mpich;
-  }
+  if (!loaded.empty()) return flavour_of(os::Library::loaded(loaded));
   const std::string_view named = os::value_of(variables, "SHOAL_MPI");
-  if (named == open_mpi.name) return open_mpi;
-  if (named == mpich.name) return mpich;
-  if (!named.empty()) throw Error(fmt::format("SHOAL_MPI={} must be openmpi or mpich.", named));
+  if (const auto* found = std::ranges::find(flavours, named, &Flavour::name); found != flavours.end()) return *found;
+  if (!named.empty()) throw Error(fmt::format("SHOAL_MPI={} must be openmpi, mpich or abi.", named));
   if (is_set(variables, "OMPI_COMM_WORLD_SIZE")) return open_mpi;
-  return is_set(variables, "MPI_LOCALRANKID") || !is_set(variables, "PMIX_RANK") ? mpich : open_mpi;
+  if (is_set(variables, "MPI_LOCALRANKID") || is_set(variables, "PALS_RANKID")) return mpich;
+  return is_set(variables, "PMIX_RANK") ? open_mpi : mpich;
 }
 
 void load_library(const Flavour& flavour) {
@@ -88,9 +98,22 @@ bool launcher_serves_mpi(const os::Variables& variables) {
   return is_set(variables, "PMIX_RANK") || is_set(variables, "PMI_RANK");
 }
 
+bool launcher_listens(const os::Variables& variables) {
+  return is_set(variables, "PMIX_RANK") || is_set(variables, "PMI_FD") || is_set(variables, "PMI_PORT");
+}
+
+bool may_use_mpi(const os::Variables& variables) {
+  try {
+    load_plugin(variables, "");
+    return true;
+  } catch (const Error&) {
+    return !os::value_of(variables, "SHOAL_MPI").empty();  // The user must hear why not.
+  }
+}
+
 std::vector<std::string> library_names() {
   std::vector<std::string> names;
-  for (const Flavour& flavour : {open_mpi, mpich}) {
+  for (const Flavour& flavour : flavours) {
     std::ranges::copy(flavour.libraries, std::back_inserter(names));
   }
   std::erase(names, "");
@@ -99,7 +122,7 @@ std::vector<std::string> library_names() {
 
 std::vector<std::string> plugins_in(const std::string& directory) {
   std::vector<std::string> names;
-  for (const Flavour& flavour : {open_mpi, mpich}) {
+  for (const Flavour& flavour : flavours) {
     if (!os::is_missing(plugin_path(flavour, directory))) names.emplace_back(flavour.name);
   }
   return names;

@@ -17,7 +17,7 @@ struct Bootstrap {
   std::shared_ptr<comm::Router> router;  ///< Null if they are on one node.
 };
 
-/// Collective on the communicator with this Fortran handle, of an MPI that is running.
+/// Collective on the communicator with this handle (see plugin.h), of an MPI that is running.
 Bootstrap bootstrap(int handle, comm::Timeouts timeouts);
 
 /// Collective on all of MPI's processes. Initialises MPI if the program has not, and then also

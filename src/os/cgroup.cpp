@@ -103,7 +103,8 @@ std::optional<std::uint64_t> room_in(const fs::path& directory) {
   const std::string stat = read_file(directory / "memory.stat").value_or("");
   const std::string prefix = unified ? "" : "total_";
   const std::uint64_t cache = amount(integer_after(stat, prefix + "inactive_file")) +
-                              amount(integer_after(stat, prefix + "active_file"));
+                              amount(integer_after(stat, prefix + "active_file")) +
+                              amount(integer_after(stat, "slab_reclaimable"));
   const std::uint64_t used =
       amount(read_integer(directory / (unified ? "memory.current" : "memory.usage_in_bytes")));
   return amount(limit) - std::min(amount(limit), used - std::min(used, cache));

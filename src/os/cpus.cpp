@@ -20,9 +20,9 @@ std::atomic<int> assumed_cpus = 0;
 
 }  // namespace
 
-CpuMask allowed_cpus() {
+CpuMask allowed_cpus(int pid) {
   KernelMask mask{};
-  if (sched_getaffinity(getpid(), sizeof(mask), mask.data()) != 0) {
+  if (sched_getaffinity(pid != 0 ? pid : getpid(), sizeof(mask), mask.data()) != 0) {
     throw_errno("read the CPU affinity");
   }
   CpuMask cpus;

@@ -7,8 +7,8 @@ namespace shoal::os {
 /// A set of CPUs, with room for as many as Linux can be configured for.
 using CpuMask = std::bitset<8192>;
 
-/// The CPUs that this process may run on.
-CpuMask allowed_cpus();
+/// The CPUs that a process, by default this one, may run on.
+CpuMask allowed_cpus(int pid = 0);
 
 /// Restricts the calling thread and its future children. Returns false if the kernel refuses.
 bool bind_to(const CpuMask& cpus);

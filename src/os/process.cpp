@@ -49,6 +49,9 @@ std::optional<int> zombie_status(int pid) {
   return parse_integer<int>(stat.field(Stat::exit_status));
 }
 
+// Its number on all architectures, since Linux 5.3. Older headers lack it.
+constexpr long pidfd_open_call = 434;
+
 // The first version of the kernel's struct pidfd_info, which older headers lack.
 struct PidfdInfo {
   std::uint64_t mask = 0;
@@ -133,7 +136,15 @@ int ancestor_without(std::string_view setting) {
   }
 }
 
-Process::Process(int pid) : pid_(pid), pidfd_(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))) {
+bool is_ancestor(int pid) {
+  int each = getppid();
+  while (each > 0 && each != pid) each = parse_integer<int>(Stat(each).field(Stat::parent)).value_or(0);
+  return each == pid;
+}
+
+Lineage own_lineage() { return {getpgrp(), getsid(0)}; }
+
+Process::Process(int pid) : pid_(pid), pidfd_(static_cast<int>(syscall(pidfd_open_call, pid, 0))) {
   // The last quarter of the descriptors is left to the program.
   if (pidfd_.get() > sysconf(_SC_OPEN_MAX) / 4 * 3) pidfd_ = {};
 }

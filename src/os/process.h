@@ -53,6 +53,15 @@ bool read_memory_of(int pid, Birthmark mark, std::uint64_t address, std::span<st
 /// environment.
 int ancestor_without(std::string_view setting);
 
+bool is_ancestor(int pid);
+
+/// The leaders of a process's group and session.
+struct Lineage {
+  int group;
+  int session;
+};
+Lineage own_lineage();
+
 /// Watches any process, child or not. It uses a pidfd, because a socket or pipe would stay open in
 /// the process's forked children. Without pidfds, or short of descriptors, it reads /proc.
 class Process {

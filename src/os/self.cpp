@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -53,7 +54,7 @@ int process_id() { return getpid(); }
 
 int thread_id() {
   thread_local std::pair<std::uint32_t, int> known{0, 0};
-  if (known.second == 0 || known.first != fork_generation()) known = {fork_generation(), gettid()};
+  if (known.second == 0 || known.first != fork_generation()) known = {fork_generation(), static_cast<int>(syscall(SYS_gettid))};
   return known.second;
 }
 

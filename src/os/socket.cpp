@@ -149,6 +149,16 @@ std::optional<Packet> receive_packet(const Fd& socket, std::span<std::byte> buff
   return packet;
 }
 
+std::optional<int> maker_of_socket(int descriptor) {
+  int domain = 0;
+  ucred maker{};
+  socklen_t length = sizeof(domain);
+  if (getsockopt(descriptor, SOL_SOCKET, SO_DOMAIN, &domain, &length) != 0 || domain != AF_UNIX) return std::nullopt;
+  length = sizeof(maker);
+  if (getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &maker, &length) != 0) return std::nullopt;
+  return maker.pid;
+}
+
 Port reserve_port() {
   Fd holder = checked_fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "open a socket");
   sockaddr_in address{};

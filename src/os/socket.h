@@ -41,6 +41,10 @@ struct Packet {
 /// Receives one packet into `buffer`, or nothing if none is waiting.
 std::optional<Packet> receive_packet(const Fd& socket, std::span<std::byte> buffer);
 
+/// The process that has made the pair of sockets with this descriptor, or 0 if that is outside this
+/// one's container. Nothing if it is no local socket.
+std::optional<int> maker_of_socket(int descriptor);
+
 struct Port {
   Fd holder;
   int number;

@@ -182,8 +182,13 @@ void poll_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)
     if (checks.elapsed() > time_before_polls) nap = std::min(nap, standing_poll());
     return ready();
   };
-  if (!on_own_thread() && yield_until(poll_and_look, yield_time)) return;
-  while (!poll_and_look() && !bell.sleep_unless(ready, std::min(nap, checks.time_to_next()))) {
+  if (!on_own_thread()) {
+    if (poll_and_look()) return;
+    // Without polls, the work is done by other threads, which may need this CPU.
+    if (yield_until(poll_and_look, nap == forever ? yield_time / 16 : yield_time)) return;
+  }
+  while (!poll_and_look()) {
+    if (nap > Seconds() && bell.sleep_unless(ready, std::min(nap, checks.time_to_next()))) return;
     if (const auto waited = checks.due()) check(*waited);
   }
 }

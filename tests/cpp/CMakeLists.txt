@@ -52,6 +52,11 @@ target_link_libraries(shoal_tests PRIVATE shoal_launch shoal_serial shoal_test_k
 shoal_unite(shoal_test_protocols shoal_tests WHOLE)
 
 shoal_mpi_programs(with comm/with_mpi.cpp)
+if(TARGET PkgConfig::ompi_whole)
+  add_library(strict_mpi MODULE comm/strict_mpi.cpp)
+  target_compile_definitions(strict_mpi PRIVATE OMPI_SKIP_MPICXX)
+  target_link_libraries(strict_mpi PRIVATE PkgConfig::ompi_whole shoal_warnings)
+endif()
 
 # The rest is built by the presets that scripts/test names.
 

@@ -74,11 +74,12 @@ nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handl
   return nb::make_tuple(fields, Group(done->world), done->plan.changes, done->plan.exact);
 }
 
-// This process's rank, the job's size, and whether setup() should be given a GlooBridge.
+// This process's rank, the job's size, whether setup() should be given a GlooBridge, and whether
+// torch.distributed would know more.
 nb::object detect_place(nb::handle launcher) {
   const os::Variables variables = os::environment();
   const env::Placement place = env::detect(variables, to_launcher(launcher), os::process_id());
-  return nb::make_tuple(place.rank, place.size, wants_gloo(place, variables));
+  return nb::make_tuple(place.rank, place.size, wants_gloo(place, variables), place.launcher == Launcher::pytorch && !place.knows_its_node);
 }
 
 Group from_mpi(int handle, double timeout) {

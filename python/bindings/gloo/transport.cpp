@@ -28,7 +28,7 @@ enum Tag : std::uint8_t { common_tag, track_tag };
 
 // Gloo sends only into a receive that is posted, so this many keep the link busy. Many senders do
 // so with few each.
-constexpr std::size_t most_posted = 8;
+constexpr std::size_t most_posted = 12;
 constexpr std::size_t least_posted = 2;
 
 // Of one sender. Each costs its receiver a thread.
@@ -75,13 +75,14 @@ class GlooTransport final : public comm::Transport {
     const bool is_regular =
         envelope.kind == comm::PacketKind::opening || envelope.payload_bytes >= large_packet;
     if (is_regular && tracks_.size() < most_tracks && !tracks_.contains(outgoing.address)) {
-      post_send({outgoing.address, packet_of({})}, comm::no_group);
+      post_send({outgoing.address, packet_of({})});
       tracks_.insert(outgoing.address);
     }
     if (!packet.lent.empty()) {
-      post_send({outgoing.address, packet_of({.is_loan = true, .envelope = envelope})}, comm::no_group);
+      post_send({outgoing.address, packet_of({.is_loan = true, .envelope = envelope})});
     }
-    post_send(std::move(outgoing), envelope.group);
+    post_send(std::move(outgoing));
+    has_sends_.notify_one();
   }
 
   void stop() override {
@@ -103,7 +104,6 @@ class GlooTransport final : public comm::Transport {
   // In both, the buffer is destroyed first.
   struct Send {
     comm::Outgoing outgoing;
-    std::uint64_t group;
     Buffer buffer;
     bool is_posted = false;
   };
@@ -118,22 +118,20 @@ class GlooTransport final : public comm::Transport {
     std::map<int, Envelope> loans{};  ///< By sender: the envelope of its next message.
   };
 
-  void post_send(comm::Outgoing outgoing, std::uint64_t group) {
+  void post_send(comm::Outgoing outgoing) {
     const Packet& packet = outgoing.packet;
     const std::span<const std::byte> own(packet.data.get(), packet.bytes);
     Buffer buffer(mesh_, packet.lent.empty() ? own : packet.lent);
     std::list<Send> made;
-    Send& send = made.emplace_back(Send{std::move(outgoing), group, std::move(buffer)});
+    Send& send = made.emplace_back(Send{std::move(outgoing), std::move(buffer)});
     try {
       const int to = send.outgoing.address;
       send.buffer.send(to, tracks_.contains(to) ? track_tag : common_tag);
       send.is_posted = true;
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): finish_sends() reports it.
     }
-    std::unique_lock lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     sends_.splice(sends_.end(), made);
-    lock.unlock();
-    has_sends_.notify_one();
   }
 
   static bool has_left(const Send& send) {
@@ -150,7 +148,7 @@ class GlooTransport final : public comm::Transport {
       if (is_stopped_) return;
       const Send& send = sends_.front();
       const int address = send.outgoing.address;
-      const std::uint64_t group = send.group;
+      const bool is_awaited = send.outgoing.ticket != nullptr;
       lock.unlock();
       const bool is_sent = has_left(send);
       lock.lock();
@@ -158,7 +156,7 @@ class GlooTransport final : public comm::Transport {
       sends_.pop_front();
       lock.unlock();
       if (!is_sent) router_->report_lost(address, "ended or lost its connection");
-      router_->report_sent(group);
+      if (is_awaited) router_->ticket_bell().ring();
     }
   }
 

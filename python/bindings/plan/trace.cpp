@@ -18,7 +18,7 @@ std::optional<trace::Company> company_by_launcher() {
   try {
     const env::Placement place = env::detect(os::environment(), std::nullopt, os::process_id());
     if (place.size == 1) return std::nullopt;
-    const int launcher = env::launcher_process(place);
+    const int launcher = env::launcher_process(place, os::environment());
     return trace::Company{.id = os::stable_hash(fmt::format("{}/{}", place.job, launcher)),
                           .rank = place.rank,
                           .has_strangers = place.local_size < place.size};

@@ -34,6 +34,8 @@ class Config(NamedTuple):
     dist_cfg: dict[str, Any] | None
     backend: str | None
     resource_limit: int | None
+    left_out: frozenset[str]
+    """The sections that get MMEngine's defaults. One that is set to None does not."""
 
 
 def parse(env_cfg: object) -> Config:
@@ -55,6 +57,7 @@ def parse(env_cfg: object) -> Config:
         dist_cfg=dist_cfg,
         backend=(dist_cfg or {}).get("backend"),
         resource_limit=_integer(top, "resource_limit"),
+        left_out=frozenset(() if env_cfg is None else {"mp_cfg", "dist_cfg"} - top.keys()),
     )
 
 
@@ -90,12 +93,19 @@ def apply(config: Config, environment: Environment, world: Group) -> None:
     """Does the parts that are not arguments of `setup` too."""
     if config.cudnn_benchmark and (torch := _import_if_installed("torch")):
         torch.backends.cudnn.benchmark = True
+    is_launched = environment.launcher != "none"
     if config.has_mp_cfg:
         _limit_opencv(config.opencv_threads)
-    if config.dist_cfg is not None and environment.launcher != "none":
+    elif is_launched and "mp_cfg" in config.left_out:
+        _limit_opencv(None)
+    dist_cfg = config.dist_cfg
+    # Another program may be about to initialise PyTorch by itself, which would then fail.
+    if "dist_cfg" in config.left_out and "mmengine" in sys.modules:
+        dist_cfg = {}
+    if dist_cfg is not None and is_launched:
         from shoal._job.distributed import initialise
 
-        initialise(config.dist_cfg, environment, world)
+        initialise(dist_cfg, environment, world)
 
 
 def _limit_opencv(threads: int | None) -> None:

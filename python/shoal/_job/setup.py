@@ -93,9 +93,11 @@ def _find_ranks(
     launcher: str, timeout: float
 ) -> tuple[_core.GlooBridge | None, tuple[int, int, str] | None]:
     """What the core needs from PyTorch: a way to other nodes, and a place that only it knows."""
-    rank, size, wants_gloo = _core.detect_place(launcher)
+    rank, size, wants_gloo, is_vague = _core.detect_place(launcher)
     if not timeout > 0:  # The core refuses it.
         return None, None
+    if is_vague and size > 1 and _spawned.size_in_pytorch() == size:
+        return _spawned.meet(timeout) or (None, None)
     if size > 1 or launcher != "auto":
         return _connect_over_gloo(rank, size, timeout) if wants_gloo else None, None
     if (met := _spawned.meet(timeout)) is not None:

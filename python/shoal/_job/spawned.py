@@ -26,6 +26,11 @@ def _own_distributed() -> Any:
     return None if dist.get_backend() == "fake" else dist
 
 
+def size_in_pytorch() -> int | None:
+    dist = _own_distributed()
+    return None if dist is None else dist.get_world_size()
+
+
 def meet(timeout: float) -> tuple[_core.GlooBridge | None, tuple[int, int, str]] | None:
     """If `torch.distributed` has several ranks: a bridge, and the rank, the size and a key."""
     dist = _own_distributed()

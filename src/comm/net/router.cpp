@@ -131,14 +131,16 @@ std::optional<std::string> Router::departure(std::uint64_t group, int address) {
   return std::nullopt;
 }
 
-void Router::poll_locked() {
-  if (transport_ && transport_->poll(*this)) backoff_.note_move(os::Clock::now());
+bool Router::poll_locked() {
+  const bool moved = transport_ && transport_->poll(*this);
+  if (moved) backoff_.note_move(os::Clock::now());
+  return moved;
 }
 
 os::Seconds Router::poll() {
   if (!needs_polls_) return os::forever;
   const std::scoped_lock lock(mutex_);
-  poll_locked();
+  if (poll_locked()) return {};
   const auto now = os::Clock::now();
   return os::on_own_thread() ? backoff_.in_background(now) : backoff_.in_foreground(now);
 }
@@ -146,12 +148,6 @@ os::Seconds Router::poll() {
 void Router::receive(int address, Packet packet) {
   const std::scoped_lock lock(mutex_);
   deliver(address, std::move(packet));
-}
-
-void Router::report_sent(std::uint64_t group) {
-  const std::scoped_lock lock(mutex_);
-  const auto inbox = inboxes_.find(group);
-  if (inbox != inboxes_.end() && inbox->second.bell != nullptr) inbox->second.bell->ring();
 }
 
 void Router::report_lost(int address, const std::string& how) {
@@ -214,19 +210,20 @@ void Router::start_pump() {
 void Router::pump() {
   for (bool is_shut = false; !is_shut;) {
     bool is_busy = false;
+    bool moved = false;
     const auto look = [&] {
       const std::scoped_lock lock(mutex_);
-      poll_locked();
+      moved = poll_locked();
       is_shut = !transport_;
       is_busy = transport_ && transport_->busy();
-      return is_shut || is_busy;
+      return is_shut || is_busy || moved;
     };
     try {
       pump_bell_.sleep_unless(look, os::check_interval);
     } catch (const std::bad_alloc&) {
       return;  // Waiting threads go on polling, and meet the same error.
     }
-    if (is_busy) os::sleep_for(PollBackoff::unattended);
+    if (is_busy && !moved) os::sleep_for(PollBackoff::unattended);
   }
 }
 

@@ -58,7 +58,8 @@ class Router final : Transport::Listener {
   void start_pump();
   /// For a network with threads of its own.
   void receive(int address, Packet packet);
-  void report_sent(std::uint64_t group);
+  /// Such a network rings it when it has dropped a ticket.
+  [[nodiscard]] os::Bell& ticket_bell() { return ticket_bell_; }
   void report_lost(int address, const std::string& how);
 
   /// Whether it has had groups, and has none now.
@@ -100,7 +101,7 @@ class Router final : Transport::Listener {
   bool ask(const std::vector<int>& addresses, PacketKind kind, os::Seconds timeout);
   void answer(std::uint64_t group, int address);
   void post(Outgoing outgoing);
-  void poll_locked();
+  bool poll_locked();
   void pump();
 
   int address_;
@@ -109,6 +110,7 @@ class Router final : Transport::Listener {
   bool needs_polls_;
   os::Bell pump_bell_;
   os::Bell answer_bell_;
+  os::Bell ticket_bell_;
   std::once_flag shut_once_;
 
   mutable std::mutex mutex_;  ///< Guards all that follows, and every call of the network.

@@ -61,7 +61,7 @@ class Transport {
 
   /// A network without threads of its own moves packets only in poll().
   [[nodiscard]] virtual bool needs_polls() const { return false; }
-  /// Returns whether anything moved. The listener may send.
+  /// Returns whether anything moved, and then there may be more to do. The listener may send.
   virtual bool poll(Listener& /*listener*/) { return false; }
   /// Whether a transfer is under way that needs further polls.
   [[nodiscard]] virtual bool busy() const { return false; }

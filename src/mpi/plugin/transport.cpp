@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -57,7 +56,6 @@ class MpiTransport final : public Transport {
     check(MPI_Comm_rank(heads_, &rank_));
     check(MPI_Comm_size(heads_, &size_));
     eager_limit_ = find_eager_limit(bodies_, connection_.remote);
-    if (getenv("XE")) fprintf(stderr, "eager %zu\n", eager_limit_);
     for (Head& head : posted_) {
       head.room.resize(eager_limit_);
       post(head);
@@ -79,7 +77,7 @@ class MpiTransport final : public Transport {
     }
     moved_ = false;
     post_sends(listener);
-    take_heads(listener);
+    take_head(listener);
     advance(arrivals_, [&](int sender, Transfer& each) { return has_arrived(sender, each, listener); });
     post_sends(listener);
     advance(sends_, [&](int receiver, Transfer& each) { return has_left(receiver, each, listener); });
@@ -202,8 +200,7 @@ class MpiTransport final : public Transport {
   [[nodiscard]] Announcement plan(const comm::Outgoing& outgoing) const {
     const std::size_t bytes = outgoing.packet.payload().size();
     Announcement all{bytes, 0, bytes, !outgoing.packet.lent.empty()};
-    static const bool whole = getenv("XW");
-    const bool is_cut = eager_limit_ >= smallest_fragment && (!(outgoing.is_one_way || whole) || bytes <= 4 * eager_limit_);
+    const bool is_cut = eager_limit_ >= smallest_fragment && (!outgoing.is_one_way || bytes <= 4 * eager_limit_);
     if (!is_cut) return all;
     all.fragment = eager_limit_;
     if (announcement_bytes + (bytes % eager_limit_) <= eager_limit_) all.included = bytes % eager_limit_;
@@ -246,19 +243,19 @@ class MpiTransport final : public Transport {
     return true;
   }
 
-  // Receives match in the order in which they were posted.
-  void take_heads(Listener& listener) {
-    for (;; oldest_ = (oldest_ + 1) % posted_.size()) {
-      Head& head = posted_[oldest_];
-      int is_done = 1;
-      if (head.request != MPI_REQUEST_NULL) {
-        head.status.MPI_ERROR = MPI_Test(&head.request, &is_done, &head.status);
-      }
-      if (head.status.MPI_ERROR == MPI_SUCCESS && is_done == 0) return;
-      if (is_sound(head.status.MPI_SOURCE, head.status.MPI_ERROR, listener)) read(head, listener);
-      post(head);
-      moved_ = true;
+  // Receives match in the order in which they were posted. Looking for a second would delay the
+  // first by a system call.
+  void take_head(Listener& listener) {
+    Head& head = posted_[oldest_];
+    int is_done = 1;
+    if (head.request != MPI_REQUEST_NULL) {
+      head.status.MPI_ERROR = MPI_Test(&head.request, &is_done, &head.status);
     }
+    if (head.status.MPI_ERROR == MPI_SUCCESS && is_done == 0) return;
+    if (is_sound(head.status.MPI_SOURCE, head.status.MPI_ERROR, listener)) read(head, listener);
+    post(head);
+    oldest_ = (oldest_ + 1) % posted_.size();
+    moved_ = true;
   }
 
   void read(const Head& head, Listener& listener) {

@@ -61,5 +61,13 @@ TEST(Threads, what_shoal_set_earlier_is_not_taken_for_the_users_choice) {
   EXPECT_EQ(env::plan_threads(inherited, {}, 8).changes.at("MKL_NUM_THREADS"), "3");
 }
 
+TEST(Threads, a_rank_that_its_launcher_has_bound_does_not_divide_its_cpus_again) {
+  EXPECT_EQ(env::guess_share({.usable = 64, .allowed = 64, .of_launcher = 64}, 8), 8);
+  EXPECT_EQ(env::guess_share({.usable = 8, .allowed = 8, .of_launcher = 64}, 8), 8);
+  EXPECT_EQ(env::guess_share({.usable = 32, .allowed = 32, .of_launcher = 64}, 8), 8);
+  EXPECT_EQ(env::guess_share({.usable = 2, .allowed = 2, .of_launcher = 64}, 8), 2);
+  EXPECT_EQ(env::guess_share({.usable = 8, .allowed = 8, .of_launcher = 64, .quota = 16}, 8), 2);
+}
+
 }  // namespace
 }  // namespace shoal::test

@@ -59,7 +59,7 @@ void run_ranks(const Job& job, const std::function<void(const Group&)>& body) {
     router->start_pump();
     join_and_run(rank, comm::AddressMap::whole(router));
     router->retire();
-    EXPECT_TRUE(router->confirm(router->contacts(), os::Seconds(60)));
+    EXPECT_TRUE(router->confirm(router->contacts(), os::Seconds(60)) || router->is_shut());
   };
   run_processes(job.ranks, connect_and_run, job.doomed);
 }

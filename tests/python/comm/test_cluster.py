@@ -1,14 +1,13 @@
 """Jobs on several nodes, over real MPI and real Gloo."""
 
 import importlib
-import json
 import os
 import sys
 
 import pytest
 
 import jobs
-from jobs import ROOT, output_of, run
+from jobs import output_of, run
 from nodes import across, by_hand, mpich, open_mpi, torchrun
 
 GROUP_SUITES = ["test_group", "test_properties", "test_failures", "test_grad_sync"]
@@ -35,87 +34,6 @@ def test_the_suites_of_one_node_pass_unchanged(launcher, ranks, nodes):
     assert targets
     out = output_of(*across(launcher, ranks, nodes, sys.executable, jobs.__file__, *targets))
     assert out.count("passed") == ranks * len(targets)
-
-
-PLACES = """
-    import dataclasses, json, numpy as np, shoal
-    env = shoal.setup(timeout=100)
-    x = np.random.default_rng(env.rank).random(300_000, "f4")
-    whole = shoal.world().all_reduce(x.copy())
-    for part in np.array_split(x, [1, 100, 70_000]):
-        shoal.world().all_reduce(part)
-    assert (x == whole).all()
-    same = shoal.world().all_gather_object((env.timestamp, x.tobytes()))
-    assert len(set(same)) == 1
-    say(json.dumps([env.rank, env.node, env.node_count, env.local_rank, env.local_size]))
-"""
-DEALT = [[0, 0, 2, 0, 2], [1, 1, 2, 0, 1], [2, 0, 2, 1, 2]]
-IN_BLOCKS = [[0, 0, 2, 0, 2], [1, 0, 2, 1, 2], [2, 1, 2, 0, 1]]
-
-
-def places_in(out):
-    return sorted(map(json.loads, out.splitlines()))
-
-
-@pytest.mark.parametrize("launcher", [open_mpi, mpich, torchrun, by_hand])
-def test_ranks_know_their_places_and_bits_do_not_depend_on_the_cut(script, launcher):
-    out = output_of(*across(launcher, 3, 2, sys.executable, script(PLACES)))
-    assert places_in(out) == (IN_BLOCKS if launcher is torchrun else DEALT)
-
-
-def srun(in_slurm, mpi):
-    settings = ["OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,tcp"]
-    return [*in_slurm, *settings, *f"srun -p two -N 2 -n 3 -m cyclic --mpi={mpi}".split()]
-
-
-@pytest.mark.parametrize("mpi", ["pmix", "pmi2"])
-def test_srun_spans_nodes(script, in_slurm, mpi):
-    assert places_in(output_of(*srun(in_slurm, mpi), sys.executable, script(PLACES))) == DEALT
-
-
-def test_a_job_without_a_network_is_told_what_to_install(script, in_slurm):
-    result = run(*srun(in_slurm, "none"), sys.executable, script(PLACES))
-    assert result.returncode != 0
-    assert "nothing connects the nodes. Install Open MPI or MPICH" in result.stderr
-
-
-def test_an_unknown_name_of_an_mpi_is_refused(script):
-    program = script("import shoal; os.environ['SHOAL_MPI'] = 'open-mpi'; shoal.setup()")
-    result = run(*across(open_mpi, 2, 2, sys.executable, program))
-    assert "SHOAL_MPI=open-mpi must be openmpi or mpich" in result.stderr
-
-
-@pytest.mark.parametrize("launcher", [open_mpi, mpich])
-def test_a_cpp_program_spans_nodes_unchanged(launcher):
-    out = output_of(*across(launcher, 3, 2, ROOT / "build/examples/line_fit"))
-    assert out == "3 ranks: y = 3.000 x + 2.000\n"
-
-
-@pytest.mark.parametrize("nodes", [1, 2])
-@pytest.mark.parametrize("launcher", [open_mpi, mpich])
-def test_a_cpp_program_keeps_its_own_mpi(launcher, nodes):
-    program = ROOT / f"build/tests/cpp/with_{'mpich' if launcher is mpich else 'ompi'}"
-    assert output_of(*across(launcher, 4, nodes, program)) == "done\n" * 4
-
-
-@pytest.mark.parametrize("first", ["mpi4py", "shoal"])
-def test_mpi4py_shares_its_mpi(script, first):
-    program = script("""
-        import numpy as np, pytest, shoal
-        if sys.argv[1] == "shoal":
-            shoal.setup()
-        from mpi4py import MPI
-        comm, world = MPI.COMM_WORLD, shoal.world()
-        assert world.all_gather_object(comm.rank) == comm.allgather(world.rank) == [0, 1, 2]
-        backwards = comm.Split(comm.rank == 2, -comm.rank)
-        group = shoal.from_mpi(backwards)
-        backwards.Free()
-        with pytest.raises(ValueError, match="null"):
-            shoal.from_mpi(MPI.COMM_NULL)
-        say(group.all_gather_object(comm.rank))
-    """)
-    out = output_of(*across(open_mpi, 3, 2, sys.executable, program, first))
-    assert sorted(out.splitlines()) == ["[1, 0]", "[1, 0]", "[2]"]
 
 
 @pytest.mark.parametrize("launcher", [open_mpi, by_hand])

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from jobs import ROOT, SHOAL, Job, mpirun, output_of, require, run
+from surroundings import with_mounts
 
 REPORT = """
     import dataclasses, json, subprocess
@@ -115,6 +116,82 @@ def test_a_cpp_program_runs_unchanged(launch, launcher):
     assert out == "3 ranks: y = 3.000 x + 2.000\n"
 
 
+def test_mpich_with_a_port_for_pmi(script, launch):
+    program = script("import shoal; say(shoal.setup().local_size, shoal.world().all_reduce(1))")
+    assert output_of(*launch("mpiexec", 3), "-pmi-port", sys.executable, program) == "3 3\n" * 3
+
+
+def test_flux_on_one_node_needs_no_mpi(script, launch):
+    settings = "FLUX_TASK_RANK=$PMI_RANK FLUX_JOB_SIZE=$PMI_SIZE FLUX_JOB_NNODES=1"
+    disguise = ["sh", "-c", f'exec env -u MPI_LOCALRANKID {settings} "$@"', "sh"]
+    check_reports(output_of(*launch("mpiexec", 2), *disguise, sys.executable, script(REPORT), 0), "mpi", 2)
+
+
+# As Apptainer does, it stays as the rank's parent, with an empty environment.
+RUNTIME = """
+    if os.environ.get("PMI_FD"):
+        os.execve(sys.executable, [sys.executable, __file__, repr(dict(os.environ)), *sys.argv[1:]], {})
+    sys.exit(os.spawnvpe(os.P_WAIT, sys.argv[2], sys.argv[2:], eval(sys.argv[1])))
+"""
+
+
+def test_mpich_through_a_containers_runtime(script, launch):
+    runtime = [sys.executable, script(RUNTIME)]
+    check_reports(output_of(*launch("mpiexec", 2), *runtime, sys.executable, script(REPORT), 0), "mpi", 2)
+
+
+def in_own_pid_namespace():
+    return [*with_mounts(["true"]), "unshare", "--pid", "--fork", "--mount-proc"]
+
+
+def test_two_mpich_jobs_in_containers_that_share_the_network(script, launch, tmp_path):
+    program = script("""
+        import pathlib, shoal
+        total = shoal.world().all_reduce(int(sys.argv[2]))
+        pathlib.Path(sys.argv[1], sys.argv[2]).touch()
+        while len(os.listdir(sys.argv[1])) < 2:
+            time.sleep(0.01)
+        say(total)
+    """)
+    (arrived := tmp_path / "arrived").mkdir()
+    words = [*in_own_pid_namespace(), *launch("mpiexec", 2), sys.executable, program, arrived]
+    with Job(*words, 1) as first, Job(*words, 10) as second:
+        assert (first.finish().stdout, second.finish().stdout) == ("2\n2\n", "20\n20\n")
+
+
+def test_ranks_in_a_container_each_meet_over_mpi(script, launch):
+    program = script("import shoal; say(shoal.setup().node_count, shoal.world().all_reduce(1))")
+    inside = [*in_own_pid_namespace(), "env", "UCX_TLS=self,sysv"]
+    assert output_of(*launch("mpiexec", 2), *inside, sys.executable, program) == "2 2\n" * 2
+
+
+def test_lightnings_own_launcher(script):
+    program = script("""
+        import lightning, shoal, torch
+        fabric = lightning.Fabric(accelerator="cpu", devices=2, strategy="ddp")
+        fabric.launch()
+        assert shoal.world().rank == fabric.global_rank
+        say("total", shoal.world().all_reduce(1))
+    """)
+    assert output_of(sys.executable, program).count("total 2") == 2
+
+
+def test_a_job_that_waits_in_vain_on_one_node_says_why(script):
+    variables = dict(RANK="0", WORLD_SIZE="2", MASTER_ADDR="localhost", MASTER_PORT="1")
+    result = run(sys.executable, script("import shoal; shoal.setup(timeout=9)"), env=variables)
+    assert "MASTER_ADDR to an address of this one that is not loopback" in result.stderr
+
+
+def test_slurms_interactive_shell_is_one_process_from_which_steps_can_start(script, in_slurm):
+    program = script("import shoal; say('ranks', shoal.world().size)")
+    commands = f"{sys.executable} {program}; srun --overlap -n 2 {sys.executable} {program}; exit"
+    on_terminal = script("import pty; pty.spawn(sys.argv[1:])")
+    shell = ["srun", "-n", 2, "--pty", "bash", "--norc", "-ic", commands]
+    out = output_of(*in_slurm, sys.executable, on_terminal, *shell)
+    assert re.findall(r"ranks (\d)", out) == ["1", "2", "2"]
+    assert "Put `srun` before the command" in out
+
+
 def run_batch(in_slurm, directory, *command):
     words = " ".join(map(str, command))
     output_of(
@@ -173,6 +250,15 @@ def test_mmengines_env_cfg_initialises_pytorch(script, launch, launcher, backend
     """)
     out = output_of(*launch(launcher, 2), sys.executable, program, KINDS[launcher], backend)
     assert out == f"{backend} 3\n" * 2
+
+
+def test_env_cfg_has_mmengines_defaults_in_a_program_of_mmengines(script, launch):
+    program = script("""
+        import cv2, mmengine.dist, shoal
+        shoal.setup({}, threads=2)
+        say(mmengine.dist.get_world_size(), cv2.getNumThreads())
+    """)
+    assert output_of(*launch("mpirun", 2), sys.executable, program) == "2 1\n" * 2
 
 
 def test_a_rank_that_mpirun_has_bound_keeps_its_cpus(script, launch):

@@ -18,7 +18,7 @@ constexpr os::Seconds grace{0.25};
 // A peer takes packets even while it is in no call. Only one that is stopped or cut off does not.
 constexpr os::Seconds time_to_recall{2};
 
-// Nothing rings for a ticket that a poll on another thread has dropped.
+// Nothing rings for a failure, or for a ticket that another thread's poll has dropped.
 constexpr os::Seconds longest_nap{250e-6};
 
 static_assert(Tuning{}.packet <= largest_payload);
@@ -180,7 +180,7 @@ void NetCall::wait_for_network(os::FunctionRef<bool()> is_done) {
                   fmt::format("the network has not taken the data of rank {} after {:g} s.",
                               rank_map_.rank(), channel_.timeouts().timeout.count()));
   };
-  os::poll_until(group_link_.bell(), is_over, check,
+  os::poll_until(group_link_.address_map().router->ticket_bell(), is_over, check,
                  [&] { return std::min(group_link_.poll(), longest_nap); });
 }
 
