@@ -39,6 +39,7 @@ function(shoal_fetch package project tag)
 endfunction()
 
 find_package(Threads REQUIRED)
+find_package(Iconv REQUIRED)  # A part of glibc, unless another has its header first, as in conda.
 find_package(PkgConfig QUIET)
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(hwloc QUIET IMPORTED_TARGET hwloc>=2.0)

@@ -139,7 +139,7 @@ add_library(shoal_objects OBJECT
   setup.cpp
 )
 target_include_directories(shoal_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(shoal_objects PUBLIC hwy::hwy PkgConfig::hwloc Threads::Threads ${CMAKE_DL_LIBS}
+target_link_libraries(shoal_objects PUBLIC hwy::hwy PkgConfig::hwloc Iconv::Iconv Threads::Threads ${CMAKE_DL_LIBS}
                       $<IF:$<BOOL:${SHOAL_PORTABLE}>,fmt::fmt-header-only,fmt::fmt>
                       shoal_warnings PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(shoal_objects PUBLIC SHOAL_VERSION="${PROJECT_VERSION}")

@@ -20,6 +20,7 @@
 #include "os/cpus.h"
 #include "os/limits.h"
 #include "os/self.h"
+#include "os/socket.h"
 
 namespace shoal {
 namespace {
@@ -94,7 +95,8 @@ bool has_mpi(const env::Placement& place, const os::Variables& variables) {
 // Why the ranks need a network to find each other, if they do.
 std::string reason_to_connect(const env::Placement& place, const os::Variables& variables) {
   if (!place.knows_its_size) {
-    return fmt::format("the launcher has set {}, but only MPI knows the number of ranks", place.rank_variable);
+    return fmt::format("the launcher has set {}, but only MPI knows the number of ranks",
+                       place.rank_variable);
   }
   if (place.local_size < place.size) {
     return fmt::format("only {} of this job's {} ranks ({}) are on this node", place.local_size,
@@ -102,7 +104,8 @@ std::string reason_to_connect(const env::Placement& place, const os::Variables& 
   }
   if (place.launcher != Launcher::mpi || place.size == 1) return "";
   if (!place.knows_its_node && mpi::launcher_listens(variables)) {
-    return fmt::format("this job's {} ranks ({}) may be on several nodes", place.size, place.size_variable);
+    return fmt::format("this job's {} ranks ({}) may be on several nodes", place.size,
+                       place.size_variable);
   }
   const bool is_hidden = place.job.empty() && env::launcher_process(place, variables) == 0;
   return is_hidden ? "this rank's container hides its launcher" : "";
@@ -121,7 +124,8 @@ std::shared_ptr<comm::Router> connect_nodes(env::Placement& place, const std::st
   }
   auto router = mpi::connect_world(variables, reason, {.timeout = options.timeout});
   const int size = static_cast<int>(router->labels().size());
-  if (router->address() != place.rank || (place.knows_its_size ? size != place.size : size < place.size)) {
+  if (router->address() != place.rank ||
+      (place.knows_its_size ? size != place.size : size < place.size)) {
     throw Error(fmt::format(
         "the launcher made this process rank {} of {}{}, but MPI made it rank {} of {}. The MPI "
         "library does not fit the launcher: see `srun --mpi=list`, or set SHOAL_MPI.",
@@ -134,7 +138,30 @@ std::shared_ptr<comm::Router> connect_nodes(env::Placement& place, const std::st
 // A launcher that gives no identity is told apart by its process, from which all ranks descend.
 std::string key_of(const env::Placement& place, const os::Variables& variables) {
   if (!place.job.empty() || place.size == 1) return place.job;
-  return fmt::format("launched by {} in {}", env::launcher_process(place, variables), os::pid_namespace());
+  return fmt::format("launched by {} in {}", env::launcher_process(place, variables),
+                     os::pid_namespace());
+}
+
+std::string sign_of_being_alone(int pid) {
+  return fmt::format("alone/{}/{}", os::pid_namespace(), pid);
+}
+
+// For children that would wait for this process as their rank 0.
+void show_is_alone() {
+  try {
+    os::hold_for_life(os::listen_on(sign_of_being_alone(os::process_id())));
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a job of one needs no sockets.
+  }
+}
+
+void check_has_rank(const env::Placement& place) {
+  if (place.knows_its_rank &&
+      !(place.is_rerun && os::connect_to(sign_of_being_alone(os::parent_id()))))
+    return;
+  throw Error(
+      "NODE_RANK and LOCAL_RANK show that Lightning started this process, and its ranks cannot "
+      "meet yet. Use shoal only once the trainer has initialised torch.distributed, as in the hook "
+      "`setup`.");
 }
 
 // Ranks on other nodes would be waited for in vain.
@@ -193,13 +220,10 @@ Setup first_set_up(const SetupOptions& options, std::shared_ptr<comm::Router> ro
   env::Placement place = given ? *given : env::detect(variables, options.launcher, pid);
   if (!place.hint.empty()) os::warn(place.hint);
   os::raise_open_files(options.open_files);
-  if (!place.knows_its_rank) {
-    throw Error(
-        "NODE_RANK and LOCAL_RANK show that Lightning started this process, but do not give its "
-        "rank. Call shoal.setup() or shoal.world() in a hook such as `setup`, once the trainer has "
-        "initialised torch.distributed.");
-  }
-  if (const std::string reason = router ? "" : reason_to_connect(place, variables); !reason.empty()) {
+  check_has_rank(place);
+  if (place.launcher == Launcher::none) show_is_alone();
+  if (const std::string reason = router ? "" : reason_to_connect(place, variables);
+      !reason.empty()) {
     router = connect_nodes(place, reason, variables, options);
   }
   Introductions met;

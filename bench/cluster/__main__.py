@@ -75,7 +75,9 @@ def against_mpi(placement: str, runs: int, sizes: Sequence[int]) -> Results:
     return {key: Figures(*column_medians(each)) for key, each in calls.items()}
 
 
-def against_gloo(rate: str, ranks_each: int, placement: str, seconds: float, what: str) -> dict[str, float]:
+def against_gloo(
+    rate: str, ranks_each: int, placement: str, seconds: float, what: str
+) -> dict[str, float]:
     command = (sys.executable, "-m", "bench.cluster.with_gloo", seconds, what)
     return dict(json.loads(on_two_nodes(rate, ranks_each, placement, *command)))
 
@@ -184,7 +186,9 @@ def fast_link(options: argparse.Namespace) -> None:
         ["Against flat Open MPI", *map(format_bytes, SMALL_SIZES + LARGE_SIZES)],
         (fast_mpi_row(ranks, operation, options.runs, goals) for ranks, operation, goals in rows),
     )
-    print_table(["The backend, 1 per node", "shoal", "Gloo", "Ratio"], fast_gloo_rows(options.seconds))
+    print_table(
+        ["The backend, 1 per node", "shoal", "Gloo", "Ratio"], fast_gloo_rows(options.seconds)
+    )
 
 
 def slow_link(options: argparse.Namespace) -> None:

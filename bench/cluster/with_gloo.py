@@ -72,7 +72,9 @@ def time_backend() -> dict[str, float]:
     }
     found = {f"all_reduce, {size:,} B": time_all_reduce(size) for size in (8, 10**6, 12 * 10**6)}
     found["A step of DDP"] = time_steps(models, (64, WIDTH))
-    return {f"{work}: {name}": each for work, times in found.items() for name, each in times.items()}
+    return {
+        f"{work}: {name}": each for work, times in found.items() for name, each in times.items()
+    }
 
 
 CONTESTS = {

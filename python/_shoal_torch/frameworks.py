@@ -105,7 +105,10 @@ def _adapt_mmengines_launchers(utils: Any) -> None:
 
         options.pop("init_backend", None)
         # shoal finds the launcher itself: MMEngine has no name for `shoal run`.
-        if shoal.setup({"mp_cfg": None, "dist_cfg": {"backend": args[0], **options}}).launcher == "none":
+        if (
+            shoal.setup({"mp_cfg": None, "dist_cfg": {"backend": args[0], **options}}).launcher
+            == "none"
+        ):
             raise RuntimeError(
                 f"shoal: MMEngine expects the launcher {launcher!r}, but no launcher has started "
                 "this process. Use `shoal run`, torchrun, mpirun or srun."

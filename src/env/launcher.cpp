@@ -32,7 +32,8 @@ bool is_outside_slurm_steps(const os::Variables& variables) {
 // In `srun --pty bash`, the task is the shell, which gives each command a process group of its own.
 // A step that is started from there inherits the port, but is in another session.
 bool is_command_of_slurm_shell(const os::Variables& variables, os::Lineage lineage) {
-  if (value_of(variables, "SLURM_PTY_PORT").empty() || value_of(variables, srun.rank) != "0") return false;
+  if (value_of(variables, "SLURM_PTY_PORT").empty() || value_of(variables, srun.rank) != "0")
+    return false;
   const auto task = os::parse_integer<int>(value_of(variables, "SLURM_TASK_PID"));
   return !task || (lineage.session == task && lineage.group != task);
 }
@@ -96,7 +97,8 @@ bool is_claimed(const Scheme& scheme, const os::Variables& variables, int pid, b
 
 // After it has set up, a rank may copy its place into RANK and WORLD_SIZE for other libraries.
 bool echoes_a_claimed_place(const Scheme& scheme, const os::Variables& variables, int pid) {
-  return scheme.launcher == Launcher::pytorch && scheme.is_generic && std::ranges::any_of(schemes, [&](const Scheme& other) {
+  return scheme.launcher == Launcher::pytorch && scheme.is_generic &&
+         std::ranges::any_of(schemes, [&](const Scheme& other) {
            return give_same_place(scheme, other, variables) &&
                   is_claimed(other, variables, pid, true);
          });
@@ -127,13 +129,15 @@ class Reader {
                     .job = joined_values(variables_, scheme_.identity),
                     .rank_variable = std::string(scheme_.rank),
                     .size_variable = std::string(scheme_.size)};
-    place.size = place.knows_its_size ? number(scheme_.size, 1)
-                                      : std::max(std::min(place.rank, INT_MAX - 1) + 1, local_size());
+    place.size = place.knows_its_size
+                     ? number(scheme_.size, 1)
+                     : std::max(std::min(place.rank, INT_MAX - 1) + 1, local_size());
     expect(place.rank < place.size, scheme_.rank, "must be below", scheme_.size);
     place.local_rank = is_left_out(scheme_.local_rank) ? place.rank : number(scheme_.local_rank, 0);
     place.local_size = is_left_out(scheme_.local_size) ? place.size : local_size();
     place.knows_its_node = !is_left_out(scheme_.local_size) ||
                            (has(scheme_.node_count) && number(scheme_.node_count, 1) == 1);
+    place.is_rerun = scheme_.rank == lightning.rank && place.rank > 0;
     place.knows_its_rank = scheme_.rank != lightning.rank || number("NODE_RANK", 0) == 0;
     expect(place.local_size <= place.size, scheme_.local_size, "must not exceed", scheme_.size);
     expect(place.local_rank < place.local_size, scheme_.local_rank, "must be below",
@@ -146,7 +150,9 @@ class Reader {
   }
 
  private:
-  [[nodiscard]] bool has(std::string_view name) const { return !value_of(variables_, name).empty(); }
+  [[nodiscard]] bool has(std::string_view name) const {
+    return !value_of(variables_, name).empty();
+  }
   [[nodiscard]] bool is_left_out(std::string_view name) const {
     return scheme_.local_is_optional && !has(name);
   }
@@ -222,6 +228,9 @@ bool repeats_a_launcher(const Scheme& scheme, const os::Variables& variables) {
   return std::ranges::any_of(schemes, [&](const Scheme& other) {
     const bool has_same_size = value_of(variables, scheme.size).empty() ||
                                value_of(variables, scheme.size) == value_of(variables, other.size);
+    if (os::parse_integer(value_of(variables, scheme.local_size)) >
+        os::parse_integer(value_of(variables, other.size)))
+      return false;
     return !other.may_be_echo && !other.is_generic && is_present(other, variables) &&
            value_of(variables, scheme.rank) == value_of(variables, other.rank) && has_same_size;
   });
@@ -236,8 +245,9 @@ bool shows_several_ranks(const Scheme& scheme, const os::Variables& variables) {
 // A job of one process can start ranks of its own, as mp.spawn does in a step of one task. Their
 // variables then stand beside those of its launcher. Only Slurm is always the outer one.
 bool is_inside(const Placement& alone, const Scheme& scheme, const os::Variables& variables) {
-  const bool can_be = scheme.launcher == Launcher::pytorch ? scheme.is_generic
-                                               : alone.launcher == Launcher::slurm && scheme.may_be_echo;
+  const bool can_be = scheme.launcher == Launcher::pytorch
+                          ? scheme.is_generic
+                          : alone.launcher == Launcher::slurm && scheme.may_be_echo;
   return can_be && shows_several_ranks(scheme, variables) && !repeats_a_launcher(scheme, variables);
 }
 
@@ -249,8 +259,10 @@ bool is_known_to_be_alone(const Scheme& scheme, const os::Variables& variables) 
 
 bool is_mere_echo(const Scheme& scheme, const os::Variables& variables) {
   const bool has_size = scheme.is_supported && !value_of(variables, scheme.size).empty();
-  return scheme.may_be_echo && (repeats_a_launcher(scheme, variables) ||
-                                (!has_size && is_known_to_be_alone(scheme, variables)));
+  // No other launcher sets the variables of Flux.
+  return scheme.may_be_echo && scheme.rank != flux.rank &&
+         (repeats_a_launcher(scheme, variables) ||
+          (!has_size && is_known_to_be_alone(scheme, variables)));
 }
 
 [[noreturn]] void throw_unsupported(const Scheme& scheme, const os::Variables& variables) {
@@ -263,7 +275,8 @@ bool is_mere_echo(const Scheme& scheme, const os::Variables& variables) {
 
 }  // namespace
 
-Placement detect(const os::Variables& variables, std::optional<Launcher> named, int pid, os::Lineage lineage) {
+Placement detect(const os::Variables& variables, std::optional<Launcher> named, int pid,
+                 os::Lineage lineage) {
   if (named == Launcher::none) return {};
   const bool is_in_shell = is_command_of_slurm_shell(variables, lineage);
   bool any_claimed = false;
@@ -271,7 +284,9 @@ Placement detect(const os::Variables& variables, std::optional<Launcher> named, 
   for (const Scheme& scheme : schemes) {
     if (named ? scheme.launcher != named : is_imitated(scheme, variables)) continue;
     if (!is_present(scheme, variables) || is_mere_echo(scheme, variables)) continue;
-    if (scheme.launcher == Launcher::slurm && is_in_shell && !named && shows_several_ranks(scheme, variables)) continue;
+    if (scheme.launcher == Launcher::slurm && is_in_shell && !named &&
+        shows_several_ranks(scheme, variables))
+      continue;
     if (alone && !is_inside(*alone, scheme, variables)) continue;
     if (is_claimed(scheme, variables, pid, named.has_value()) ||
         echoes_a_claimed_place(scheme, variables, pid)) {
@@ -293,7 +308,8 @@ Placement detect(const os::Variables& variables, std::optional<Launcher> named, 
 // launcher has made the socket by which MPI would reach it.
 int launcher_process(const Placement& place, const os::Variables& variables) {
   const auto socket = os::parse_integer<int>(value_of(variables, "PMI_FD"));
-  const auto maker = socket && place.launcher == Launcher::mpi ? os::maker_of_socket(*socket) : std::nullopt;
+  const auto maker =
+      socket && place.launcher == Launcher::mpi ? os::maker_of_socket(*socket) : std::nullopt;
   if (maker && (*maker == 0 || os::is_ancestor(*maker))) return *maker;
   const std::string& name = place.rank_variable;
   return os::ancestor_without(name + "=" + place.evidence.at(name));

@@ -21,6 +21,8 @@ struct Placement {
   bool knows_its_node = true;  ///< If not, the two above assume that there is one node.
   bool knows_its_size = true;  ///< If not, `size` is the least that it can be, and MPI must say.
   bool knows_its_rank = true;  ///< If not, only torch.distributed can say.
+  bool is_rerun =
+      false;  ///< Rank 0 may be its parent, which ran the program before it had a place.
   /// The same on all ranks of a job, and on no other job's. Empty if the launcher gives nothing to
   /// make it from.
   std::string job{};

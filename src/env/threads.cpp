@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "env/launcher.h"
-#include "os/cpus.h"
 #include "os/cgroup.h"
+#include "os/cpus.h"
 #include "os/libraries.h"
 #include "os/self.h"
 #include "os/text.h"
@@ -110,7 +110,8 @@ int guess_share(const NodeCpus& cpus, int ranks) {
 int own_cpus() {
   const os::Variables variables = os::environment();
   const int usable = os::usable_cpus();
-  if (const auto share = threads_in(value_of(variables, share_variable))) return std::clamp(*share, 1, usable);
+  if (const auto share = threads_in(value_of(variables, share_variable)))
+    return std::clamp(*share, 1, usable);
   try {
     const Placement place = detect(variables, std::nullopt, os::process_id());
     if (place.local_size == 1) return usable;
@@ -122,7 +123,8 @@ int own_cpus() {
       const auto own = threads_in(value_of(variables, "SLURM_CPUS_PER_TASK"));
       if (own) return std::clamp(*own, 1, usable);
     }
-    return guess_share({usable, count_of(0), of_launcher, os::cgroup_cpu_quota()}, place.local_size);
+    return guess_share({usable, count_of(0), of_launcher, os::cgroup_cpu_quota()},
+                       place.local_size);
   } catch (const Error&) {  // It is for setup() to complain of a launcher's variables.
     return usable;
   }

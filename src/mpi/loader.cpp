@@ -38,7 +38,10 @@ constexpr Flavour mpich{"mpich",
                         "MPICH",
                         {"libmpi.so.12", "libmpich.so.12", SHOAL_PATH_mpich},
                         "libmpich-dev on Debian, mpich-devel on Fedora, mpich on conda-forge"};
-constexpr Flavour standard_abi{"abi", "an MPI with the standard ABI", {"libmpi_abi.so.1", "", SHOAL_PATH_abi}, "mpich 5 on conda-forge"};
+constexpr Flavour standard_abi{"abi",
+                               "an MPI with the standard ABI",
+                               {"libmpi_abi.so.1", "", SHOAL_PATH_abi},
+                               "mpich 5 on conda-forge"};
 constexpr std::array flavours{open_mpi, mpich, standard_abi};
 
 bool is_set(const os::Variables& variables, std::string_view name) {
@@ -71,8 +74,11 @@ const Flavour& flavour_of(const os::Library& library) {
 const Flavour& choose(const os::Variables& variables, const std::string& loaded) {
   if (!loaded.empty()) return flavour_of(os::Library::loaded(loaded));
   const std::string_view named = os::value_of(variables, "SHOAL_MPI");
-  if (const auto* found = std::ranges::find(flavours, named, &Flavour::name); found != flavours.end()) return *found;
-  if (!named.empty()) throw Error(fmt::format("SHOAL_MPI={} must be openmpi, mpich or abi.", named));
+  if (const auto* found = std::ranges::find(flavours, named, &Flavour::name);
+      found != flavours.end())
+    return *found;
+  if (!named.empty())
+    throw Error(fmt::format("SHOAL_MPI={} must be openmpi, mpich or abi.", named));
   if (is_set(variables, "OMPI_COMM_WORLD_SIZE")) return open_mpi;
   if (is_set(variables, "MPI_LOCALRANKID") || is_set(variables, "PALS_RANKID")) return mpich;
   return is_set(variables, "PMIX_RANK") ? open_mpi : mpich;
@@ -99,7 +105,8 @@ bool launcher_serves_mpi(const os::Variables& variables) {
 }
 
 bool launcher_listens(const os::Variables& variables) {
-  return is_set(variables, "PMIX_RANK") || is_set(variables, "PMI_FD") || is_set(variables, "PMI_PORT");
+  return is_set(variables, "PMIX_RANK") || is_set(variables, "PMI_FD") ||
+         is_set(variables, "PMI_PORT");
 }
 
 bool may_use_mpi(const os::Variables& variables) {

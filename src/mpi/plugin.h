@@ -28,9 +28,10 @@ class Transport : public comm::Transport {
 };
 
 struct Connection {
-  int remote = 0;  ///< A rank on another node than rank 0's, or 0.
+  int remote = 0;                                ///< A rank on another node than rank 0's, or 0.
   std::optional<std::thread::id> only_thread{};  ///< Polls by any other do nothing.
   std::function<void()> wake{};  ///< If set, such a poll calls it when there are packets to send.
+  bool takes_loans = false;  ///< The program makes no calls of its own, which would move a loan on.
 };
 
 /// What each process tells the others.

@@ -47,7 +47,12 @@ class Session {
     const std::scoped_lock lock(start_mutex_);
     if (plugin_.state() == Plugin::State::not_started && may_initialise && !owns_mpi_) {
       owns_mpi_ = true;
-      run_aside([this] { plugin_.initialise(); adopt_mpi(); }, timeouts);
+      run_aside(
+          [this] {
+            plugin_.initialise();
+            adopt_mpi();
+          },
+          timeouts);
     }
     if (plugin_.state() != Plugin::State::running) throw Error("MPI is not running.");
     if (!owns_mpi_ && world_.load() == no_world) adopt_mpi();
@@ -115,7 +120,8 @@ class Session {
     for (const PeerInfo& peer : table.peers) labels.push_back(peer.machine + peer.mpi_node);
     Bootstrap met{
         table.rank, static_cast<int>(labels.size()), comm::name_from(table.peers[0].nonce), {}};
-    const auto remote = std::ranges::find_if(labels, [&](auto label) { return label != labels[0]; });
+    const auto remote =
+        std::ranges::find_if(labels, [&](auto label) { return label != labels[0]; });
     if (!always_connect || (only_thread() && !owns_mpi_)) os::set_standing_poll(poll_all);
     if (!always_connect && remote == labels.end()) return met;
     // Transports last to the end, so all of these processes have one to reuse, or none has.
@@ -123,8 +129,11 @@ class Session {
       if (link.transport->serves(handle)) met.router = link.router;
     }
     if (met.router) return met;
-    const auto transport = plugin_.connect(handle, {.remote = static_cast<int>(remote - labels.begin()) % met.size,
-      .only_thread = only_thread(), .wake = owns_mpi_ ? [this] { aside_.wake(); } : std::function<void()>()});
+    const auto transport = plugin_.connect(
+        handle, {.remote = static_cast<int>(remote - labels.begin()) % met.size,
+                 .only_thread = only_thread(),
+                 .wake = owns_mpi_ ? [this] { aside_.wake(); } : std::function<void()>(),
+                 .takes_loans = owns_mpi_ && always_connect});
     met.router = std::make_shared<comm::Router>(transport, met.rank, labels, met.key);
     const std::scoped_lock lock(links_mutex_);
     links_.push_back({transport, met.router, timeout});
@@ -135,9 +144,11 @@ class Session {
   // For a thread that waits, whatever for.
   static os::Seconds poll_all() {
     Session* session = instance;
-    if (session == nullptr || session->fork_generation_ != os::fork_generation()) return os::forever;
+    if (session == nullptr || session->fork_generation_ != os::fork_generation())
+      return os::forever;
     const auto only_thread = session->only_thread();
-    if (only_thread ? only_thread != std::this_thread::get_id() : os::on_own_thread()) return os::forever;
+    if (only_thread ? only_thread != std::this_thread::get_id() : os::on_own_thread())
+      return os::forever;
     const std::vector<Link> links = session->links();
     os::Seconds nap = os::forever;
     for (const Link& link : links) nap = std::min(nap, link.router->poll());
@@ -173,6 +184,9 @@ class Session {
   // Returns whether MPI can be finalised.
   bool end(bool has_failed) noexcept {
     if (only_thread() == aside_.id() && std::this_thread::get_id() != aside_.id()) {
+      // The thread may have been left inside a call.
+      if (aside_.submit([] {}).wait_for(timeout_after_failure) != std::future_status::ready)
+        return false;
       bool is_orderly = false;
       aside_.submit([&] { is_orderly = end(has_failed); }).wait();
       return is_orderly;

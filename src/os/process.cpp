@@ -136,9 +136,12 @@ int ancestor_without(std::string_view setting) {
   }
 }
 
+int parent_id() { return getppid(); }
+
 bool is_ancestor(int pid) {
   int each = getppid();
-  while (each > 0 && each != pid) each = parse_integer<int>(Stat(each).field(Stat::parent)).value_or(0);
+  while (each > 0 && each != pid)
+    each = parse_integer<int>(Stat(each).field(Stat::parent)).value_or(0);
   return each == pid;
 }
 

@@ -53,6 +53,7 @@ bool read_memory_of(int pid, Birthmark mark, std::uint64_t address, std::span<st
 /// environment.
 int ancestor_without(std::string_view setting);
 
+int parent_id();
 bool is_ancestor(int pid);
 
 /// The leaders of a process's group and session.

@@ -54,7 +54,8 @@ int process_id() { return getpid(); }
 
 int thread_id() {
   thread_local std::pair<std::uint32_t, int> known{0, 0};
-  if (known.second == 0 || known.first != fork_generation()) known = {fork_generation(), static_cast<int>(syscall(SYS_gettid))};
+  if (known.second == 0 || known.first != fork_generation())
+    known = {fork_generation(), static_cast<int>(syscall(SYS_gettid))};
   return known.second;
 }
 

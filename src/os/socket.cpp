@@ -153,7 +153,8 @@ std::optional<int> maker_of_socket(int descriptor) {
   int domain = 0;
   ucred maker{};
   socklen_t length = sizeof(domain);
-  if (getsockopt(descriptor, SOL_SOCKET, SO_DOMAIN, &domain, &length) != 0 || domain != AF_UNIX) return std::nullopt;
+  if (getsockopt(descriptor, SOL_SOCKET, SO_DOMAIN, &domain, &length) != 0 || domain != AF_UNIX)
+    return std::nullopt;
   length = sizeof(maker);
   if (getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &maker, &length) != 0) return std::nullopt;
   return maker.pid;

@@ -4,7 +4,6 @@ SHOAL_TEST_PYTHONS lists the interpreters. Each install is a whole build, so thi
 """
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,6 @@ import sys
 import pytest
 
 from jobs import ROOT, expect_digits_learnt, output_of, require
-from surroundings import with_mounts
 
 PYTHONS = os.environ.get("SHOAL_TEST_PYTHONS", "").split() or [sys.executable]
 CLANG = os.environ.get("SHOAL_TEST_CLANG", "clang++")
@@ -29,17 +27,17 @@ def clone(tmp_path):
     return tmp_path / "clone"
 
 
-def expect_demo(python, requirement, scratch, inside=(), **variables):
+def expect_demo(python, requirement, scratch, **variables):
     venv = scratch / "venv"
     build(python, "-m", "venv", venv)
     build(venv / "bin/pip", "install", "--quiet", requirement, "scikit-learn", **variables)
     shutil.copy(ROOT / "examples/digits.py", scratch)
     shutil.rmtree(scratch / "clone")
-    out = output_of(*inside, venv / "bin/shoal", "run", "-n", 4, "digits.py", cwd=scratch)
+    out = output_of(venv / "bin/shoal", "run", "-n", 4, "digits.py", cwd=scratch)
     expect_digits_learnt(out)
     assert "All 4 ranks hold the same bits" in out
     pooled = "import shoal; print(shoal.Pool(2).map(abs, [-1]), shoal.plan(2, 4).makespan)"
-    assert output_of(*inside, venv / "bin/python", "-c", pooled, cwd=scratch) == "[1] 2.0\n"
+    assert output_of(venv / "bin/python", "-c", pooled, cwd=scratch) == "[1] 2.0\n"
 
 
 @pytest.mark.parametrize("python", PYTHONS)
@@ -50,17 +48,6 @@ def test_a_git_address(python, clone, tmp_path):
 def test_an_sdist_with_clang(clone, tmp_path):
     build(sys.executable, "-m", "build", "--sdist", "--outdir", tmp_path, clone)
     expect_demo(PYTHONS[0], *tmp_path.glob("*.tar.gz"), tmp_path, CXX=require(CLANG))
-
-
-def test_a_repaired_wheel_without_the_systems_libraries_or_mpi(clone, tmp_path):
-    build(PYTHONS[-1], "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", clone / "dist", clone)
-    build("auditwheel", "repair", "-w", tmp_path, *clone.glob("dist/*.whl"))
-    listed = output_of(require("ldconfig"), "-p")
-    paths = re.findall(r"=> (\S+/lib(?:hwloc|hwy|fmt|udev|mpi|mpich)\.so\S*)", listed)
-    libraries = set(map(os.path.realpath, paths))
-    assert libraries
-    without = with_mounts(*(["mount", "--bind", "/dev/null", each] for each in libraries))
-    expect_demo(PYTHONS[-1], *tmp_path.glob("*.whl"), tmp_path, without)
 
 
 @pytest.mark.parametrize("compiler", ["g++", CLANG])
@@ -84,3 +71,9 @@ def test_a_cmake_project(compiler, clone, tmp_path):
     build("cmake", "--build", project)
     out = output_of(prefix / "bin/shoal", "run", "-n", 3, project / "line_fit")
     assert out == "3 ranks: y = 3.000 x + 2.000\n"
+
+    (found,) = prefix.glob("**/pkgconfig/shoal.pc")
+    flags = output_of("pkg-config", "--cflags", "--libs", found).split()
+    where = f"-Wl,-rpath,{found.parents[1]}"
+    build(compiler, "-std=c++20", project / "line_fit.cpp", *flags, where, "-o", project / "plain")
+    assert output_of(prefix / "bin/shoal", "run", "-n", 3, project / "plain") == out

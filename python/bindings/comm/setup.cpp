@@ -12,8 +12,8 @@
 #include <stdexcept>
 
 #include "bindings/arguments.h"
-#include "bindings/gloo/bridge.h"
 #include "bindings/gil.h"
+#include "bindings/gloo/bridge.h"
 #include "os/clock.h"
 #include "os/cpus.h"
 #include "os/self.h"
@@ -74,12 +74,14 @@ nb::object set_up_from_python(nb::handle launcher, nb::handle threads, nb::handl
   return nb::make_tuple(fields, Group(done->world), done->plan.changes, done->plan.exact);
 }
 
-// This process's rank, the job's size, whether setup() should be given a GlooBridge, and whether
-// torch.distributed would know more.
+// This process's rank, the job's size or else at least 2, whether setup() should be given a
+// GlooBridge, and whether torch.distributed would know more.
 nb::object detect_place(nb::handle launcher) {
   const os::Variables variables = os::environment();
   const env::Placement place = env::detect(variables, to_launcher(launcher), os::process_id());
-  return nb::make_tuple(place.rank, place.size, wants_gloo(place, variables), place.launcher == Launcher::pytorch && !place.knows_its_node);
+  return nb::make_tuple(place.rank, place.knows_its_size ? place.size : std::max(place.size, 2),
+                        wants_gloo(place, variables),
+                        place.launcher == Launcher::pytorch && !place.knows_its_node);
 }
 
 Group from_mpi(int handle, double timeout) {

@@ -34,7 +34,8 @@ void bind_bridge(nb::module_& module) {
   nb::class_<GlooBridge>(module, "GlooBridge")
       .def("__init__", make_bridge)
       .def("is_abandoned", [](const GlooBridge& self) { return self.router->is_abandoned(); })
-      .def("has_seen_failure", [](const GlooBridge& self) { return self.router->has_seen_failure(); })
+      .def("has_seen_failure",
+           [](const GlooBridge& self) { return self.router->has_seen_failure(); })
       .def("close", close_bridge);
 }
 

@@ -59,8 +59,10 @@ struct Symbols {
   Transfer* send = find_method<Transfer>("4sendEimmm");
   Transfer* receive = find_method<Transfer>("4recvEimmm");
   TransferFromAny* receive_from_any = find_method<TransferFromAny>("4recvESt6vectorIiSaIiEEmmm");
-  Wait* wait_for_send = find_method<Wait>("8waitSendEPiNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE");
-  Wait* wait_for_receive = find_method<Wait>("8waitRecvEPiNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE");
+  Wait* wait_for_send =
+      find_method<Wait>("8waitSendEPiNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE");
+  Wait* wait_for_receive =
+      find_method<Wait>("8waitRecvEPiNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE");
   Plain* interrupt_send = find_method<Plain>("13abortWaitSendEv");
   Plain* interrupt_receive = find_method<Plain>("13abortWaitRecvEv");
 };
@@ -71,7 +73,9 @@ const Symbols& symbols() {
 }
 
 // In the Itanium ABI, an object starts with its table of methods, and its type stands before that.
-const void* dynamic_type_of(void* object) { return (*static_cast<const void* const**>(object))[-1]; }
+const void* dynamic_type_of(void* object) {
+  return (*static_cast<const void* const**>(object))[-1];
+}
 
 }  // namespace
 
@@ -96,7 +100,8 @@ void Mesh::close() const {
 }
 
 Buffer::Buffer(const Mesh& mesh, std::span<const std::byte> memory)
-    : buffer_(symbols().create(mesh.context_.get(), const_cast<std::byte*>(memory.data()), memory.size())),
+    : buffer_(symbols().create(mesh.context_.get(), const_cast<std::byte*>(memory.data()),
+                               memory.size())),
       bytes_(memory.size()) {}
 
 void Buffer::Destroy::operator()(void* buffer) const { symbols().destroy(buffer); }

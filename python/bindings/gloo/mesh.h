@@ -10,9 +10,9 @@
 
 #include "bindings/module.h"
 
-// The few calls that shoal needs of the Gloo inside PyTorch. That has no headers, and shoal is built
-// without it, so they are looked up by their linker names, which spell out the arguments' types.
-// Gloo's errors are std::exception.
+// The few calls that shoal needs of the Gloo inside PyTorch. That has no headers, and shoal is
+// built without it, so they are looked up by their linker names, which spell out the arguments'
+// types. Gloo's errors are std::exception.
 namespace shoal::python::gloo {
 
 /// The connections of a ProcessGroupGloo, which must not be used otherwise.

@@ -37,6 +37,8 @@ constexpr std::size_t most_tracks = 16;
 // A packet of this size opens a track, and keeps the room in which it has arrived.
 constexpr std::size_t large_packet = std::size_t{64} * 1024;
 
+constexpr const char* how_lost = "ended or lost its connection";
+
 // A message that is no packet.
 struct Notice {
   std::uint32_t zero = 0;  ///< Where a packet has its version.
@@ -69,19 +71,19 @@ class GlooTransport final : public comm::Transport {
     start_receiving(common);
   }
 
-  void send(comm::Outgoing outgoing) override {
+  void send(comm::Outgoing outgoing, Listener& listener) override {
     const Packet& packet = outgoing.packet;
     const Envelope envelope = comm::envelope_of(packet.data.get());
     const bool is_regular =
         envelope.kind == comm::PacketKind::opening || envelope.payload_bytes >= large_packet;
     if (is_regular && tracks_.size() < most_tracks && !tracks_.contains(outgoing.address)) {
-      post_send({outgoing.address, packet_of({})});
+      post_send({outgoing.address, packet_of({})}, listener);
       tracks_.insert(outgoing.address);
     }
     if (!packet.lent.empty()) {
-      post_send({outgoing.address, packet_of({.is_loan = true, .envelope = envelope})});
+      post_send({outgoing.address, packet_of({.is_loan = true, .envelope = envelope})}, listener);
     }
-    post_send(std::move(outgoing));
+    post_send(std::move(outgoing), listener);
     has_sends_.notify_one();
   }
 
@@ -105,7 +107,6 @@ class GlooTransport final : public comm::Transport {
   struct Send {
     comm::Outgoing outgoing;
     Buffer buffer;
-    bool is_posted = false;
   };
   struct Room {
     Packet memory;  ///< A message lands behind the room for an envelope.
@@ -118,25 +119,30 @@ class GlooTransport final : public comm::Transport {
     std::map<int, Envelope> loans{};  ///< By sender: the envelope of its next message.
   };
 
-  void post_send(comm::Outgoing outgoing) {
+  void post_send(comm::Outgoing outgoing, Listener& listener) {
+    const int to = outgoing.address;
     const Packet& packet = outgoing.packet;
     const std::span<const std::byte> own(packet.data.get(), packet.bytes);
     Buffer buffer(mesh_, packet.lent.empty() ? own : packet.lent);
     std::list<Send> made;
-    Send& send = made.emplace_back(Send{std::move(outgoing), std::move(buffer)});
+    const Send& send = made.emplace_back(Send{std::move(outgoing), std::move(buffer)});
     try {
-      const int to = send.outgoing.address;
       send.buffer.send(to, tracks_.contains(to) ? track_tag : common_tag);
-      send.is_posted = true;
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): finish_sends() reports it.
+    } catch (const std::exception&) {
+      made.clear();
+      listener.lose(to, how_lost);
     }
     const std::scoped_lock lock(mutex_);
-    sends_.splice(sends_.end(), made);
+    if (!made.empty()) return sends_.splice(sends_.end(), made);
+    // Gloo never ends a send whose receiver has died halfway.
+    for (const Send& each : sends_) {
+      if (each.outgoing.address == to) each.buffer.interrupt();
+    }
   }
 
   static bool has_left(const Send& send) {
     try {
-      return send.is_posted && send.buffer.wait_for_send();
+      return send.buffer.wait_for_send();
     } catch (const std::exception&) {
       return false;
     }
@@ -155,7 +161,7 @@ class GlooTransport final : public comm::Transport {
       if (is_stopped_) return;
       sends_.pop_front();
       lock.unlock();
-      if (!is_sent) router_->report_lost(address, "ended or lost its connection");
+      if (!is_sent) router_->report_lost(address, how_lost);
       if (is_awaited) router_->ticket_bell().ring();
     }
   }

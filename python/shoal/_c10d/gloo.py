@@ -62,7 +62,9 @@ class _LentStore(dist.Store):  # type: ignore[misc]
 class Connections:
     """They last until the bridge has no groups left, or until exit."""
 
-    def __init__(self, store: Any, rank: int, labels: Sequence[int], key: str, timeout: float) -> None:
+    def __init__(
+        self, store: Any, rank: int, labels: Sequence[int], key: str, timeout: float
+    ) -> None:
         self._timeout = timeout
         self._store = _LentStore(store)
         limit = datetime.timedelta(seconds=timeout)

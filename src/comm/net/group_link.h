@@ -43,7 +43,8 @@ class GroupLink {
   }
   [[nodiscard]] Packet make(PacketKind kind, const View& contents) const;
 
-  void send(int rank, Packet packet, std::shared_ptr<void> ticket = {}, bool is_one_way = false) const {
+  void send(int rank, Packet packet, std::shared_ptr<void> ticket = {},
+            bool is_one_way = false) const {
     router().send({address_of(rank), std::move(packet), std::move(ticket), is_one_way});
   }
   [[nodiscard]] std::optional<Packet> try_take(int rank, PacketKind kind) const {

@@ -43,7 +43,8 @@ void keep_spare(std::byte* data) {
 }  // namespace
 
 Packet allocate_packet(std::size_t bytes) {
-  if (bytes < smallest_reused || bytes > largest_allocation) return {{allocate(bytes), release}, bytes};
+  if (bytes < smallest_reused || bytes > largest_allocation)
+    return {{allocate(bytes), release}, bytes};
   std::byte* spare = take_spare();
   return {{spare != nullptr ? spare : allocate(largest_allocation), keep_spare}, bytes};
 }
@@ -58,7 +59,8 @@ Packet make_packet(std::uint64_t group, PacketKind kind, std::size_t payload_byt
 
 Packet lend_packet(std::uint64_t group, PacketKind kind, std::span<const std::byte> payload) {
   Packet packet = make_packet(group, kind, 0);
-  reinterpret_cast<Envelope*>(packet.data.get())->payload_bytes = static_cast<std::uint32_t>(payload.size());
+  reinterpret_cast<Envelope*>(packet.data.get())->payload_bytes =
+      static_cast<std::uint32_t>(payload.size());
   packet.lent = payload;
   return packet;
 }

@@ -46,6 +46,7 @@ Router::Router(std::shared_ptr<Transport> transport, int address, std::vector<st
       labels_(std::move(labels)),
       key_(std::move(key)),
       needs_polls_(transport->needs_polls()),
+      takes_loans_(transport->takes_loans()),
       transport_(std::move(transport)) {}
 
 // A second attempt to form a group must not meet the packets of the first.
@@ -82,7 +83,7 @@ void Router::close(std::uint64_t group) {
 }
 
 void Router::post(Outgoing outgoing) {
-  if (transport_ && !lost_.contains(outgoing.address)) transport_->send(std::move(outgoing));
+  if (transport_ && !lost_.contains(outgoing.address)) transport_->send(std::move(outgoing), *this);
 }
 
 void Router::send(Outgoing outgoing) {
@@ -200,7 +201,7 @@ void Router::answer(std::uint64_t group, int address) {
     failure = open->second.state->failure();
   }
   post({address, failure ? packet_of(group, *failure)
-                        : make_packet(group, is_gone ? PacketKind::gone : PacketKind::here, 0)});
+                         : make_packet(group, is_gone ? PacketKind::gone : PacketKind::here, 0)});
 }
 
 void Router::start_pump() {
@@ -258,7 +259,8 @@ bool Router::ask(const std::vector<int>& addresses, PacketKind kind, os::Seconds
   std::erase_if(unconfirmed_, [&](int address) { return parted_.contains(address); });
   // Asking again is how a closed connection shows. Ever more rarely, not to flood a busy peer.
   const os::Checks clock;
-  for (os::Seconds until = asking_interval; transport_ && clock.elapsed() < timeout; until *= 2, lock.lock()) {
+  for (os::Seconds until = asking_interval; transport_ && clock.elapsed() < timeout;
+       until *= 2, lock.lock()) {
     for (const int address : unconfirmed_) post({address, make_packet(no_group, kind, 0)});
     lock.unlock();
     while (clock.elapsed() < std::min(until, timeout)) {

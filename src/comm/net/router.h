@@ -33,6 +33,7 @@ class Router final : Transport::Listener {
   [[nodiscard]] int address() const { return address_; }
   [[nodiscard]] const std::vector<std::uint64_t>& labels() const { return labels_; }
   [[nodiscard]] const std::string& key() const { return key_; }
+  [[nodiscard]] bool takes_loans() const { return takes_loans_; }
 
   // For groups. Members derive the same `wanted`, and get the same id.
 
@@ -108,6 +109,7 @@ class Router final : Transport::Listener {
   std::vector<std::uint64_t> labels_;
   std::string key_;
   bool needs_polls_;
+  bool takes_loans_;
   os::Bell pump_bell_;
   os::Bell answer_bell_;
   os::Bell ticket_bell_;

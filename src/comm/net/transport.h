@@ -57,7 +57,9 @@ class Transport {
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
 
-  virtual void send(Outgoing outgoing) = 0;
+  virtual void send(Outgoing outgoing, Listener& listener) = 0;
+  /// Whether nothing but this transport could read a lent payload after stop().
+  [[nodiscard]] virtual bool takes_loans() const { return true; }
 
   /// A network without threads of its own moves packets only in poll().
   [[nodiscard]] virtual bool needs_polls() const { return false; }

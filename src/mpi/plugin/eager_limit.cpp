@@ -1,5 +1,6 @@
 #include "mpi/plugin/eager_limit.h"
 
+#include <cstdint>
 #include <vector>
 
 #include "mpi/plugin/calls.h"

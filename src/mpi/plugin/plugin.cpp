@@ -34,7 +34,7 @@ class MpiPlugin final : public Plugin {
 
   // Finalising begins by deleting the attributes of MPI_COMM_SELF, while all of MPI still works.
   void at_finalise(void (*callback)()) override {
-    const auto on_delete = [](MPI_Comm /*comm*/, int /*key*/, void* value, void* /*extra*/) {
+    const auto on_delete = [](MPI_Comm /*comm*/, int /*key*/, void* value, void* /*extra*/) -> int {
       reinterpret_cast<void (*)()>(value)();
       return MPI_SUCCESS;
     };
@@ -46,6 +46,12 @@ class MpiPlugin final : public Plugin {
   // A probe that finds nothing makes progress.
   void make_progress() override {
     constexpr int unlikely_tag = 32767;
+    int level = MPI_THREAD_SINGLE;
+    int is_main = 0;
+    MPI_Query_thread(&level);
+    MPI_Is_thread_main(&is_main);
+    // Another thread may be in a call.
+    if (level == MPI_THREAD_SERIALIZED || (level != MPI_THREAD_MULTIPLE && is_main == 0)) return;
     int found = 0;
     MPI_Iprobe(MPI_ANY_SOURCE, unlikely_tag, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
   }

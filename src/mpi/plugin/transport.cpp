@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -45,6 +46,10 @@ struct Announcement {
 };
 constexpr std::size_t announcement_bytes = sizeof(Announcement) + envelope_bytes;
 
+// A call that has failed has left MPI with an array that may be gone. No transport may call it
+// again.
+std::atomic<bool> has_stale_loans = false;
+
 class MpiTransport final : public Transport {
  public:
   MpiTransport(MPI_Comm original, Connection connection) : connection_(std::move(connection)) {
@@ -62,7 +67,19 @@ class MpiTransport final : public Transport {
     }
   }
 
-  void send(comm::Outgoing outgoing) override { unposted_.push_back(std::move(outgoing)); }
+  void send(comm::Outgoing outgoing, Listener& /*listener*/) override {
+    unposted_.push_back(std::move(outgoing));
+  }
+
+  [[nodiscard]] bool takes_loans() const override { return connection_.takes_loans; }
+
+  void stop() override {
+    for (const auto& [receiver, queue] : sends_) {
+      if (std::ranges::any_of(queue,
+                              [](const Transfer& each) { return !each.packet.lent.empty(); }))
+        has_stale_loans = true;
+    }
+  }
 
   [[nodiscard]] bool needs_polls() const override { return true; }
 
@@ -75,12 +92,18 @@ class MpiTransport final : public Transport {
       if (!unposted_.empty() && connection_.wake) connection_.wake();
       return false;
     }
+    if (has_stale_loans) {
+      for (int peer = 0; peer < size_; ++peer) is_sound(peer, MPI_ERR_OTHER, listener);
+      return false;
+    }
     moved_ = false;
     post_sends(listener);
     take_head(listener);
-    advance(arrivals_, [&](int sender, Transfer& each) { return has_arrived(sender, each, listener); });
+    advance(arrivals_,
+            [&](int sender, Transfer& each) { return has_arrived(sender, each, listener); });
     post_sends(listener);
-    advance(sends_, [&](int receiver, Transfer& each) { return has_left(receiver, each, listener); });
+    advance(sends_,
+            [&](int receiver, Transfer& each) { return has_left(receiver, each, listener); });
     return moved_;
   }
 
@@ -95,9 +118,11 @@ class MpiTransport final : public Transport {
     for (; ending_distance_ < size_; ending_distance_ *= 2) {
       if (ending_ == MPI_REQUEST_NULL) {
         MPI_Request told = MPI_REQUEST_NULL;
-        check(MPI_Isend(nullptr, 0, MPI_BYTE, (rank_ + ending_distance_) % size_, ending_tag, bodies_, &told));
+        check(MPI_Isend(nullptr, 0, MPI_BYTE, (rank_ + ending_distance_) % size_, ending_tag,
+                        bodies_, &told));
         endings_told_.push_back(told);
-        check(MPI_Irecv(nullptr, 0, MPI_BYTE, (rank_ + size_ - ending_distance_) % size_, ending_tag, bodies_, &ending_));
+        check(MPI_Irecv(nullptr, 0, MPI_BYTE, (rank_ + size_ - ending_distance_) % size_,
+                        ending_tag, bodies_, &ending_));
       }
       int is_done = 0;
       check(MPI_Test(&ending_, &is_done, MPI_STATUS_IGNORE));
@@ -185,25 +210,30 @@ class MpiTransport final : public Transport {
     return !broken_.contains(address);
   }
 
-  void add_send(Transfer& transfer, std::span<const std::byte> bytes, int to, int tag, MPI_Comm comm) const {
+  void add_send(Transfer& transfer, std::span<const std::byte> bytes, int to, int tag,
+                MPI_Comm comm) const {
     transfer.add([&](MPI_Request* request) {
-      return MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to, tag, comm, request);
+      return MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to, tag, comm,
+                       request);
     });
   }
 
   void add_receive(Transfer& transfer, std::span<std::byte> bytes, int from, int tag) const {
     transfer.add([&](MPI_Request* request) {
-      return MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, from, tag, bodies_, request);
+      return MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, from, tag, bodies_,
+                       request);
     });
   }
 
   [[nodiscard]] Announcement plan(const comm::Outgoing& outgoing) const {
     const std::size_t bytes = outgoing.packet.payload().size();
     Announcement all{bytes, 0, bytes, !outgoing.packet.lent.empty()};
-    const bool is_cut = eager_limit_ >= smallest_fragment && (!outgoing.is_one_way || bytes <= 4 * eager_limit_);
+    const bool is_cut =
+        eager_limit_ >= smallest_fragment && (!outgoing.is_one_way || bytes <= 4 * eager_limit_);
     if (!is_cut) return all;
     all.fragment = eager_limit_;
-    if (announcement_bytes + (bytes % eager_limit_) <= eager_limit_) all.included = bytes % eager_limit_;
+    if (announcement_bytes + (bytes % eager_limit_) <= eager_limit_)
+      all.included = bytes % eager_limit_;
     return all;
   }
 
@@ -213,10 +243,13 @@ class MpiTransport final : public Transport {
       if (broken_.contains(next.address)) continue;
       const bool is_whole = next.packet.lent.empty() && next.packet.bytes <= eager_limit_;
       const Announcement head = plan(next);
-      Transfer prepared{next.packet, next.ticket, is_whole ? Packet{} : listener.allocate(announcement_bytes + head.included)};
+      Transfer prepared{
+          next.packet, next.ticket,
+          is_whole ? Packet{} : listener.allocate(announcement_bytes + head.included)};
       prepared.requests.reserve(is_whole ? 1 : 3 + (head.payload_bytes / head.fragment));
       Transfer& send = sends_[next.address].emplace_back(std::move(prepared));
-      is_whole ? add_send(send, {send.packet.data.get(), send.packet.bytes}, next.address, whole_tag, heads_)
+      is_whole ? add_send(send, {send.packet.data.get(), send.packet.bytes}, next.address,
+                          whole_tag, heads_)
                : announce_and_send(send, head, next.address);
       is_sound(next.address, send.code, listener);
     }
@@ -230,7 +263,8 @@ class MpiTransport final : public Transport {
     std::memcpy(start + announcement_bytes, payload.data(), head.included);
     add_send(send, {start, send.announcement.bytes}, to, announcement_tag, heads_);
     for (std::size_t at = head.included; at < payload.size(); at += head.fragment) {
-      add_send(send, payload.subspan(at, std::min(head.fragment, payload.size() - at)), to, fragment_tag, bodies_);
+      add_send(send, payload.subspan(at, std::min(head.fragment, payload.size() - at)), to,
+               fragment_tag, bodies_);
     }
     send.owes_release = head.awaits_release;
   }
@@ -278,7 +312,8 @@ class MpiTransport final : public Transport {
     Transfer& arrival = arrivals_[sender].emplace_back(std::move(prepared));
     const std::span payload(arrival.packet.data.get() + envelope_bytes, rest.payload_bytes);
     for (std::size_t at = rest.included; at < payload.size(); at += rest.fragment) {
-      add_receive(arrival, payload.subspan(at, std::min(rest.fragment, payload.size() - at)), sender, fragment_tag);
+      add_receive(arrival, payload.subspan(at, std::min(rest.fragment, payload.size() - at)),
+                  sender, fragment_tag);
     }
     if (rest.awaits_release) add_receive(arrival, {}, sender, release_tag);
     is_sound(sender, arrival.code, listener);

@@ -1,5 +1,5 @@
-// Preloaded into a rank, it makes MPI grant only MPI_THREAD_FUNNELED, and holds the rank to that. It
-// also counts messages, and the requests that are pending at the end.
+// Preloaded into a rank, it makes MPI grant only MPI_THREAD_FUNNELED, and holds the rank to that.
+// It also counts messages, and the requests that are pending at the end.
 #include <mpi.h>
 
 #include <cstdio>

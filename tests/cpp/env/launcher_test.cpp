@@ -27,7 +27,8 @@ constexpr const char* mpich_by_port = " PMI_PORT=a:1 PMI_ID=0 MPI_LOCALRANKID=0 
 constexpr const char* mvapich =
     " MV2_COMM_WORLD_RANK=3 MV2_COMM_WORLD_SIZE=4 MV2_COMM_WORLD_LOCAL_RANK=1 "
     "MV2_COMM_WORLD_LOCAL_SIZE=2 ";
-constexpr const char* flux = " FLUX_TASK_RANK=2 FLUX_JOB_SIZE=3 FLUX_TASK_LOCAL_ID=0 FLUX_JOB_ID=f ";
+constexpr const char* flux =
+    " FLUX_TASK_RANK=2 FLUX_JOB_SIZE=3 FLUX_TASK_LOCAL_ID=0 FLUX_JOB_ID=f ";
 constexpr const char* pals = " PALS_RANKID=5 PALS_LOCAL_RANKID=1 PALS_LOCAL_SIZE=4 PALS_APID=p ";
 constexpr const char* lightning = " WORLD_SIZE=2 LOCAL_RANK=1 NODE_RANK=0 MASTER_PORT=1 ";
 
@@ -111,7 +112,8 @@ TEST(Detection, ranks_that_a_job_of_one_has_started_form_their_own_job) {
 TEST(Detection, what_the_variables_leave_open_is_marked) {
   const auto known = [](const std::vector<std::string>& lists) {
     const env::Placement place = env::detect(parse(lists), {}, own_pid);
-    return fmt::format("{}{}{}", place.knows_its_rank ? "rank " : "", place.knows_its_size ? "size " : "", place.knows_its_node ? "node" : "");
+    return fmt::format("{}{}{}", place.knows_its_rank ? "rank " : "",
+                       place.knows_its_size ? "size " : "", place.knows_its_node ? "node" : "");
   };
   EXPECT_EQ(known({mvapich}), "rank size node");
   EXPECT_EQ(known({pals}), "rank node");
@@ -122,13 +124,15 @@ TEST(Detection, what_the_variables_leave_open_is_marked) {
 }
 
 TEST(Detection, a_command_in_slurms_interactive_shell_is_alone_but_a_step_from_there_is_not) {
-  const os::Variables shell = parse({srun, "SLURM_PROCID=0 SLURM_PTY_PORT=9 SLURM_TASK_PID=50 PMI_RANK=0 PMI_SIZE=7"});
+  const os::Variables shell =
+      parse({srun, "SLURM_PROCID=0 SLURM_PTY_PORT=9 SLURM_TASK_PID=50 PMI_RANK=0 PMI_SIZE=7"});
   const env::Placement command = env::detect(shell, {}, own_pid, {.group = own_pid, .session = 50});
   EXPECT_EQ(command.size, 1);
   EXPECT_THAT(command.hint, testing::HasSubstr("srun"));
   EXPECT_EQ(env::detect(shell, {}, own_pid, {.group = 50, .session = 50}).size, 7);
   EXPECT_EQ(env::detect(shell, {}, own_pid, {.group = own_pid, .session = 40}).size, 7);
-  EXPECT_EQ(env::detect(parse({mpich}, shell), {}, own_pid, {.group = own_pid, .session = 50}).size, 2);
+  EXPECT_EQ(env::detect(parse({mpich}, shell), {}, own_pid, {.group = own_pid, .session = 50}).size,
+            2);
 }
 
 TEST(Detection, a_launcher_that_cannot_be_read_is_refused_by_name) {
@@ -147,9 +151,8 @@ TEST(Detection, a_launcher_that_cannot_be_read_is_refused_by_name) {
     EXPECT_EQ(detected(claimed(variables, own_pid + 1)), "none 0/1 0/1");
     EXPECT_EQ(detected(parse({"RANK=1 WORLD_SIZE=3"}, variables)), "pytorch 1/3 1/3");
   }
-  for (const char* alone :
-       {"HOROVOD_RANK=0 HOROVOD_SIZE=1", "PMIX_RANK=0 OMPI_APP_CTX_NUM_PROCS=1",
-        "PMIX_RANK=0 SLURM_PROCID=0 SLURM_STEP_ID=4294967290"}) {
+  for (const char* alone : {"HOROVOD_RANK=0 HOROVOD_SIZE=1", "PMIX_RANK=0 OMPI_APP_CTX_NUM_PROCS=1",
+                            "PMIX_RANK=0 SLURM_PROCID=0 SLURM_STEP_ID=4294967290"}) {
     EXPECT_EQ(detected(parse({alone})), "none 0/1 0/1");
   }
 }
@@ -189,7 +192,8 @@ TEST(Detection, a_claim_stays_apart_from_whatever_the_variable_held) {
 TEST(Detection, a_child_is_not_the_rank_that_its_parent_exported_later) {
   const os::Variables parents = claimed(parse({mpich}), own_pid + 1);
   EXPECT_EQ(detected(parse({"RANK=1 WORLD_SIZE=2 MASTER_PORT=5"}, parents)), "none 0/1 0/1");
-  EXPECT_EQ(detected(parse({"RANK=5 WORLD_SIZE=8"}, claimed(parse({pals}), own_pid + 1))), "none 0/1 0/1");
+  EXPECT_EQ(detected(parse({"RANK=5 WORLD_SIZE=8"}, claimed(parse({pals}), own_pid + 1))),
+            "none 0/1 0/1");
 }
 
 TEST(Detection, jobs_are_told_apart_and_their_ranks_are_not) {

@@ -11,9 +11,11 @@ namespace shoal::test {
 namespace {
 
 std::vector<std::string_view> all_names() {
-  std::vector<std::string_view> names{env::claims_variable, "SLURM_NODEID", "SLURM_NTASKS", "NODE_RANK", "SLURM_PTY_PORT"};
+  std::vector<std::string_view> names{env::claims_variable, "SLURM_NODEID", "SLURM_NTASKS",
+                                      "NODE_RANK", "SLURM_PTY_PORT"};
   for (const env::Scheme& scheme : env::schemes) {
-    names.insert(names.end(), {scheme.rank, scheme.size, scheme.local_rank, scheme.local_size, scheme.node_count});
+    names.insert(names.end(), {scheme.rank, scheme.size, scheme.local_rank, scheme.local_size,
+                               scheme.node_count});
     names.insert(names.end(), scheme.identity.begin(), scheme.identity.end());
   }
   std::erase(names, "");

@@ -56,12 +56,13 @@ TEST(Cgroup, v1_is_found_inside_a_container_that_sees_only_its_subtree) {
 }
 
 TEST(Cgroup, what_the_kernel_can_reclaim_counts_as_room) {
-  const Root root(
-      {{"proc/self/cgroup", "0::/a\n"},
-       {"proc/self/mountinfo", v2_mount},
-       {"sys/fs/cgroup/a/memory.max", "1000\n"},
-       {"sys/fs/cgroup/a/memory.current", "900\n"},
-       {"sys/fs/cgroup/a/memory.stat", "anon 400\ninactive_file 200\nactive_file 50\nslab_reclaimable 250\nslab_unreclaimable 9\n"}});
+  const Root root({{"proc/self/cgroup", "0::/a\n"},
+                   {"proc/self/mountinfo", v2_mount},
+                   {"sys/fs/cgroup/a/memory.max", "1000\n"},
+                   {"sys/fs/cgroup/a/memory.current", "900\n"},
+                   {"sys/fs/cgroup/a/memory.stat",
+                    "anon 400\ninactive_file 200\nactive_file 50\nslab_reclaimable "
+                    "250\nslab_unreclaimable 9\n"}});
   EXPECT_EQ(os::cgroup_memory_room(root.path), 600);
 }
 

@@ -42,7 +42,8 @@ struct Transfer {
     if (done < sizeof(header)) return std::as_writable_bytes(std::span(&header, 1)).subspan(done);
     const std::size_t at = done - sizeof(header);
     if (at < packet.bytes) return std::span(packet.data.get(), packet.bytes).subspan(at);
-    return std::span(const_cast<std::byte*>(packet.lent.data()), packet.lent.size()).subspan(at - packet.bytes);
+    return std::span(const_cast<std::byte*>(packet.lent.data()), packet.lent.size())
+        .subspan(at - packet.bytes);
   }
 };
 
@@ -53,10 +54,11 @@ class SocketTransport final : public comm::Transport {
     if (listen(door_.get(), 1024) != 0) os::throw_errno("listening");
   }
 
-  void send(comm::Outgoing each) override {
+  void send(comm::Outgoing each, Listener& /*listener*/) override {
     const auto [link, is_new] = outgoing_.try_emplace(each.address);
     if (is_new) link->second.socket = open_socket(key_, each.address, connect);
-    const Header header{address_, static_cast<std::uint32_t>(each.packet.bytes + each.packet.lent.size())};
+    const Header header{address_,
+                        static_cast<std::uint32_t>(each.packet.bytes + each.packet.lent.size())};
     link->second.queue.push_back({header, std::move(each.packet), std::move(each.ticket)});
   }
 

@@ -9,25 +9,26 @@ import pytest
 from jobs import run
 from nodes import across, by_hand, mpich, open_mpi
 
-FAULTS = ["kill", "pause", "freeze", "silence"]
+FAULTS = ["kill", "stop_and_kill", "pause", "freeze", "silence"]
 # MPICH's packets go round the link.
 CASES = [(each, fault) for each in (open_mpi, by_hand) for fault in FAULTS]
-CASES += [(mpich, fault) for fault in FAULTS[:3]]
+CASES += [(mpich, fault) for fault in FAULTS[:-1]]
 ROUNDS = int(os.environ.get("SHOAL_TEST_FAULTS", 0))
 FIRST_SEED = int(os.environ.get("SHOAL_TEST_SEED", 0))
 if not ROUNDS:
-    CASES = [(open_mpi, "silence"), (by_hand, "freeze"), (by_hand, "pause")]
+    CASES = [(open_mpi, "silence"), (by_hand, "freeze"), (by_hand, "stop_and_kill")]
 
 PROGRAM = """
     import random, socket, subprocess, numpy as np, shoal
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     fault, dice = sys.argv[1], random.Random(sys.argv[2])
     world = shoal.world()
-    timeout = 60.0 if fault in ("kill", "pause") else 1.5
+    timeout = 1.5 if fault in ("freeze", "silence") else 60.0
     g = shoal.Group(world._core.subgroup(list(range(world.size)), "brief", timeout))
     port = f"/usr/sbin/ip -netns switch link set {socket.gethostname()}"
     strike = {
         "kill": f"kill -KILL {os.getpid()}",
+        "stop_and_kill": f"kill -STOP {os.getpid()}; sleep 0.5; kill -KILL {os.getpid()}",
         "pause": f"kill -STOP {os.getpid()}; sleep 0.3; kill -CONT {os.getpid()}",
         "freeze": f"kill -STOP {os.getpid()}; sleep 6; kill -CONT {os.getpid()}",
         "silence": f"{port} nomaster; sleep 6; {port} master switch",
@@ -67,7 +68,9 @@ PROGRAM = """
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + max(ROUNDS, 1)))
 @pytest.mark.parametrize(("launcher", "fault"), CASES)
-def test_a_fault_between_nodes_gives_neither_a_hang_nor_a_wrong_result(script, launcher, fault, seed):
+def test_a_fault_between_nodes_gives_neither_a_hang_nor_a_wrong_result(
+    script, launcher, fault, seed
+):
     ranks, nodes = random.Random(f"{seed}{fault}").choice([(2, 2), (3, 2), (3, 3), (4, 2)])
     result = run(*across(launcher, ranks, nodes, sys.executable, script(PROGRAM), fault, seed))
     outcomes = result.stdout.split()
@@ -75,7 +78,7 @@ def test_a_fault_between_nodes_gives_neither_a_hang_nor_a_wrong_result(script, l
     assert "Traceback" not in result.stderr
     if fault == "pause":
         assert (outcomes, result.returncode) == (["finished"] * ranks, 0), result.stderr
-    elif fault == "kill":
+    elif fault.endswith("kill"):
         assert result.returncode != 0
         assert launcher is not by_hand or outcomes == ["PeerError"] * (ranks - 1)
     else:

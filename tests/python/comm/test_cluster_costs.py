@@ -61,7 +61,7 @@ def documented(nodes):
     """For each large call, its bytes as a multiple of B. Also the rounds of a small call."""
     text = (ROOT / "docs/cluster.md").read_text()
     times, rounds = {}, None
-    for row in re.findall(r"^\|.* rounds.*\|$", text, re.M):
+    for row in re.findall(r"^\|.*\d rounds.*\|$", text, re.M):
         names, *_, for_8, for_64 = row.strip("|").split("|")
         cell = {8: for_8, 64: for_64}[nodes]
         if "small call" in names:

@@ -73,7 +73,10 @@ def test_srun_falls_back_on_gloo_without_a_plug_in(script, in_slurm):
 )
 def test_other_launchers_of_mpi_span_nodes(script, settings):
     disguise = ["sh", "-c", f'exec env -u MPI_LOCALRANKID -u MPI_LOCALNRANKS {settings} "$@"', "sh"]
-    assert places_in(output_of(*across(mpich, 3, 2, *disguise, sys.executable, script(PLACES)))) == DEALT
+    assert (
+        places_in(output_of(*across(mpich, 3, 2, *disguise, sys.executable, script(PLACES))))
+        == DEALT
+    )
 
 
 def test_mpi_says_how_many_ranks_there_are_if_the_launcher_does_not(script):
@@ -130,7 +133,14 @@ def test_a_wait_moves_the_programs_own_transfers_on(script, level):
         g.barrier()
         sent and sent.Wait()
     """)
-    by_hand_over = ["--mca", "btl", "self,vader", "--mca", "btl_vader_single_copy_mechanism", "none"]
+    by_hand_over = [
+        "--mca",
+        "btl",
+        "self,vader",
+        "--mca",
+        "btl_vader_single_copy_mechanism",
+        "none",
+    ]
     output_of(*mpirun(), *by_hand_over, "-n", 2, sys.executable, program)
 
 

@@ -124,7 +124,9 @@ def test_mpich_with_a_port_for_pmi(script, launch):
 def test_flux_on_one_node_needs_no_mpi(script, launch):
     settings = "FLUX_TASK_RANK=$PMI_RANK FLUX_JOB_SIZE=$PMI_SIZE FLUX_JOB_NNODES=1"
     disguise = ["sh", "-c", f'exec env -u MPI_LOCALRANKID {settings} "$@"', "sh"]
-    check_reports(output_of(*launch("mpiexec", 2), *disguise, sys.executable, script(REPORT), 0), "mpi", 2)
+    check_reports(
+        output_of(*launch("mpiexec", 2), *disguise, sys.executable, script(REPORT), 0), "mpi", 2
+    )
 
 
 # As Apptainer does, it stays as the rank's parent, with an empty environment.
@@ -137,7 +139,9 @@ RUNTIME = """
 
 def test_mpich_through_a_containers_runtime(script, launch):
     runtime = [sys.executable, script(RUNTIME)]
-    check_reports(output_of(*launch("mpiexec", 2), *runtime, sys.executable, script(REPORT), 0), "mpi", 2)
+    check_reports(
+        output_of(*launch("mpiexec", 2), *runtime, sys.executable, script(REPORT), 0), "mpi", 2
+    )
 
 
 def in_own_pid_namespace():
@@ -176,6 +180,16 @@ def test_lightnings_own_launcher(script):
     assert output_of(sys.executable, program).count("total 2") == 2
 
 
+def test_a_rank_of_lightnings_does_not_wait_for_a_parent_that_has_set_up_alone(script):
+    program = script("""
+        import subprocess, shoal
+        shoal.setup()
+        variables = dict(os.environ, WORLD_SIZE="2", LOCAL_RANK="1", NODE_RANK="0")
+        subprocess.run([sys.executable, __file__], env=variables)
+    """)
+    assert "Lightning started this process" in run(sys.executable, program).stderr
+
+
 def test_a_job_that_waits_in_vain_on_one_node_says_why(script):
     variables = dict(RANK="0", WORLD_SIZE="2", MASTER_ADDR="localhost", MASTER_PORT="1")
     result = run(sys.executable, script("import shoal; shoal.setup(timeout=9)"), env=variables)
@@ -184,7 +198,9 @@ def test_a_job_that_waits_in_vain_on_one_node_says_why(script):
 
 def test_slurms_interactive_shell_is_one_process_from_which_steps_can_start(script, in_slurm):
     program = script("import shoal; say('ranks', shoal.world().size)")
-    commands = f"{sys.executable} {program}; srun --overlap -n 2 {sys.executable} {program}; exit"
+    python = f"{sys.executable} {program}"
+    # Only the first task has the terminal.
+    commands = f"[ -t 0 ] || exit 0; {python}; srun --overlap -n 2 {python}; exit"
     on_terminal = script("import pty; pty.spawn(sys.argv[1:])")
     shell = ["srun", "-n", 2, "--pty", "bash", "--norc", "-ic", commands]
     out = output_of(*in_slurm, sys.executable, on_terminal, *shell)

@@ -54,7 +54,8 @@ void all_gather(NetCall& net_call, const View& in, const View& out, const Blocks
     if (rank_map.local_size() == 1) return post.send_to_all(net_call.wrap(PacketKind::part, mine));
     const Packet packet = net_call.group_link().make(
         PacketKind::part, net_call.is_sender() ? local_ranks[rank_map.local_size() - 1].end() : 0);
-    gather(net_call.channel(), mine, net_call.is_sender() ? payload_of(packet) : View(), local_ranks, net_call.local_sender());
+    gather(net_call.channel(), mine, net_call.is_sender() ? payload_of(packet) : View(),
+           local_ranks, net_call.local_sender());
     post.send_to_all(packet);
   };
   run_stages(net_call, parts.rounds(),

@@ -79,15 +79,18 @@ void broadcast_by_doubling(NetCall& net_call, const View& data, int root) {
 
 void broadcast(Collectives& all, const GroupLink& group_link, const View& data, int root) {
   // In the openings, the root's node sends the array once in each round.
-  const auto rounds = static_cast<std::size_t>(std::bit_width(index(all.rank_map().node_count() - 1)));
-  if (data.bytes() <= largest_cargo(all.channel()) && (rounds - 1) * data.bytes() <= rounds * worth_one_trip) {
+  const auto rounds =
+      static_cast<std::size_t>(std::bit_width(index(all.rank_map().node_count() - 1)));
+  if (data.bytes() <= largest_cargo(all.channel()) &&
+      (rounds - 1) * data.bytes() <= rounds * worth_one_trip) {
     NetCall net_call(all.channel(), all.rank_map(), group_link);
     return broadcast_by_doubling(net_call, data, root);
   }
   NetCall net_call(all.channel(), all.rank_map(), group_link, root);
   relay(net_call, data, data.bytes(), root, [&](Range range, const View& arrived) {
     if (!net_call.is_sender()) {
-      return comm::broadcast(all.channel(), data.slice(range.offset, range.bytes), net_call.local_sender());
+      return comm::broadcast(all.channel(), data.slice(range.offset, range.bytes),
+                             net_call.local_sender());
     }
     comm::broadcast(all.channel(), arrived, net_call.local_sender());
     if (all.rank() != root) data.deliver(range.offset, range.bytes, arrived.data());

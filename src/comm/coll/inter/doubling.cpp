@@ -40,7 +40,8 @@ Doubling::Doubling(NetCall& net_call, BytesOf bytes_of_node,
   for (int distance = 1; distance < nodes; distance *= 2) {
     const int count = std::min(distance, nodes - distance);
     net_call.announce(distance, distance == 1 ? packets_.front() : pack(count));
-    const std::byte* from = NetCall::cargo_of(packets_.emplace_back(net_call.hear(distance))).data();
+    const std::byte* from =
+        NetCall::cargo_of(packets_.emplace_back(net_call.hear(distance))).data();
     for (int each = 0; each < count; ++each) {
       const int node = behind(distance + each);
       blocks_[index(node)] = View(from, bytes_of_node(node), DType::uint8);

@@ -12,9 +12,9 @@ inline constexpr std::size_t worth_one_trip = std::size_t{32} * 1024;
 /// The most that one opening carries.
 std::size_t largest_cargo(const Channel& channel);
 
-/// Gives each leader a block from every node, in the openings of a call without a sender of its own.
-/// What a leader has doubles with each round, as in Bruck's all_gather. It passes blocks on rather
-/// than sums, since those must be made in node order.
+/// Gives each leader a block from every node, in the openings of a call without a sender of its
+/// own. What a leader has doubles with each round, as in Bruck's all_gather. It passes blocks on
+/// rather than sums, since those must be made in node order.
 class Doubling {
  public:
   using BytesOf = os::FunctionRef<std::size_t(int)>;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "comm/coll/intra/movement.h"
 
@@ -28,14 +29,26 @@ static_assert(Tuning{}.packet <= largest_payload);
 NetCall::~NetCall() {
   if (loans_.empty() || channel_.health().in_forked_child()) return;
   try {
-    for (const os::Checks clock; clock.elapsed() < time_to_recall;) {
-      const os::Seconds nap = std::min(group_link_.poll(), longest_nap);
-      if (has_settled(loans())) return;
-      os::sleep_for(nap);
-    }
+    if (recall_loans()) return;
+    // Afterwards, no other node could be told.
+    channel_.health().report(
+        {FailureKind::peer, rank_map_.rank(),
+         fmt::format("{}: rank {} gave up this call.", channel_.where(), rank_map_.rank())});
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): no further poll is needed.
   }
-  group_link_.address_map().router->shut();
+  router().shut();
+}
+
+bool NetCall::recall_loans() {
+  std::size_t settled = settled_;
+  for (os::Checks clock; clock.elapsed() < time_to_recall;) {
+    const os::Seconds nap = std::min(group_link_.poll(), longest_nap);
+    if (has_settled(loans())) return true;
+    if (std::exchange(settled, settled_) != settled_) clock = {};
+    ask_receiver();
+    os::sleep_for(nap);
+  }
+  return false;
 }
 
 void NetCall::open() {
@@ -93,14 +106,16 @@ Packet NetCall::wrap(PacketKind kind, const View& contents) const {
 
 void NetCall::send(int rank, Packet packet, bool is_one_way) {
   // A loan costs a further message.
-  if (!packet.lent.empty() && packet.lent.size() < channel_.tuning().packet / 4) {
+  const bool is_worth_a_loan = packet.lent.size() >= channel_.tuning().packet / 4;
+  if (!packet.lent.empty() && !(is_worth_a_loan && router().takes_loans())) {
     packet = group_link_.make(envelope_of(packet.data.get()).kind, payload_of(packet));
   }
   std::shared_ptr<void> ticket = ticket_;
   if (!packet.lent.empty()) {
     auto is_over = std::make_shared<std::atomic<bool>>(false);
     // Release: pairs with the acquire in has_settled(), after which the bytes may change.
-    ticket = {is_over.get(), [is_over](void* /*flag*/) { is_over->store(true, std::memory_order_release); }};
+    ticket = {is_over.get(),
+              [is_over](void* /*flag*/) { is_over->store(true, std::memory_order_release); }};
     loans_.push_back({rank, std::move(is_over)});
   }
   group_link_.send(rank, std::move(packet), std::move(ticket), is_one_way);
@@ -162,11 +177,9 @@ void NetCall::finish() {
   wait_for_network([&] { return has_settled(loans()) && ticket_.use_count() == 1; });
 }
 
-// One that has gone would never take its loan.
-void NetCall::check_receiver(const Loan& loan) {
-  const auto gone = group_link_.departure(loan.rank);
-  if (!gone || loan.is_over->load(std::memory_order_relaxed)) return;
-  channel_.fail(FailureKind::peer, loan.rank, gone->how + " before it finished this call.");
+// A question is how a transport finds that a connection has closed. It then ends its loans.
+void NetCall::ask_receiver() const {
+  if (!loans_.empty()) static_cast<void>(group_link_.departure(loans_.front().rank));
 }
 
 void NetCall::wait_for_network(os::FunctionRef<bool()> is_done) {
@@ -174,13 +187,16 @@ void NetCall::wait_for_network(os::FunctionRef<bool()> is_done) {
   const auto check = [&](os::Seconds waited) {
     if (is_over()) return;
     channel_.check_peers();
-    if (!loans_.empty()) check_receiver(loans_.front());
+    ask_receiver();
+    if (router().is_shut()) {
+      channel_.fail(FailureKind::peer, rank_map_.rank(), "this process has shut its network down.");
+    }
     if (waited < channel_.timeouts().timeout + (2 * grace)) return;
     channel_.fail(FailureKind::timeout, rank_map_.rank(),
                   fmt::format("the network has not taken the data of rank {} after {:g} s.",
                               rank_map_.rank(), channel_.timeouts().timeout.count()));
   };
-  os::poll_until(group_link_.address_map().router->ticket_bell(), is_over, check,
+  os::poll_until(router().ticket_bell(), is_over, check,
                  [&] { return std::min(group_link_.poll(), longest_nap); });
 }
 

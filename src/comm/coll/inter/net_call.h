@@ -84,7 +84,9 @@ class NetCall {
   };
 
   Packet take(int rank, PacketKind kind, Wait wait);
-  void check_receiver(const Loan& loan);
+  [[nodiscard]] Router& router() const { return *group_link_.address_map().router; }
+  bool recall_loans();
+  void ask_receiver() const;
   bool has_settled(std::size_t count);
   void wait_for_network(os::FunctionRef<bool()> is_done);
 

@@ -50,7 +50,8 @@ class Sums {
       return net_call.wrap(PacketKind::part, part);
     }
     Packet packet;
-    if (net_call.is_sender()) packet = net_call.group_link().make(PacketKind::part, share_bytes(part));
+    if (net_call.is_sender())
+      packet = net_call.group_link().make(PacketKind::part, share_bytes(part));
     within_node(part, packet.data ? payload_of(packet).data() : nullptr, net_call.local_sender());
     return packet;
   }
@@ -62,7 +63,8 @@ class Sums {
     partial_.conclude(result.data(), total, result.count());
   }
 
-  /// Over what each node has sent for a part like `like`. If it may, the result goes straight there.
+  /// Over what each node has sent for a part like `like`. If it may, the result goes straight
+  /// there.
   Packet over_nodes(const NetCall& net_call, Post& post, const View& like, bool may_write) {
     if (!net_call.is_sender()) return {};
     std::vector<Packet> packets;
@@ -124,12 +126,13 @@ void all_reduce_in_pair(NetCall& net_call, Sums& sums, const View& in, const Vie
     return data.slice(range.offset, range.bytes);
   };
   Post post(net_call, PacketKind::part);
-  run_stages(net_call, rounds_for(in.bytes(), sums.largest_part()),
-             {[&](std::size_t round) { post.send_to_all(sums.within_node(net_call, piece(in, round))); },
-              [&](std::size_t round) {
-                const View part = piece(out, round);
-                hand_round(net_call, sums.over_nodes(net_call, post, part, true), part);
-              }});
+  run_stages(
+      net_call, rounds_for(in.bytes(), sums.largest_part()),
+      {[&](std::size_t round) { post.send_to_all(sums.within_node(net_call, piece(in, round))); },
+       [&](std::size_t round) {
+         const View part = piece(out, round);
+         hand_round(net_call, sums.over_nodes(net_call, post, part, true), part);
+       }});
 }
 
 void send_to_owners(NetCall& net_call, const Parts& parts, std::size_t round, const View& in,

@@ -38,7 +38,7 @@ void for_each_node(const RankMap& rank_map, os::FunctionRef<void(int)> visit) {
 
 void hand_round(const NetCall& net_call, const Packet& packet, const View& target) {
   comm::broadcast(net_call.channel(), net_call.is_sender() ? payload_of(packet) : target,
-            net_call.local_sender());
+                  net_call.local_sender());
   if (net_call.is_sender()) target.deliver(0, target.bytes(), payload_of(packet), 0);
 }
 
