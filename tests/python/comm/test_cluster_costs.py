@@ -27,7 +27,7 @@ PROGRAM = """
         g.barrier()
         return g.all_reduce(counters() - before, "max").max()
 
-    # A leader sends one message in each round. Only a long wait adds others, which ask after a peer.
+    # A leader sends one message in each round. A long wait adds some, which ask after a peer.
     def rounds(call):
         counts = []
         for _ in range(5):
@@ -50,8 +50,10 @@ PROGRAM = """
     straight = {"gather": lambda: g.gather(large[: len(large) // g.size])}
     straight["scatter"] = lambda: g.scatter(large if g.rank == 0 else None)
     straight["all_to_all"] = lambda: g.all_to_all(large)
-    times = {name: most_bytes(call) / large.nbytes for name, call in (calls_on(large) | straight).items()}
-    trips = {name: rounds(call) for name, call in (calls_on(small) | {"barrier": g.barrier}).items()}
+    straight |= calls_on(large)
+    times = {name: most_bytes(call) / large.nbytes for name, call in straight.items()}
+    trips = {name: rounds(call) for name, call in calls_on(small).items()}
+    trips["barrier"] = rounds(g.barrier)
     if g.rank == 0:
         say(json.dumps([times, trips]))
 """

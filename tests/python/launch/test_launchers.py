@@ -132,7 +132,8 @@ def test_flux_on_one_node_needs_no_mpi(script, launch):
 # As Apptainer does, it stays as the rank's parent, with an empty environment.
 RUNTIME = """
     if os.environ.get("PMI_FD"):
-        os.execve(sys.executable, [sys.executable, __file__, repr(dict(os.environ)), *sys.argv[1:]], {})
+        again = [sys.executable, __file__, repr(dict(os.environ)), *sys.argv[1:]]
+        os.execve(sys.executable, again, {})
     sys.exit(os.spawnvpe(os.P_WAIT, sys.argv[2], sys.argv[2:], eval(sys.argv[1])))
 """
 
