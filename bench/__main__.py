@@ -8,7 +8,7 @@ import sys
 from bench.common import ROOT
 
 PAGE = ROOT / "docs/performance.md"
-RUNS = ["collectives", "launch", "torch", "cluster --long", "pool", "plan", "tiles"]
+RUNS = ["collectives", "launch", "torch", "cluster", "pool", "plan", "tiles"]
 TABLE = re.compile(r"^(\|.*\n)(?:\|.*\n)+", re.MULTILINE)
 
 

@@ -1,4 +1,4 @@
-"""Times two made-up nodes over a 1 Gbit link and an unthrottled one, beside flat Open MPI and flat Gloo."""
+"""Times two made-up nodes over a 1 Gbit link and an unthrottled one, beside Open MPI and Gloo."""
 
 import argparse
 import collections

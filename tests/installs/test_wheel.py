@@ -128,15 +128,13 @@ def test_mvapich(home):
     assert out == "2 2.0 1 mpich\n" * 2
 
 
-def test_apptainer_under_mpich(home):
+def test_apptainer_under_mpich(home, tmp_path):
+    """The image is empty, and has the host's programs bound into it."""
     prefix = from_conda_forge("apptainer=1.4.5")
-    inside = [
-        "env",
-        f"PATH={prefix}/bin:{os.environ['PATH']}",
-        "apptainer",
-        "--silent",
-        "exec",
-        "/",
-    ]
+    for name in ("bin", "lib", "lib64"):
+        (tmp_path / name).symlink_to(f"usr/{name}")
+    binds = ",".join({"/usr", "/etc", sys.base_prefix, str(home)})
+    inside = ["env", f"PATH={prefix}/bin:{os.environ['PATH']}", "apptainer", "--silent", "exec"]
+    inside += ["--bind", binds, tmp_path]
     out = output_of(require("mpiexec.mpich"), "-launcher", "fork", "-n", 2, *inside, *job(home))
     assert out == "1 2.0 1 \n" * 2
