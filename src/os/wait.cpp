@@ -185,7 +185,9 @@ void poll_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)
   if (!on_own_thread()) {
     if (poll_and_look()) return;
     // Without polls, the work is done by other threads, which may need this CPU.
-    if (yield_until(poll_and_look, nap == forever ? yield_time / 16 : yield_time)) return;
+    const bool polls = nap != forever;
+    if (polls && !crowded() && spin_a_little(poll_and_look)) return;
+    if (yield_until(poll_and_look, polls ? yield_time : yield_time / 16)) return;
   }
   while (!poll_and_look()) {
     if (nap > Seconds() && bell.sleep_unless(ready, std::min(nap, checks.time_to_next()))) return;

@@ -108,8 +108,8 @@ class WaitMeter {
 /// Moves a network that has no threads of its own. Returns how soon to call it again.
 using Poll = FunctionRef<Seconds()>;
 
-/// Like wait_until, for what comes over a network. It never spins, and on shoal's own threads it
-/// does not yield either: a thread that sleeps gets its CPU back from the program's compute sooner.
+/// Like wait_until, for what comes over a network. On shoal's own threads it neither spins nor
+/// yields: a thread that sleeps gets its CPU back from the program's compute sooner.
 void poll_until(Bell& bell, FunctionRef<bool()> ready, FunctionRef<void(Seconds)> check, Poll poll);
 
 /// Installs a poll that every wait makes, for a network that no thread of shoal's moves.

@@ -135,6 +135,6 @@ def test_apptainer_under_mpich(home, tmp_path):
         (tmp_path / name).symlink_to(f"usr/{name}")
     binds = ",".join({"/usr", "/etc", sys.base_prefix, str(home)})
     inside = ["env", f"PATH={prefix}/bin:{os.environ['PATH']}", "apptainer", "--silent", "exec"]
-    inside += ["--bind", binds, tmp_path]
+    inside += ["--no-privs", "--bind", binds, tmp_path]
     out = output_of(require("mpiexec.mpich"), "-launcher", "fork", "-n", 2, *inside, *job(home))
     assert out == "1 2.0 1 \n" * 2

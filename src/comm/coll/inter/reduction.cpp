@@ -25,9 +25,8 @@ class Sums {
   [[nodiscard]] std::size_t share_bytes(const View& part) const {
     return part.count() * kernels::size_of(partial_.dtype());
   }
-  [[nodiscard]] std::size_t largest_part() const {
-    return channel_.tuning().packet / (partial_.widens() ? 2 : 1);
-  }
+  /// That leaves room for widening, and a part is still in the cache when it is added.
+  [[nodiscard]] std::size_t largest_part() const { return channel_.tuning().packet / 2; }
 
   /// Over the ranks of this node.
   void within_node(const View& part, std::byte* share, int sender) {
