@@ -219,8 +219,8 @@ def training(options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/bench cluster", description=__doc__)
     parser.add_argument("--long", action="store_true", help="also broadcast 400 and 800 MB")
-    parser.add_argument("--runs", type=int, default=5, help="of each call on MPI (default: 5)")
-    parser.add_argument("--seconds", type=float, default=3, help="per contender of Gloo's")
+    parser.add_argument("--runs", type=int, default=3, help="of each call on MPI (default: 3)")
+    parser.add_argument("--seconds", type=float, default=2, help="per contender of Gloo's")
     parts = {part.__name__: part for part in (fast_link, slow_link, training)}
     parser.add_argument("--only", choices=parts, action="append")
     parser.set_defaults(parts=parts)

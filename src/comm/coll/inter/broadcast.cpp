@@ -11,9 +11,11 @@ namespace shoal::comm::inter {
 namespace {
 
 // Each node that passes pieces on adds the time of one, and each piece has a cost of its own.
-std::size_t relayed_piece(std::size_t bytes, int nodes, std::size_t packet) {
+std::size_t relayed_piece(std::size_t bytes, int nodes, std::size_t packet, bool is_fresh) {
   const std::size_t pieces = (8 * index(nodes - 2)) + 1;
-  return std::clamp(round_up(bytes / pieces, 64), round_up(packet / 8, 64), packet);
+  // The page faults of the last piece have no transfer to hide behind.
+  const std::size_t most = round_up(is_fresh ? packet / 4 : packet, 64);
+  return std::clamp(round_up(bytes / pieces, 64), round_up(packet / 8, 64), most);
 }
 
 // All ranks call `use` for each piece. Only the senders get its bytes.
@@ -21,7 +23,9 @@ void relay(NetCall& net_call, const View& source, std::size_t bytes, int root,
            Collectives::Sink use) {
   const RankMap& rank_map = net_call.rank_map();
   const int nodes = rank_map.node_count();
-  const std::size_t length = relayed_piece(bytes, nodes, net_call.channel().tuning().packet);
+  const bool is_fresh = net_call.channel().operation() == Operation::share;
+  const std::size_t length =
+      relayed_piece(bytes, nodes, net_call.channel().tuning().packet, is_fresh);
   const std::size_t pieces = rounds_for(bytes, length);
   // In a chain every link carries the bytes once. A tree has shorter ways, which a few pieces need.
   const int fan = pieces >= index(nodes) ? 1 : 2;
