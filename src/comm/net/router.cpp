@@ -261,7 +261,9 @@ bool Router::ask(const std::vector<int>& addresses, PacketKind kind, os::Seconds
   const os::Checks clock;
   for (os::Seconds until = asking_interval; transport_ && clock.elapsed() < timeout;
        until *= 2, lock.lock()) {
-    for (const int address : unconfirmed_) post({address, make_packet(no_group, kind, 0)});
+    // A copy, since a send that fails takes its address out.
+    for (const int address : std::set(unconfirmed_))
+      post({address, make_packet(no_group, kind, 0)});
     lock.unlock();
     while (clock.elapsed() < std::min(until, timeout)) {
       if (answer_bell_.sleep_unless(is_confirmed, std::min(poll(), os::check_interval)))

@@ -57,6 +57,7 @@ class Transport {
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
 
+  /// It may tell the listener of a loss at once.
   virtual void send(Outgoing outgoing, Listener& listener) = 0;
   /// Whether nothing but this transport could read a lent payload after stop().
   [[nodiscard]] virtual bool takes_loans() const { return true; }
