@@ -90,7 +90,7 @@ class Model {
   Ranks under_same_cache_;
 };
 
-std::optional<Model> model;
+std::unique_ptr<Model> model;
 
 void call(const Group& group, std::string_view operation, std::vector<float>& whole) {
   const std::span part = std::span(whole).first(whole.size() / index(group.size()));
@@ -143,7 +143,7 @@ int run(std::span<const std::string> arguments) {
     request.tuning->most_flat_ranks = max_ranks;
     request.tuning->chain_from = request.tuning->relay_from = never;
   }
-  model.emplace(request.places);
+  model = std::make_unique<Model>(request.places);
   // Rank 0 fails if any other does, since each call is followed by one more.
   while (request.rank + 1 < request.size && os::fork_process() != 0) ++request.rank;
   request.rank = request.size - 1 - request.rank;

@@ -265,6 +265,14 @@ bool is_mere_echo(const Scheme& scheme, const os::Variables& variables) {
           (!has_size && is_known_to_be_alone(scheme, variables)));
 }
 
+bool is_candidate(const Scheme& scheme, const os::Variables& variables,
+                  std::optional<Launcher> named, os::Lineage lineage) {
+  if (!is_present(scheme, variables) || is_mere_echo(scheme, variables)) return false;
+  if (named) return scheme.launcher == named;
+  if (scheme.launcher != Launcher::slurm) return !is_imitated(scheme, variables);
+  return !(is_command_of_slurm_shell(variables, lineage) && shows_several_ranks(scheme, variables));
+}
+
 [[noreturn]] void throw_unsupported(const Scheme& scheme, const os::Variables& variables) {
   throw Error(fmt::format(
       "{}={} shows that {} started this process, and shoal cannot form a job from its variables. "
@@ -278,15 +286,10 @@ bool is_mere_echo(const Scheme& scheme, const os::Variables& variables) {
 Placement detect(const os::Variables& variables, std::optional<Launcher> named, int pid,
                  os::Lineage lineage) {
   if (named == Launcher::none) return {};
-  const bool is_in_shell = is_command_of_slurm_shell(variables, lineage);
   bool any_claimed = false;
   std::optional<Placement> alone;
   for (const Scheme& scheme : schemes) {
-    if (named ? scheme.launcher != named : is_imitated(scheme, variables)) continue;
-    if (!is_present(scheme, variables) || is_mere_echo(scheme, variables)) continue;
-    if (scheme.launcher == Launcher::slurm && is_in_shell && !named &&
-        shows_several_ranks(scheme, variables))
-      continue;
+    if (!is_candidate(scheme, variables, named, lineage)) continue;
     if (alone && !is_inside(*alone, scheme, variables)) continue;
     if (is_claimed(scheme, variables, pid, named.has_value()) ||
         echoes_a_claimed_place(scheme, variables, pid)) {

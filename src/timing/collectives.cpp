@@ -88,7 +88,8 @@ class Trial {
     const std::span<const float> result = out_.empty() ? in_ : out_;
     for (std::size_t rank = 0; rank * part_ < result.size(); ++rank) {
       const float expected = is_sum ? static_cast<float>(sum) : input_of(rank);
-      if (comm::index(std::ranges::count(result.subspan(rank * part_, part_), expected)) != part_) {
+      if (std::ranges::count(result.subspan(rank * part_, part_), expected) !=
+          static_cast<std::ptrdiff_t>(part_)) {
         throw Error(
             fmt::format("{} of {} bytes gave a wrong result.", name_of(operation_), bytes()));
       }

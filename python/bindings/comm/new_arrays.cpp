@@ -50,7 +50,7 @@ std::optional<comm::GivenArray> to_given(std::string_view called, nb::handle out
 }
 
 template <class Body>
-nb::object make_array(const Group& group, const comm::Signature& signature, Body body,
+nb::object make_array(const Group& group, const comm::Signature& signature, const Body& body,
                       bool background, nb::handle arrays) {
   const auto made = std::make_shared<comm::NewArray>();
   const auto describe = [made]() -> nb::object {
@@ -100,7 +100,7 @@ nb::object scatter(const Group& group, nb::handle x, nb::handle root, nb::handle
 // A call in which the ranks' arrays may differ in their number of rows, and in nothing else.
 template <class Body>
 nb::object move_rows(const Group& group, comm::Operation operation, int root, nb::handle x,
-                     nb::handle out, bool background, Body body) {
+                     nb::handle out, bool background, const Body& body) {
   const std::string_view called = comm::name_of(operation);
   const Array array = to_records(called, x, Access::read);
   const comm::GivenArray mine{array.view, info_of(called, array, true)};

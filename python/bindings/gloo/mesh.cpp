@@ -87,7 +87,7 @@ Mesh::Mesh(nb::handle process_group) {
   context_ = symbols().context_of(nb::borrow<nb::capsule>(address).data(), 0);
   Buffer sample(*this, {});
   if (dynamic_type_of(sample.buffer_.get()) == symbols().buffer_type) return;
-  static_cast<void>(sample.buffer_.release());  // Its destructor is not known.
+  [[maybe_unused]] const void* leaked = sample.buffer_.release();  // Its destructor is not known.
   refuse_pytorch("GLOO_DEVICE_TRANSPORT names another transport");
 }
 

@@ -29,7 +29,8 @@ class Tree {
 
   /// Call it once this rank's header is written. If this rank is the last of all, and their calls
   /// are the same, `conclude` runs before the others go on. Returns whether it was the last.
-  bool open(std::uint64_t exchange, const Cargo& cargo, os::FunctionRef<void()> conclude) const;
+  [[nodiscard]] bool open(std::uint64_t exchange, const Cargo& cargo,
+                          os::FunctionRef<void()> conclude) const;
   [[nodiscard]] bool arrive(std::uint64_t step) const;
 
   /// The header of all ranks. Its payload is for `conclude` to fill.

@@ -177,7 +177,7 @@ class MpiTransport final : public Transport {
     let_go(request);
   }
 
-  void post(Head& head) {
+  void post(Head& head) const {
     check(MPI_Irecv(head.room.data(), static_cast<int>(head.room.size()), MPI_BYTE, MPI_ANY_SOURCE,
                     MPI_ANY_TAG, heads_, &head.request));
   }
@@ -210,8 +210,8 @@ class MpiTransport final : public Transport {
     return !broken_.contains(address);
   }
 
-  void add_send(Transfer& transfer, std::span<const std::byte> bytes, int to, int tag,
-                MPI_Comm comm) const {
+  static void add_send(Transfer& transfer, std::span<const std::byte> bytes, int to, int tag,
+                       MPI_Comm comm) {
     transfer.add([&](MPI_Request* request) {
       return MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to, tag, comm,
                        request);

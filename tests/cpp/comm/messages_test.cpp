@@ -29,6 +29,21 @@ TEST_P(Messages, every_size_arrives_intact_around_a_ring) {
   }
 }
 
+void swap_in_order(const Group& pair, std::span<int> out, std::span<int> in, unsigned order) {
+  const int other = 1 - pair.rank();
+  if (order == 0) {
+    pair.sendrecv(out, other, in, other);
+  } else if (order == 1) {  // The message comes before its receive.
+    const Work sent = pair.send_async(out, other);
+    pair.sendrecv(Ints(), other, std::span<int>(), other, 1);
+    pair.recv(in, other);
+  } else {
+    if (pair.rank() == 0) pair.send(out, other);
+    pair.recv(in, other);
+    if (pair.rank() == 1) pair.send(out, other);
+  }
+}
+
 TEST_P(Messages, shared_and_private_arrays_mix_at_every_size_and_in_any_order) {
   run_ranks({.ranks = 2}, [](const Group& group) {
     constexpr std::size_t most = 600'001;
@@ -41,17 +56,7 @@ TEST_P(Messages, shared_and_private_arrays_mix_at_every_size_and_in_any_order) {
         const auto out = ((ways & 1U) != 0 ? std::span<int>(shared) : own).first(count);
         const auto in = ((ways & 2U) != 0 ? std::span<int>(shared) : own).last(count);
         std::iota(out.begin(), out.end(), (2 * ++turn) + group.rank());
-        if (ways < 4) {
-          group.sendrecv(out, other, in, other);
-        } else if (ways < 8) {  // The message comes before its receive.
-          const Work sent = group.send_async(out, other);
-          group.sendrecv(Ints(), other, std::span<int>(), other, 1);
-          group.recv(in, other);
-        } else {
-          if (group.rank() == 0) group.send(out, other);
-          group.recv(in, other);
-          if (group.rank() == 1) group.send(out, other);
-        }
+        swap_in_order(group, out, in, ways / 4);
         int expected = (2 * turn) + other;
         ASSERT_TRUE(std::ranges::all_of(in, [&](int each) { return each == expected++; }))
             << count << " " << ways;
