@@ -56,7 +56,7 @@ void Collectives::try_real_boundaries(bool crowded) {
   run_ranks(tuning, [&](const Group& group) {
     auto sizes = boundaries(tuning, group.size());
     const std::size_t nodes = index(rank_map_of(group).node_count());
-    if (nodes > 1) sizes.insert({tuning.packet, tuning.packet * nodes});
+    if (nodes > 1) sizes.insert({tuning.packet / 4, tuning.packet / 2 * nodes});
     Trial trial(group, *sizes.rbegin());
     for (const std::size_t bytes : sizes) {
       trial.run(DType::float32, Op::sum, bytes / 4);
