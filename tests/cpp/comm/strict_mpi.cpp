@@ -12,6 +12,9 @@ std::thread::id main_thread;
 int pending = 0;
 int sent = 0;
 
+// After a long wait, a rank asks after its peer with such a message. It is not counted.
+constexpr int bare_envelope = 64;
+
 void check_thread() {
   if (std::this_thread::get_id() == main_thread) return;
   std::fputs("MPI was called from a second thread\n", stderr);
@@ -36,7 +39,7 @@ int MPI_Init_thread(int* count, char*** words, int /*wanted*/, int* granted) {
 int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm,
               MPI_Request* request) {
   note_start();
-  ++sent;
+  if (count > bare_envelope) ++sent;
   return PMPI_Isend(data, count, type, to, tag, comm, request);
 }
 

@@ -27,14 +27,10 @@ PROGRAM = """
         g.barrier()
         return g.all_reduce(counters() - before, "max").max()
 
-    # A leader sends one message in each round. A long wait adds some, which ask after a peer.
-    def rounds(call):
-        counts = []
-        for _ in range(5):
-            before = library.messages_sent()
-            call()
-            counts.append(library.messages_sent() - before)
-        return g.all_reduce(min(counts), "max")
+    def rounds(call):  # A leader sends one message in each.
+        before = library.messages_sent()
+        call()
+        return g.all_reduce(library.messages_sent() - before, "max")
 
     def calls_on(x):
         part = x[: len(x) // g.size]
