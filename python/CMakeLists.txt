@@ -14,6 +14,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/comm/new_arrays.cpp
   bindings/comm/numbers.cpp
   bindings/comm/setup.cpp
+  bindings/comm/shard.cpp
   bindings/comm/work.cpp
   bindings/dlpack.cpp
   bindings/error.cpp

@@ -66,7 +66,10 @@ add_library(shoal_objects OBJECT
   grad/buckets.cpp
   grad/engine.cpp
   grad/grad_sync.cpp
+  grad/node_array.cpp
+  grad/node_sum.cpp
   grad/parameters.cpp
+  grad/shared_mean.cpp
   grad/tuner.cpp
   kernels/copy.cpp
   kernels/partial.cpp
@@ -85,6 +88,7 @@ add_library(shoal_objects OBJECT
   os/limits.cpp
   os/memory.cpp
   os/output_file.cpp
+  os/private_pages.cpp
   os/process.cpp
   os/self.cpp
   os/shared_memory.cpp

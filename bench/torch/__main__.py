@@ -20,6 +20,7 @@ from bench.common import (
     run_parts,
 )
 from bench.torch.frameworks import frameworks, generation
+from bench.torch.sharding import memory, sharding
 
 # Each way to sync: its label, and the target for how many times less it costs than DDP on Gloo.
 SYNCS = {
@@ -106,7 +107,7 @@ def import_time(_options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = (all_reduce, training, buckets, frameworks, generation, import_time)
+    parts = (all_reduce, training, sharding, memory, buckets, frameworks, generation, import_time)
     by_name = {part.__name__: part for part in parts}
     epilog = "With --torch VERSION, as in --torch 2.14.1, it runs on that release of PyTorch."
     parser = argparse.ArgumentParser("scripts/bench torch", description=__doc__, epilog=epilog)

@@ -29,6 +29,7 @@ NB_MODULE(_core, module) {
   bind_backend(module, group);
   bind_data_parallel(module);
   bind_grad_sync(module);
+  bind_shard(module);
   bind_uninterrupted(module);
   bind_setup(module);
   bind_pool_worker(module);

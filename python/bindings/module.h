@@ -50,6 +50,7 @@ void bind_pool_stream(nb::module_& module);
 void bind_pool_worker(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_setup(nb::module_& module);
+void bind_shard(nb::module_& module);
 void bind_shared_array(nb::module_& module);
 void bind_stand_in(nb::module_& module);
 void bind_tile(nb::module_& module);

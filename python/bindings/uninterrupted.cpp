@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -15,27 +16,32 @@ namespace {
 // A wait that lasts longer may be for a rank that is stuck, and Ctrl-C must end it.
 constexpr os::Seconds longest_hold{1};
 
-thread_local std::optional<os::Clock::time_point> holding_since;
+struct Hold {
+  os::Clock::time_point since = os::Clock::now();
+  std::vector<int> urgent;
+  std::vector<int> noted{};
+};
 
-void pass_on_signals() {
-  while (const auto signal = os::SignalsNoted::take()) PyErr_SetInterruptEx(*signal);
-}
+thread_local std::optional<Hold> hold;
 
-// For the main thread: the handlers of `signals` run before `action` or after it. Blocking them
-// would not do, since Python runs a handler on the main thread whichever thread got the signal.
-void uninterrupted(const std::vector<int>& signals, nb::handle action) {
+// For the main thread: the handlers of `signals` run before `action` or after it, or if `urgent` in
+// a long wait. Blocking them would not do, since Python runs a handler on the main thread whichever
+// thread got the signal.
+void uninterrupted(const std::vector<int>& signals, const std::vector<int>& urgent,
+                   nb::handle action) {
   PyObject* result = nullptr;
   const auto call = [&] { result = PyObject_CallNoArgs(action.ptr()); };
-  if (holding_since) {
+  if (hold) {
     call();
   } else {
     {
       const os::SignalsNoted noted(signals);
-      holding_since = os::Clock::now();
+      hold = Hold{.urgent = urgent};
       if (PyErr_CheckSignals() == 0) call();
-      holding_since.reset();
     }
-    pass_on_signals();
+    for (const int signal : hold->noted) PyErr_SetInterruptEx(signal);
+    hold.reset();
+    while (const auto signal = os::SignalsNoted::take()) PyErr_SetInterruptEx(*signal);
   }
   if (result == nullptr) throw nb::python_error();
   Py_DECREF(result);
@@ -44,7 +50,14 @@ void uninterrupted(const std::vector<int>& signals, nb::handle action) {
 }  // namespace
 
 void pass_on_overdue_signals() {
-  if (holding_since && os::Clock::now() - *holding_since > longest_hold) pass_on_signals();
+  if (!hold || os::Clock::now() - hold->since <= longest_hold) return;
+  while (const auto signal = os::SignalsNoted::take()) {
+    if (std::ranges::count(hold->urgent, *signal) > 0) {
+      PyErr_SetInterruptEx(*signal);
+    } else {
+      hold->noted.push_back(*signal);
+    }
+  }
 }
 
 void bind_uninterrupted(nb::module_& module) { module.def("uninterrupted", uninterrupted); }

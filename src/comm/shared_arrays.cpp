@@ -49,15 +49,16 @@ struct SharedFile {
   std::uint64_t id = 0;
 };
 
-// Gives each node a new memory file of `parts` times `bytes`, which the local rank `host` makes.
-SharedFile share_file(Collectives& all, int host, std::size_t parts, std::size_t bytes) {
+// Gives each node a new memory file, which the local rank `host` makes if there is room for
+// `needed`. That is a double, so that a request which overflows `bytes` is refused.
+SharedFile share_file(Collectives& all, int host, std::size_t bytes, double needed) {
   Channel& channel = all.channel();
   SharedFile shared;
   const bool is_host = channel.local_rank() == host;
   Attempts attempts;
   attempts.attempt([&] {
-    os::check_room(static_cast<double>(parts) * static_cast<double>(bytes));
-    if (is_host) shared.file = os::create_memory_file("shoal-array", parts * bytes);
+    os::check_room(needed);
+    if (is_host) shared.file = os::create_memory_file("shoal-array", bytes);
   });
   attempts.settle(all);
 
@@ -107,10 +108,10 @@ std::size_t whole_pages(std::size_t bytes) {
 
 }  // namespace
 
-std::shared_ptr<void> allocate(Collectives& all, std::size_t bytes, Users users) {
+std::shared_ptr<void> allocate(Collectives& all, std::size_t bytes, Users users, Backing backing) {
   Channel& channel = all.channel();
   const std::size_t stride = whole_pages(bytes);
-  SharedFile shared = share_file(all, 0, index(channel.local_size()), stride);
+  SharedFile shared = share_file(all, 0, index(channel.local_size()) * stride, channel.local_size() * static_cast<double>(stride));
   std::shared_ptr<os::SharedMemory> region;
   std::byte* mine = nullptr;
   Attempts attempts;
@@ -119,15 +120,20 @@ std::shared_ptr<void> allocate(Collectives& all, std::size_t bytes, Users users)
         std::move(shared.file), index(channel.local_size()) * stride,
         {.group_id = shared.id, .is_for_workers = users == Users::ranks_and_workers});
     mine = region->data() + (index(channel.local_rank()) * stride);
+    if (backing == Backing::on_first_use) return;
     in_steps(channel, stride, [&](Range part) { os::commit(mine + part.offset, part.bytes); });
   });
   attempts.settle(all);
   return {region, mine};
 }
 
+os::Fd node_file(Collectives& all, std::size_t bytes, std::size_t needed) {
+  return share_file(all, 0, bytes, static_cast<double>(needed)).file;
+}
+
 std::shared_ptr<void> share(Collectives& all, const View& source, std::size_t bytes, int root) {
   const std::size_t length = whole_pages(bytes);
-  const SharedFile shared = share_file(all, all.local_sender(root), 1, length);
+  const SharedFile shared = share_file(all, all.local_sender(root), length, static_cast<double>(length));
   std::shared_ptr<os::Mapping> mapping;
   Attempts attempts;
   // Not read-only, because PyTorch has no read-only tensors and a write would crash.

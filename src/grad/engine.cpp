@@ -56,24 +56,30 @@ void fail_with_deadlock(comm::Communicator& group, const Report& own, const Repo
   });
 }
 
+// A model that is sharded before its first step never touches them.
+std::shared_ptr<void> own_gradients(comm::Communicator& group, std::uint64_t bytes) {
+  return comm::empty_array(group, DType::uint8, {&bytes, 1}, comm::Users::ranks,
+                           comm::Backing::on_first_use);
+}
+
 }  // namespace
 
 std::shared_ptr<Engine> Engine::create(comm::Communicator& parent,
                                        std::span<const Parameter> params,
-                                       const GradOptions& options) {
+                                       const GradOptions& options, std::shared_ptr<void> shares) {
   Layout layout(check_parameters(params, options));
   auto group = comm::duplicate(parent, Operation::grad_sync);
   compare_parameters(*group, params, options);
-  return {new Engine(std::move(group), std::move(layout), options), [](Engine* engine) {
+  return {new Engine(std::move(group), std::move(layout), options, std::move(shares)), [](Engine* engine) {
             if (!engine->group_->in_forked_child()) delete engine;  // A child lacks the thread.
           }};
 }
 
-Engine::Engine(std::shared_ptr<comm::Communicator> group, Layout layout, const GradOptions& options)
+Engine::Engine(std::shared_ptr<comm::Communicator> group, Layout layout, const GradOptions& options, std::shared_ptr<void> shares)
     : group_(std::move(group)),
       layout_(std::move(layout)),
-      memory_(
-          comm::empty_array(*group_, DType::uint8, std::array<std::uint64_t, 1>{layout_.bytes})),
+      op_(shares ? Op::sum : Op::avg),
+      memory_(shares ? std::move(shares) : own_gradients(*group_, layout_.bytes)),
       order_(options.order),
       number_(engines_made.fetch_add(1, std::memory_order_relaxed)),
       tuner_(layout_.bytes, options.bucket_bytes),
@@ -299,7 +305,7 @@ void Engine::reduce(Lock& lock, const Slice& slice) {
                         slice.place.bytes / kernels::size_of(slice.dtype), slice.dtype);
   const auto start = os::Clock::now();
   const os::Seconds waited_before = time_waited();
-  unlocked(lock, [&] { group_->run(Call(Operation::all_reduce, {}, data, 0, Op::avg)); });
+  unlocked(lock, [&] { group_->run(Call(Operation::all_reduce, {}, data, 0, op_)); });
   const os::Seconds exposed = time_waited() - waited_before;
   const os::Seconds taken = os::Clock::now() - start;
   current_.communication += taken;

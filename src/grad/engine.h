@@ -29,10 +29,11 @@ namespace shoal::grad {
 /// unless the background thread is at it already.
 class Engine {
  public:
-  /// Collective on `parent`, from which it splits a group of its own.
+  /// Collective on `parent`, from which it splits a group of its own. With `shares`, the gradients
+  /// lie there. They are then parts of the mean already, and are only added.
   static std::shared_ptr<Engine> create(comm::Communicator& parent,
                                         std::span<const Parameter> params,
-                                        const GradOptions& options);
+                                        const GradOptions& options, std::shared_ptr<void> shares = {});
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
@@ -64,7 +65,7 @@ class Engine {
     os::Clock::time_point since = os::Clock::now();
   };
 
-  Engine(std::shared_ptr<comm::Communicator> group, Layout layout, const GradOptions& options);
+  Engine(std::shared_ptr<comm::Communicator> group, Layout layout, const GradOptions& options, std::shared_ptr<void> shares);
   ~Engine();
 
   [[nodiscard]] Lock enter() const;
@@ -86,6 +87,7 @@ class Engine {
 
   std::shared_ptr<comm::Communicator> group_;
   Layout layout_;
+  Op op_;
   std::shared_ptr<void> memory_;
   GradOrder order_;
   std::int32_t number_;  ///< Among those of this process, for traces.

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <shoal/error.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -138,6 +139,8 @@ void* allocate_huge(std::size_t bytes) noexcept {
   prefer_huge_pages(block, whole);
   return block;
 }
+
+void release_free_memory() noexcept { malloc_trim(0); }
 
 void prefault(std::byte* data, std::size_t bytes) {
   constexpr int populate_read = 22;  // MADV_POPULATE_READ, since Linux 5.14.

@@ -72,6 +72,9 @@ void prefer_huge_pages(void* data, std::size_t bytes) noexcept;
 void* allocate_huge(std::size_t bytes) noexcept;
 inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
 
+/// Gives the system what has been freed, and malloc has kept.
+void release_free_memory() noexcept;
+
 /// Maps a page-aligned range of shared memory in one call, where the kernel can. A write would
 /// otherwise take a fault for each.
 void prefault(std::byte* data, std::size_t bytes);

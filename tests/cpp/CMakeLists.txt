@@ -16,6 +16,7 @@ add_library(shoal_test_protocols OBJECT
   comm/machines_test.cpp
   comm/messages_test.cpp
   grad/grad_sync_test.cpp
+  grad/shared_mean_test.cpp
   support/ranks.cpp
   support/socket_transport.cpp
   support/trial.cpp

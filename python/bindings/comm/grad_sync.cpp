@@ -5,20 +5,19 @@
 #include "bindings/arguments.h"
 #include "bindings/array.h"
 #include "bindings/comm/dispatch.h"
+#include "bindings/comm/gradients.h"
 #include "grad/engine.h"
 
 namespace shoal::python {
 namespace {
 
 struct Sync {
-  using Described = std::pair<std::uint8_t, std::vector<std::uint64_t>>;
-
-  Sync(const Group& group, const std::vector<Described>& described,
-       std::optional<std::size_t> bucket_bytes, bool forward) {
-    std::vector<grad::Parameter> params;
-    for (const auto& [code, shape] : described) params.push_back({static_cast<DType>(code), shape});
-    const GradOptions options{bucket_bytes, forward ? GradOrder::forward : GradOrder::backward};
-    without_gil([&] { engine = grad::Engine::create(inside(group), params, options); });
+  Sync(const Group& group, const Described& described, std::optional<std::size_t> bucket_bytes,
+       bool forward) {
+    without_gil([&] {
+      engine = grad::Engine::create(inside(group), to_parameters(described),
+                                    to_grad_options(bucket_bytes, forward));
+    });
   }
 
   std::shared_ptr<grad::Engine> engine;
@@ -61,8 +60,17 @@ void end_step(const Sync& sync) {
   without_gil([&] { sync.engine->end_step(); });
 }
 
-nb::dict stats(const Sync& sync) {
-  const GradStats step = sync.engine->stats();
+nb::dict stats(const Sync& sync) { return to_fields(sync.engine->stats()); }
+
+}  // namespace
+
+std::vector<grad::Parameter> to_parameters(const Described& described) {
+  std::vector<grad::Parameter> params;
+  for (const auto& [code, shape] : described) params.push_back({static_cast<DType>(code), shape});
+  return params;
+}
+
+nb::dict to_fields(const GradStats& step) {
   nb::dict fields;
   fields["steps"] = step.steps;
   fields["bucket_bytes"] = step.bucket_bytes;
@@ -76,13 +84,11 @@ nb::dict stats(const Sync& sync) {
   return fields;
 }
 
-}  // namespace
-
 void bind_grad_sync(nb::module_& module) {
   const auto any = nb::arg().none();
   const auto plain = nb::arg();
   nb::class_<Sync>(module, "GradSync")
-      .def(nb::init<const Group&, const std::vector<Sync::Described>&, std::optional<std::size_t>,
+      .def(nb::init<const Group&, const Described&, std::optional<std::size_t>,
                     bool>(),
            plain, plain, any, plain)
       .def("gradient", gradient)

@@ -1,28 +1,31 @@
-"""Data-parallel training on GradSync."""
+"""Data-parallel training, behind the interface of DistributedDataParallel."""
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import sys
-from collections.abc import Iterable, Iterator
+import types
+import weakref
+from collections.abc import Iterator
 from typing import Any, Literal, NoReturn
 
 import torch
 import torch.distributed as dist
+from torch.distributed.algorithms.join import Join, Joinable
+from torch.nn.parallel import DistributedDataParallel
 
-from shoal._c10d.group import ProcessGroupShoal
-from shoal._comm.group import Group
-from shoal._errors import MismatchError
+from shoal._errors import Error
 from shoal._job.grad_sync import GradStats
-from shoal._job.setup import world
-from shoal.torch._census import Census
-from shoal.torch._gradients import Gradients
-from shoal.torch._optimizers import defer_steps
-from shoal.torch._overlap import Overlap, catch_up_all
+from shoal.torch._batch_norm import adapt_batch_norms
+from shoal.torch._join import Joining
+from shoal.torch._keywords import read_keywords
+from shoal.torch._replica import Replica
 
 
-class DataParallel(torch.nn.Module):  # type: ignore[misc]
+# Frameworks know a wrapper only by this base class. Its constructor never runs.
+class DataParallel(DistributedDataParallel):  # type: ignore[misc]
     """Takes the place of DistributedDataParallel: after backward, each `.grad` holds the mean.
 
     Making one is collective, and gives every rank the parameters and buffers of rank 0. Frozen,
@@ -33,14 +36,18 @@ class DataParallel(torch.nn.Module):  # type: ignore[misc]
         module: The model, on the CPU. It must have the same parameters and buffers on all ranks.
         bucket_bytes: As for `shoal.GradSync`.
         order: As for `shoal.GradSync`. Layers count in the order of `module.parameters()`.
-        group: A `shoal.Group`, or a process group of the backend "shoal". By default, all ranks of
-            `torch.distributed` if that is initialised, and else `shoal.world()`.
-        broadcast_buffers: Whether a forward pass after a training step takes rank 0's buffers.
+        group: A `shoal.Group` or a process group. By default, all ranks of `torch.distributed` if
+            that is initialised, and else `shoal.world()`.
+        keywords: Those of DistributedDataParallel. One that cannot apply raises ValueError.
     """
 
     __module__ = "shoal.torch"
 
     module: Any
+    device = torch.device("cpu")
+    device_type = "cpu"
+    device_ids = output_device = logger = None
+    _join_hook: Joining | None = None
 
     def __init__(
         self,
@@ -49,113 +56,67 @@ class DataParallel(torch.nn.Module):  # type: ignore[misc]
         *,
         order: Literal["forward", "backward"] = "forward",
         group: Any = None,
-        broadcast_buffers: bool = True,
+        **keywords: Any,
     ) -> None:
-        super().__init__()
+        torch.nn.Module.__init__(self)
+        Joinable.__init__(self)
         if not isinstance(module, torch.nn.Module):
             raise TypeError(f"DataParallel: expected a Module, not {type(module).__name__}.")
+        settings = read_keywords(bucket_bytes, group, keywords)
         self.module = module
-        self._group = _find_group(group)
-        self._options = {"bucket_bytes": bucket_bytes, "order": order}
-        self._overlap: Overlap | None = None
-        catch_up_all()  # Frees earlier models that only their own last step keeps alive.
-        self._census = Census(module)
-        self._census.check_alike(self._group)
-        self._broadcasts_buffers = broadcast_buffers
-        self._make_gradients()
-        self._broadcast([*self._census.params.values(), *self._census.buffers().values()])
-        self._buffers_are_due = True
-
-    def _make_gradients(self) -> None:
-        self._gradients = Gradients(self._census, self._group, self._options, self._follow_model)
-        self._shares_buffers = self._broadcasts_buffers and bool(self._census.buffers())
-
-    def _broadcast(self, tensors: Iterable[Any]) -> None:
-        # Through aliases, since autograd would refuse a buffer that an earlier pass has saved.
-        self._group.broadcast([each.data for each in tensors])
+        self.dim = settings.hints.get("dim", 0)
+        self.find_unused_parameters = settings.hints.get("find_unused_parameters", False)
+        self.gradient_as_bucket_view = settings.hints.get("gradient_as_bucket_view", False)
+        self.parameters_to_ignore = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
+        self.forward_sync_buffers = settings.sends_buffers
+        self._group = settings.group
+        options = {"bucket_bytes": settings.bucket_bytes, "order": order}
+        self._replica = Replica(self._modules, settings.group, options)
+        self._replica.is_static = settings.is_static
+        self._replica.start()
+        if settings.syncs_at_start:
+            self._replica.take_all_from(0, settings.sends_buffers_at_start)
+        adapt_batch_norms(module)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             is_training = torch.compiler.disable(self._begin_compiled)()
             output = self.module(*args, **kwargs)
-            torch.compiler.disable(self._end_forward)(is_training)
+            torch.compiler.disable(self._end_compiled)(is_training)
             return output
-        is_training = self._begin_forward()
+        replica = self._replica
+        is_training = replica.begin_forward(self.forward_sync_buffers)
         module = self._modules["module"]  # Quicker than `__getattr__`.
-        if self._overlap is None or self._overlap.is_off:
+        if replica.overlap is None or replica.overlap.is_off:
             output = module(*args, **kwargs)
         else:
-            output = self._overlap.forward(functools.partial(module, *args, **kwargs))
-        self._end_forward(is_training)
+            output = replica.overlap.forward(functools.partial(module, *args, **kwargs))
+        replica.end_forward(is_training)
         return output
 
     def _begin_compiled(self) -> bool:
-        if self._overlap is not None and not self._overlap.is_off:
-            self._overlap.turn_off()
-        return self._begin_forward()
+        overlap = self._replica.overlap
+        if overlap is not None and not overlap.is_off:
+            overlap.turn_off()
+        return self._replica.begin_forward(self.forward_sync_buffers)
 
-    def _begin_forward(self) -> bool:
-        """Returns whether a backward pass may follow. None follows a recomputation inside one."""
-        has_grad = torch.is_grad_enabled()
-        is_training = bool(has_grad and torch._C._current_graph_task_id() == -1)
-        if is_training:
-            self._follow_model().expect_backward()
-        if self._shares_buffers:
-            if self._buffers_are_due:
-                self._broadcast_buffers()
-            self._buffers_are_due = has_grad and not self._gradients.is_paused
-        return is_training
-
-    def _end_forward(self, is_training: bool) -> None:
-        if is_training and self._census.has_grown():
-            self._take_census()
-
-    def _broadcast_buffers(self) -> None:
-        try:
-            self._broadcast(self._census.buffers().values())
-        except MismatchError as error:
-            raise MismatchError(
-                f"{error}\nDataParallel was sending its buffers for a forward pass. Do all ranks "
-                "have as many batches? To evaluate on one rank, call `.module`."
-            ) from None
-
-    def _follow_model(self) -> Gradients:
-        self._gradients.check_usable()
-        if self._modules["module"] is not self._census.module or self._census.has_changed():
-            self._take_census()
-        return self._gradients
-
-    def _take_census(self) -> None:
-        self.flush()
-        if not all(isinstance(each, torch.nn.Parameter) for each in self.module.parameters()):
-            return  # `functional_call` has put other tensors in their places for this pass.
-        census = Census(self.module, self._census)
-        if self._gradients.fits(census):
-            self._census = census
-            return
-        census.check_alike(self._group)
-        _take_from_rank_0(self._group, self._gradients.newcomers(census))
-        earlier = self._gradients
-        earlier.retire()
-        self._census = census
-        self._make_gradients()
-        self._gradients.take_over_from(earlier)
-        if self._overlap is not None:
-            self._overlap.attach(self._gradients)
+    def _end_compiled(self, is_training: bool) -> None:
+        self._replica.end_forward(is_training)
 
     def __del__(self) -> None:
-        overlap = vars(self).get("_overlap")
-        if overlap is not None and not sys.is_finalizing():
-            overlap.finish()
+        replica = vars(self).get("_replica")
+        if replica is not None and replica.overlap is not None and not sys.is_finalizing():
+            replica.overlap.finish()
 
-    @contextlib.contextmanager
-    def no_sync(self) -> Iterator[None]:
-        """Inside, gradients accumulate on each rank. The next pass outside averages their sums."""
-        before, self._gradients.is_paused = self._gradients.is_paused, True
-        try:
-            yield
-        finally:
-            self._gradients.is_paused = before
+    def shard(self, optimizer: Any) -> Any:
+        """Collective. Keeps the weights and the state of `optimizer` once per node. Returns it.
+
+        Each rank then takes a part of every step, so all ranks must call `step`, with the same
+        settings. The weights are those of the plain loop, to rounding.
+        """
+        _check_optimizer("shard", optimizer)
+        self._replica.shard(optimizer)
+        return optimizer
 
     def overlap(self, optimizer: Any) -> Any:
         """Lets the next forward pass begin while gradients still travel. Returns `optimizer`.
@@ -163,19 +124,13 @@ class DataParallel(torch.nn.Module):  # type: ignore[misc]
         From now on backward does not wait, and `step` and `zero_grad` take effect on each layer
         when it is next used. The weights equal those of the plain loop.
         """
-        if not isinstance(optimizer, torch.optim.Optimizer):
-            raise TypeError(f"overlap: expected an Optimizer, not {type(optimizer).__name__}.")
-        if self._overlap is None:
-            self._overlap = Overlap(self._gradients)
-            if any(map(_is_compiled, self.modules())):
-                self._overlap.turn_off()
-        defer_steps(optimizer, self._overlap)
+        _check_optimizer("overlap", optimizer)
+        self._replica.put_off_steps(optimizer, any(map(_is_compiled, self.modules())))
         return optimizer
 
     def flush(self) -> None:
         """Takes the steps that `overlap` has put off. `eval()` does so too."""
-        if self._overlap is not None:
-            self._overlap.flush()
+        self._replica.flush()
 
     def train(self, mode: bool = True) -> DataParallel:
         if not mode:
@@ -184,48 +139,155 @@ class DataParallel(torch.nn.Module):  # type: ignore[misc]
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        if self._overlap is None or not self._overlap.behind:
+        overlap = self._replica.overlap
+        if overlap is None or not overlap.behind:
             super().zero_grad(set_to_none)
         else:
-            self._overlap.zero_grad(self.parameters(), set_to_none)
+            overlap.zero_grad(self.parameters(), set_to_none)
 
     def stats(self) -> GradStats:
         """As for `shoal.GradSync`. The buckets hold positions in `parameters()`."""
         self.flush()
-        return self._gradients.stats(self.module)
+        return self._replica.gradients.stats(self.module)
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            "a DataParallel cannot be pickled or copied. Use its `module` or its `state_dict()`."
+    @contextlib.contextmanager
+    def join(
+        self,
+        divide_by_initial_world_size: bool = True,
+        enable: bool = True,
+        throw_on_early_termination: bool = False,
+    ) -> Iterator[None]:
+        """Inside, ranks may have different numbers of batches, as with DistributedDataParallel.
+
+        A rank that has finished sends zeros. In the end, all get the weights of the last one.
+        """
+        if not enable:
+            yield
+            return
+        joining = Joining(
+            self._replica,
+            divides_by_all=divide_by_initial_world_size,
+            throws=throw_on_early_termination,
+        )
+        self._replica.set_joining(joining)
+        try:
+            yield
+            while joining.main_hook():
+                pass
+            joining.post_hook(is_last_joiner=False)
+        finally:
+            self._replica.set_joining(None)
+
+    def join_hook(self, **options: Any) -> Joining:
+        """For PyTorch's `Join`, which next sets `_join_config` to say whether it is enabled."""
+        self._join_hook = Joining(
+            self._replica,
+            divides_by_all=options.get("divide_by_initial_world_size", True),
+            notify=functools.partial(Join.notify_join_context, weakref.proxy(self)),
+        )
+        return self._join_hook
+
+    @property
+    def _join_config(self) -> Any:
+        return vars(self)["_join_config"]
+
+    @_join_config.setter
+    def _join_config(self, config: Any) -> None:
+        vars(self)["_join_config"] = config
+        if self._join_hook is not None:
+            self._replica.set_joining(self._join_hook if config.enable else None)
+
+    # A copy has the same settings, and is neither sharded nor overlapped.
+
+    def _state(self) -> dict[str, Any]:
+        self.flush()
+        replica = self._replica
+        settings = replica.options, replica.is_static, replica.is_paused, replica.buffers_are_due
+        own = {"_replica": settings, "_group": None, "_join_hook": None}
+        return {**torch.nn.Module.__getstate__(self), **own}
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._group is not None and self._group is not dist.group.WORLD:
+            raise TypeError(
+                "a DataParallel that was given a group cannot be pickled. Use its `module` or its "
+                "`state_dict()`."
+            )
+        return self._state()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        torch.nn.Module.__setstate__(self, state)
+        options, *settings = state["_replica"]
+        replica = self._replica = Replica(self._modules, None, options)
+        replica.is_static, replica.is_paused, replica.buffers_are_due = settings
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> DataParallel:
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self._state(), memo))
+        twin._group, twin._replica.given_group = self._group, self._replica.given_group
+        return twin
+
+    def __copy__(self) -> DataParallel:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    # The rest is what scripts and frameworks use of the base class, whose `no_sync` works as it is.
+
+    @property
+    def require_backward_grad_sync(self) -> bool:
+        return not self._replica.is_paused
+
+    @require_backward_grad_sync.setter
+    def require_backward_grad_sync(self, is_required: bool) -> None:
+        self._replica.is_paused = not is_required
+
+    @property
+    def require_forward_param_sync(self) -> bool:
+        return self._replica.buffers_are_due
+
+    @require_forward_param_sync.setter
+    def require_forward_param_sync(self, is_required: bool) -> None:
+        self._replica.buffers_are_due = is_required
+
+    @property
+    def process_group(self) -> Any:
+        return self._group if isinstance(self._group, dist.ProcessGroup) else dist.group.WORLD
+
+    @property
+    def static_graph(self) -> bool:
+        return self._replica.is_static
+
+    def _set_static_graph(self) -> None:
+        self._replica.make_static()
+
+    def _sync_buffers(self) -> None:
+        self._replica.send_buffers(0)
+
+    def _get_ddp_logging_data(self) -> dict[str, Any]:
+        return {}
+
+    @property
+    def reducer(self) -> Any:
+        """Pipelines and Lightning choose through this which backward pass is a step."""
+        return types.SimpleNamespace(
+            prepare_for_backward=lambda _: self._replica.follow_model().expect_backward(),
+            _rebuild_buckets=lambda: False,
         )
 
+    def register_comm_hook(self, *_args: Any, **_kwargs: Any) -> NoReturn:
+        raise Error(
+            "DataParallel: register_comm_hook cannot apply, since shoal sends the gradients "
+            'itself. For a hook, use DistributedDataParallel on the backend "shoal".'
+        )
 
-def _take_from_rank_0(group: Group, params: list[Any]) -> None:
-    """Writes only what differs, so that autograd refuses just a pass that saw other values."""
-    values = [each.detach().clone() for each in params]
-    group.broadcast(values)
-    with torch.no_grad():
-        for param, value in zip(params, values, strict=True):
-            if not torch.equal(param, value):
-                param.copy_(value)
+    _register_builtin_comm_hook = _register_buffer_comm_hook = register_comm_hook
+    _register_fused_optim = register_comm_hook
+
+
+def _check_optimizer(called: str, optimizer: Any) -> None:
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise TypeError(f"{called}: expected an Optimizer, not {type(optimizer).__name__}.")
 
 
 def _is_compiled(module: Any) -> bool:
     return hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None) is not None
-
-
-def _find_group(group: Any) -> Group:
-    if isinstance(group, Group):
-        return group
-    if group is None:
-        if not dist.is_initialized():
-            return world()
-        group = dist.group.WORLD
-        if not isinstance(group, ProcessGroupShoal):
-            group = dist.new_group(backend="shoal")
-    if not isinstance(group, ProcessGroupShoal):
-        raise TypeError(
-            'DataParallel: group must be a shoal.Group or a process group of the backend "shoal", '
-            f"not {type(group).__name__}."
-        )
-    return Group(group._backend.core)

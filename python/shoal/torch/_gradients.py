@@ -1,46 +1,62 @@
-"""Carries a model's gradients from autograd through a GradSync, and back into `.grad`."""
+"""Takes a model's gradients from autograd, and decides which backward passes are steps."""
 
 from __future__ import annotations
 
+import collections
 import dataclasses
+import enum
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
-import numpy as np
 import torch
 
-from shoal._comm.group import Group
 from shoal._errors import Error, MismatchError
-from shoal._job.grad_sync import GradStats, GradSync
+from shoal._job.grad_sync import GradStats
 from shoal.torch import _unaveraged
 from shoal.torch._census import Census
 from shoal.torch._signals import uninterrupted
-from shoal.torch._slots import USAGE, Slots
+from shoal.torch._slots import USAGE
 
 # By the parameter's id. Two that sent the same gradient would overwrite each other's.
 _owners: weakref.WeakValueDictionary[int, Gradients] = weakref.WeakValueDictionary()
 
-# What a step follows from, which must be the same on all ranks.
-_AFTER_BACKWARD, _ON_READ = 0, 1
+
+class Cause(enum.IntEnum):
+    """What a step follows from, which must be the same on all ranks."""
+
+    BACKWARD = 0
+    READ = 1
+
+
+class Carrier(Protocol):
+    """Turns each `.grad` into the mean. A step calls these in turn, and `send` for every index."""
+
+    is_exposed: bool
+
+    def expect(self) -> None: ...
+    def begin(self) -> None: ...
+    def send(self, index: int, param: Any) -> None: ...
+    def end(self) -> None: ...
+    def finish(self, cause: int) -> None: ...
+    def stats(self) -> GradStats: ...
 
 
 class Gradients:
-    """Parameter `i` is the `i`th trainable one, and gradient `i + 1` of `sync`.
+    """Parameter `i` is the `i`th trainable one.
 
     The backward pass that follows a forward pass of the wrapper is a step. Any other leaves its
     gradients on this rank, and there is a step for them only if they are read before the next one.
 
-    `follow_model` is a method of the wrapper, which is held weakly. It returns the Gradients for
-    the model as that is now.
+    `follow_model` is a method, whose object is held weakly. It returns the Gradients for the model
+    as that is now.
     """
 
     def __init__(
         self,
         census: Census,
-        group: Group,
-        options: Mapping[str, Any],
+        make_carrier: Callable[[list[Any]], Carrier],
         follow_model: Callable[[], Gradients],
     ) -> None:
         self.has_unaveraged = False
@@ -51,21 +67,22 @@ class Gradients:
             if earlier is not None:
                 earlier.retire()
         _owners.update(dict.fromkeys(map(id, self.params), self))
-        self.sync = GradSync(
-            [np.empty(len(self.params), np.float32), *self.params], group, **options
-        )
-        self._group = group
-        self._ready = self.sync._core.ready
-        self._slots = Slots(self.sync._core, self.params)
+        self.carrier = make_carrier(self.params)
         self._follow_model = weakref.WeakMethod(follow_model)
         self.is_paused = False
         """Inside `no_sync`."""
+        self.is_static = False
+        """Every pass gives a parameter as many gradients as the first."""
+        self._hits: collections.Counter[int] = collections.Counter()
+        self._hits_in_a_pass = self._hits.copy()
+        self.announce_step: Callable[[Cause], float] | None = None
+        """Inside `join`. It returns a factor for the means."""
         self.on_all_sent: Callable[[], None] | None = None
         """Takes over at the end of backward. Without it, backward waits for the means."""
         self.on_retire: Callable[[], None] | None = None
         self._is_retired = False
         self._forward_was_paused = False
-        self._owes_backward = False  # For a forward pass outside `no_sync`.
+        self.owes_backward = False  # For a forward pass outside `no_sync`.
         self._unsent: set[int] | None = None  # None between backward passes.
         self._add_hooks()
 
@@ -101,13 +118,13 @@ class Gradients:
         ]
 
     def take_over_from(self, earlier: Gradients) -> None:
-        self.is_paused = earlier.is_paused
+        self.announce_step = earlier.announce_step
         self._forward_was_paused = earlier._forward_was_paused
-        self._owes_backward = earlier._owes_backward
+        self.owes_backward = earlier.owes_backward
 
     def stats(self, module: Any) -> GradStats:
         """With the parameters' positions in the module for the gradients' numbers."""
-        stats = self.sync.stats()
+        stats = self.carrier.stats()
         positions = {id(each): at for at, each in enumerate(module.parameters())}
         buckets = [
             [id(self.params[index - 1]) for index in bucket if index != USAGE]
@@ -139,8 +156,10 @@ class Gradients:
             )
 
     def expect_backward(self) -> None:
-        self._owes_backward |= not self.is_paused
-        self._forward_was_paused = not self._owes_backward
+        self.owes_backward |= not self.is_paused
+        self._forward_was_paused = not self.owes_backward
+        if self.owes_backward:
+            self.carrier.expect()
         # The user's hooks must run before the gradient leaves.
         if sum(map(len, self._hooks)) > len(self._hooks):
             for hooks, own in zip(self._hooks, self._hook_ids, strict=True):
@@ -151,7 +170,7 @@ class Gradients:
         if unsent is None:
             if self.is_paused or self._forward_was_paused:
                 return
-            if not self._owes_backward:
+            if not self.owes_backward:
                 if not _unaveraged.is_marked(param):  # Marking one marks all.
                     self._keep_on_this_rank()
                 return
@@ -160,11 +179,14 @@ class Gradients:
         if index not in unsent:
             raise Error(
                 f'DataParallel: parameter "{self._names[index]}" got two gradients in one backward '
-                "pass. If it is checkpointed, pass use_reentrant=False."
+                "pass. If it is checkpointed, pass use_reentrant=False, or static_graph=True."
             )
+        if self.is_static:
+            self._hits[index] += 1
+            if self._hits[index] != self._hits_in_a_pass[index]:
+                return
         unsent.remove(index)
-        self._slots.put(index, param)
-        self._ready(index + 1)
+        self.carrier.send(index, param)
 
     def _keep_on_this_rank(self) -> None:
         self.has_unaveraged = True
@@ -184,40 +206,41 @@ class Gradients:
     def _begin_step(self) -> set[int]:
         self._unsent = set(range(len(self.params)))
         self._unmark()
-        self._slots.begin()
+        self.carrier.begin()
         return self._unsent
 
     def _send_the_rest(self) -> None:
         for index in self._unsent or ():
-            self._slots.put(index, self.params[index])
-            self._ready(index + 1)
-        self._slots.end()
-        self._ready(USAGE)
+            self.carrier.send(index, self.params[index])
+        self.carrier.end()
 
     def _end_backward(self) -> None:
         self._send_the_rest()
-        self._owes_backward = False
-        if self.on_all_sent is None or self._slots.is_exposed:
-            self._finish_step(_AFTER_BACKWARD)
+        self.owes_backward = False
+        self._hits_in_a_pass = self._hits_in_a_pass or self._hits.copy()
+        self._hits.clear()
+        if self.on_all_sent is None or self.carrier.is_exposed or self.announce_step:
+            self._finish_step(Cause.BACKWARD)
         else:
             uninterrupted(self._hand_over, self.on_all_sent)
 
     def _hand_over(self, on_all_sent: Callable[[], None]) -> None:
-        self.sync._core.meet(self._group._core, _AFTER_BACKWARD, True)
         on_all_sent()
         self._unsent = None
 
-    def _finish_step(self, cause: int) -> None:
-        self.sync._core.meet(self._group._core, cause, False)
-        self.sync.wait()
-        self.deliver(range(len(self.params)))
+    def _finish_step(self, cause: Cause) -> None:
+        factor = self.announce_step(cause) if self.announce_step else 1
+        self.carrier.finish(cause)
         self._unsent = None
+        for param in self.params if factor != 1 else ():
+            if param.grad is not None:
+                param.grad.mul_(factor)
 
     def _step_now(self) -> None:
         self._begin_step()
         self._send_the_rest()
         try:
-            self._finish_step(_ON_READ)
+            self._finish_step(Cause.READ)
         except MismatchError as error:
             raise MismatchError(
                 f"{error}\nThis rank read a gradient from a backward pass that followed no forward "
@@ -225,15 +248,18 @@ class Gradients:
                 "inside no_sync()."
             ) from None
 
-    def wait(self, indices: Iterable[int]) -> None:
-        for index in indices:
-            self.sync.wait(index + 1)
-            if index in self._slots.unused:
-                self.sync.wait(USAGE)
-
-    def deliver(self, indices: Iterable[int]) -> None:
-        """After a wait for these parameters, sees to it that each `.grad` holds the mean."""
-        self._slots.deliver(indices)
+    def step_with_zeros(self, cause: Cause) -> None:
+        """Takes part in a step of the others, and leaves this rank's gradients as they are."""
+        self._unmark()
+        own = [each.grad for each in self.params]
+        for param in self.params:
+            param.grad = None
+        self._begin_step()
+        self._send_the_rest()
+        self.carrier.finish(cause)
+        self._unsent = None
+        for param, gradient in zip(self.params, own, strict=True):
+            param.grad = gradient
 
 
 def _after_outermost_backward(callback: Callable[[], None]) -> None:

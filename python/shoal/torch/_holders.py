@@ -15,6 +15,7 @@ from shoal._core import count_owners, count_references
 _COUNTERS = torch.Tensor._use_count, torch.Tensor.untyped_storage, torch._C._storage_Use_Count
 _IN_A_LIST = count_references([object()])
 _ALONE = count_owners([torch.empty(1, device="cpu")], *_COUNTERS)
+_OWN_USE = torch.empty(1, device="cpu")._use_count()
 
 
 def references(values: list[Any]) -> int:
@@ -31,6 +32,12 @@ def holders(tensors: list[Any]) -> int:
     """Both of those."""
     count = count_references(tensors) + count_owners(tensors, *_COUNTERS)
     return count - (_IN_A_LIST + _ALONE) * len(tensors)
+
+
+def shares_memory(tensor: Any) -> bool:
+    """Whether another tensor, array or storage reaches its memory."""
+    owners: int = torch.Tensor._use_count(tensor) - _OWN_USE
+    return aliases([tensor]) > owners
 
 
 def _measure_grad() -> int:

@@ -14,37 +14,48 @@ from torch.optim import optimizer as base
 from shoal.torch._holders import holders, references
 from shoal.torch._overlap import Action, Overlap
 
-# These update each parameter from its own gradient and state alone. Others may look at all at once,
-# or count their calls, and would silently give other weights.
-_SEPARABLE = [
+# These update each element, or each parameter, from its own gradient and state alone. Others may
+# look at all at once, or count their calls, and would silently give other weights.
+BY_ELEMENT = [
     "ASGD",
     "Adadelta",
-    "Adafactor",
     "Adagrad",
     "Adam",
     "AdamW",
     "Adamax",
-    "Muon",
     "NAdam",
     "RAdam",
     "RMSprop",
     "Rprop",
     "SGD",
 ]
+BY_TENSOR = ["Adafactor", "Muon"]
 
 _RUNS_HOOKS = base.Optimizer.profile_hook_step(print).__code__
 _IMMUTABLE = frozenset([bool, int, float, str, type(None)])
 
 
-def _bare_step(kind: Any) -> Any:
+def bare_step(kind: Any) -> Any:
     step = kind.step
     while getattr(step, "__code__", None) is _RUNS_HOOKS:
         step = step.__wrapped__
     return step
 
 
-def _is_separable(kind: type) -> bool:
-    return any(_bare_step(kind) is _bare_step(getattr(torch.optim, name)) for name in _SEPARABLE)
+def steps_like(kind: type, names: list[str]) -> bool:
+    """Whether it takes its steps as one of these classes of `torch.optim` does."""
+    return any(
+        bare_step(kind) is bare_step(known)
+        and getattr(kind, "_init_group", None) is known._init_group
+        for known in (getattr(torch.optim, name) for name in names)
+    )
+
+
+def plain_twin(optimizer: Any) -> Any:
+    """An optimizer of the class that it had before `put_in_front`, with the same state."""
+    twin = object.__new__(optimizer._plain_class)
+    vars(twin).update(each for each in vars(optimizer).items() if not each[0].startswith("_shoal"))
+    return twin
 
 
 def _has_step_hooks(optimizer: Any) -> bool:
@@ -56,7 +67,7 @@ def _has_step_hooks(optimizer: Any) -> bool:
     )
 
 
-def _params_of(optimizer: Any) -> list[Any]:
+def params_of(optimizer: Any) -> list[Any]:
     return [param for group in optimizer.param_groups for param in group["params"]]
 
 
@@ -87,15 +98,15 @@ def _step_of_this_moment(optimizer: Any) -> Action:
         for number, group in enumerate(optimizer.param_groups)
         for param in group["params"]
     }
-    twin = optimizer._plain_twin()
-    bare_step = _bare_step(type(twin))  # Hooks that are added meanwhile come too late for it.
+    twin = plain_twin(optimizer)
+    plain_step = bare_step(type(twin))  # Hooks that are added meanwhile come too late for it.
 
     def step(params: Sequence[Any]) -> None:
         groups = [{**each, "params": []} for each in settings]
         for param in params:
             groups[group_of[id(param)]]["params"].append(param)
         twin.param_groups = [each for each in groups if each["params"]]
-        bare_step(twin)
+        plain_step(twin)
 
     return step
 
@@ -109,13 +120,6 @@ class _Deferring:
     def _catch_up(self) -> None:
         if self._shoal_overlap is not None and self._shoal_overlap.behind:
             self._shoal_overlap.flush()
-
-    def _plain_twin(self) -> Any:
-        """An optimizer of the plain class, with the same state."""
-        twin = object.__new__(self._plain_class)
-        vars(twin).update(vars(self))
-        vars(twin).pop("_shoal_overlap", None)
-        return twin
 
     @property
     def state(self) -> Any:
@@ -133,14 +137,14 @@ class _Deferring:
 
     def __reduce_ex__(self, _protocol: Any) -> Any:
         self._catch_up()
-        return self._plain_twin().__reduce_ex__(1)  # Later protocols insist on this class.
+        return plain_twin(self).__reduce_ex__(1)  # Later protocols insist on this class.
 
     def step(self, closure: Any = None) -> Any:
         self._opt_called = True  # Schedulers warn if they step before this is set.
         overlap = self._shoal_overlap
         if overlap is not None and overlap.behind:
             if closure is None and not _has_step_hooks(self) and not _state_is_held(self):
-                return overlap.step(_step_of_this_moment(self), _params_of(self))
+                return overlap.step(_step_of_this_moment(self), params_of(self))
             overlap.flush()
         return self._plain_class.step(self, *([] if closure is None else [closure]))
 
@@ -152,21 +156,29 @@ class _Deferring:
         if overlap is None or not overlap.behind or plain is not base.Optimizer.zero_grad:
             plain(self, *args, **kwargs)
         else:
-            overlap.zero_grad(_params_of(self), *args, **kwargs)
+            overlap.zero_grad(params_of(self), *args, **kwargs)
 
 
 @functools.cache
-def _deferring(kind: type) -> type:
+def _combined(front: type, kind: type) -> type:
     members = {"_plain_class": kind, "__module__": kind.__module__, "__doc__": kind.__doc__}
-    return type(kind.__name__, (_Deferring, kind), members)
+    return type(kind.__name__, (front, kind), members)
 
 
-def _drop_schedulers_wrapper(optimizer: Any) -> None:
-    """It would get past the new class. Any other `step` of the instance stays, and does."""
+def has_own_step(optimizer: Any) -> bool:
+    """Whether the instance has one, other than a scheduler's wrapper."""
     step = vars(optimizer).get("step")
     is_schedulers = getattr(step, "_wrapped_by_lr_sched", False)
-    if is_schedulers and getattr(step, "__wrapped__", None) is type(optimizer).step:
-        del optimizer.step
+    return step is not None and not (
+        is_schedulers and getattr(step, "__wrapped__", None) is type(optimizer).step
+    )
+
+
+def put_in_front(optimizer: Any, front: type) -> None:
+    if not has_own_step(optimizer):
+        vars(optimizer).pop("step", None)  # It would get past the new class.
+    kind: type = type(optimizer)
+    optimizer.__class__ = _combined(front, kind)
 
 
 def defer_steps(optimizer: Any, overlap: Overlap) -> None:
@@ -176,14 +188,13 @@ def defer_steps(optimizer: Any, overlap: Overlap) -> None:
     """
     kind: type = type(optimizer)
     if not isinstance(optimizer, _Deferring):
-        if not _is_separable(kind):
+        if not steps_like(kind, BY_ELEMENT + BY_TENSOR):
             warnings.warn(
                 f"shoal: {kind.__name__} is not known to update each parameter by "
                 "itself, so its steps wait for all gradients.",
                 stacklevel=3,
             )
             return
-        _drop_schedulers_wrapper(optimizer)
-        optimizer.__class__ = _deferring(kind)
+        put_in_front(optimizer, _Deferring)
     optimizer._catch_up()
     optimizer._shoal_overlap = overlap

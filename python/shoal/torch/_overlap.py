@@ -19,8 +19,9 @@ from torch.utils._python_dispatch import _disable_current_modes
 from shoal._base import exit as _exit
 from shoal._errors import Error
 from shoal.torch import _watching
-from shoal.torch._gradients import Gradients
+from shoal.torch._gradients import Cause, Gradients
 from shoal.torch._signals import uninterrupted
+from shoal.torch._slots import Slots
 
 Action = Callable[[Sequence[Any]], None]
 
@@ -118,6 +119,8 @@ class Overlap:
 
     def attach(self, gradients: Gradients) -> None:
         self._gradients = gradients
+        assert isinstance(gradients.carrier, Slots)
+        self._slots = gradients.carrier
         self._layers = _layers_of(gradients.params)
         self._layer_of = {id(each): layer for layer in self._layers for each in layer.params}
         self._unseen: list[_Layer] | None = None
@@ -153,6 +156,7 @@ class Overlap:
         warnings.warn("shoal: overlap has no effect on a compiled model.", stacklevel=2)
 
     def _fall_behind(self) -> None:
+        self._slots.meet(Cause.BACKWARD, early=True)
         self.behind = dict.fromkeys(self._layers)
         _lagging[self] = None
         for layer in self._layers:
@@ -182,10 +186,10 @@ class Overlap:
                 "are neither those before it nor those after it."
             )
         # First, so that a failure leaves the layer behind, and the next use raises too.
-        self._gradients.wait(layer.indices)
+        self._slots.wait(layer.indices)
         _watching.remove_stand_ins(layer.params)
         if len(self.behind) == 1:
-            self._gradients.sync.wait()
+            self._slots.sync.wait()
         layer.is_half_done = True
         _in_plain_modes(self._act, layer)
         _watching.unwatch(layer.params)  # Only now, so that other threads wait for the lock.
@@ -195,7 +199,7 @@ class Overlap:
         layer.is_half_done = False
 
     def _act(self, layer: _Layer) -> None:
-        self._gradients.deliver(layer.indices)
+        self._slots.deliver(layer.indices)
         for action, params in layer.actions:
             action(params)
         layer.actions.clear()

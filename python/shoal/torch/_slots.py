@@ -18,6 +18,8 @@ import torch
 
 from shoal import _core
 from shoal._base import arrays as _arrays
+from shoal._comm.group import Group
+from shoal._job.grad_sync import GradStats, GradSync
 from shoal.torch._holders import AS_GRAD, holders
 
 # Gradient 0 of the GradSync has an element per parameter: 1 on ranks that have a gradient for it.
@@ -28,10 +30,12 @@ _grad_of = operator.attrgetter("grad")
 
 
 class Slots:
-    """Parameter `i` has gradient `i + 1` of `core`."""
+    """Parameter `i` has gradient `i + 1` of `sync`."""
 
-    def __init__(self, core: _core.GradSync, params: list[Any]) -> None:
-        self._core = core
+    def __init__(self, params: list[Any], group: Group, **options: Any) -> None:
+        self.sync = GradSync([np.empty(len(params), np.float32), *params], group, **options)
+        self._core = self.sync._core
+        self._group = group
         self._params = params
         self._owners: dict[int, weakref.ref[Any]] = {}
         """Of each shared slot's memory. They live as long as any tensor on it."""
@@ -40,7 +44,7 @@ class Slots:
         self._addresses = list(map(torch.Tensor.data_ptr, self._shared))
         self._spare: list[Any] = []
         self._slots = self._shared
-        self._usage = core.gradient(USAGE).view(np.float32).data
+        self._usage = self._core.gradient(USAGE).view(np.float32).data
         self._all_used = np.ones(len(params), np.float32).data
         self._staying: set[int] = set()  # Their `.grad` does not become their slot.
         self.unused: set[int] = set()
@@ -52,6 +56,9 @@ class Slots:
         memory = self._core.gradient(index + 1)
         self._owners[index] = weakref.ref(memory)
         return _laid_like(memory, self._params[index])
+
+    def expect(self) -> None:
+        """No rank waits for this one before the end of backward."""
 
     def begin(self) -> None:
         """Chooses the memory for a step."""
@@ -85,7 +92,7 @@ class Slots:
         self._slots = self._spare if to_spare else self._shared
         self._usage = memory(USAGE).view(np.float32).data
 
-    def put(self, index: int, param: Any) -> None:
+    def send(self, index: int, param: Any) -> None:
         gradient, slot = param.grad, self._slots[index]
         if gradient is None:
             slot.zero_()
@@ -96,12 +103,12 @@ class Slots:
             if not _core.copy_small(slot, gradient):
                 _copy(slot, param)
             if index not in self._staying:
-                param.grad = (
-                    slot  # Frees the other at once, so the next layer's reuses warm memory.
-                )
+                # Frees the other at once, so the next layer's reuses warm memory.
+                param.grad = slot
+        self._core.ready(index + 1)
 
     def end(self) -> None:
-        """Once all are put, and autograd has let go of them."""
+        """Once all are sent, and autograd has let go of them."""
         self._usage[:] = self._all_used
         for index in self.unused:
             self._usage[index] = 0
@@ -111,6 +118,24 @@ class Slots:
             elif self._slots is self._shared:
                 self._params[index].grad = self._shared[index]
                 self._staying.remove(index)
+        self._core.ready(USAGE)
+
+    def meet(self, cause: int, early: bool) -> None:
+        self._core.meet(self._group._core, cause, early)
+
+    def finish(self, cause: int) -> None:
+        self.meet(cause, early=False)
+        self.sync.wait()
+        self.deliver(range(len(self._params)))
+
+    def stats(self) -> GradStats:
+        return self.sync.stats()
+
+    def wait(self, indices: Iterable[int]) -> None:
+        for index in indices:
+            self.sync.wait(index + 1)
+            if index in self.unused:
+                self.sync.wait(USAGE)
 
     def deliver(self, indices: Iterable[int]) -> None:
         """Gives these parameters their means, which have arrived."""

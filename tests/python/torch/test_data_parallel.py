@@ -222,8 +222,6 @@ def test_models_that_differ_are_refused_by_name(g):
             shoal.torch.DataParallel(nn.Sequential(nn.Linear(1, 1), *layers))
     with pytest.raises(ValueError, match='"weight" is on meta'):
         shoal.torch.DataParallel(nn.Linear(1, 1, device="meta"))
-    with pytest.raises(TypeError, match="cannot be pickled"):
-        torch.save(shoal.torch.DataParallel(nn.Linear(1, 1)), io.BytesIO())
 
 
 @pytest.mark.parametrize("backend", ["shoal", "gloo"])

@@ -1,0 +1,431 @@
+"""What `shard` refuses, what it saves, and what it does when a step fails."""
+
+import copy
+import io
+import pickle
+import sys
+
+import pytest
+from jobs import SHOAL, on_ranks, output_of, run
+from nodes import across, by_hand
+
+
+def make(g, kind="AdamW", width=300, is_sharded=True, **options):
+    import torch
+    from torch import nn
+
+    import shoal.torch
+
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, width, bias=False))
+    model = shoal.torch.DataParallel(net, group=g)
+    params = [each for each in net.parameters() if kind != "Muon" or each.dim() == 2]
+    optimizer = getattr(torch.optim, kind)(params, lr=0.01, **options)
+    return model, model.shard(optimizer) if is_sharded else optimizer
+
+
+def backward(model, seed):
+    import torch
+
+    x = torch.randn(4, model.module[0].in_features, generator=torch.Generator().manual_seed(seed))
+    model(x).square().mean().backward()
+
+
+def train(model, optimizer, seed, steps=2):
+    for step in range(steps):
+        model.zero_grad()
+        backward(model, seed + 100 * step)
+        optimizer.step()
+
+
+def saved(value):
+    import torch
+
+    torch.save(value, file := io.BytesIO())
+    return file.getvalue()
+
+
+def loaded(data, **options):
+    import torch
+
+    return torch.load(io.BytesIO(data), **options)
+
+
+def mebibytes(field):
+    with open("/proc/self/smaps_rollup") as file:
+        return next(int(line.split()[1]) for line in file if line.startswith(field)) / 1024
+
+
+@on_ranks(2)
+def test_checkpoints_go_between_plain_optimizers_and_any_number_of_ranks(g):
+    import torch
+
+    alone = g.split(g.rank)
+    for kind in ("AdamW", "Muon"):
+        expected = make(alone, kind, is_sharded=False)
+        data = None
+        for group, is_sharded in (g, True), (alone, False), (alone, True), (g, True):
+            model, optimizer = make(group, kind, is_sharded=is_sharded)
+            for each, state in zip((model, optimizer), loaded(data), strict=True) if data else ():
+                each.load_state_dict(state)
+            train(model, optimizer, 0)
+            train(*expected, 0)
+            data = g.broadcast_object(g.rank or saved([model.state_dict(), optimizer.state_dict()]))
+            assert b"shoal" not in data
+            weights, state = loaded(data)
+            torch.testing.assert_close(weights, expected[0].state_dict())
+            torch.testing.assert_close(state["state"], expected[1].state_dict()["state"])
+            assert state["param_groups"] == expected[1].state_dict()["param_groups"]
+    for twin in copy.deepcopy(optimizer), pickle.loads(pickle.dumps(optimizer)):
+        assert type(twin) is torch.optim.Muon
+
+
+@on_ranks(2)
+def test_every_way_to_read_a_gradient_gives_the_mean(g):
+    import numpy as np
+    import torch
+
+    readers = [
+        lambda x: x + 0,
+        lambda x: x.data,
+        lambda x: x.numpy(),
+        lambda x: x.tolist(),
+        np.asarray,
+        torch.asarray,
+        torch.from_dlpack,
+        copy.deepcopy,
+        lambda x: loaded(saved(x)),
+        lambda x: torch.cat([x]),
+        lambda x: torch.empty(0).set_(x.untyped_storage()),
+        lambda x: torch.jit.CompilationUnit("def f(x):\n  return x + 0\n").f(x),
+    ]
+    pairs = [make(g, is_sharded=each, width=64) for each in (True, False)]
+    for step, read in enumerate(readers):
+        seen = []
+        for model, optimizer in pairs:
+            optimizer.zero_grad()
+            backward(model, step + 100 * g.rank)
+            bias = model.module[0].bias
+            before = bias.grad.clone()
+            alias = bias.grad.view(-1) if step % 3 == g.rank else None
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+            after = read(bias.grad) if g.rank == 0 or step % 2 else before
+            seen.append([before, torch.tensor(np.array(after)), alias if alias is None else +alias])
+            optimizer.step()
+            seen[-1] += [[+each.grad, +each.data] for each in model.parameters()]
+        torch.testing.assert_close(*seen)
+
+
+@on_ranks(2)
+def test_changes_to_weights_and_state_take_effect_once(g):
+    import torch
+
+    def in_place(model, _):
+        with torch.no_grad():
+            for param in model.parameters():
+                param.mul_(0.5)
+
+    def through_numpy(model, _):
+        model.module[2].weight.detach().numpy()[5] += 1
+
+    def as_a_vector(model, _):
+        vector = torch.nn.utils.parameters_to_vector(model.parameters())
+        torch.nn.utils.vector_to_parameters(vector.detach() * 2, model.parameters())
+
+    def on_rank_0_for_a_while(model, _):
+        for param in model.parameters() if g.rank == 0 else ():
+            kept = param.data.clone()
+            param.data.zero_()
+            param.data = kept
+
+    def of_the_state(model, optimizer):
+        state = optimizer.state[model.module[0].weight]
+        state["exp_avg"].mul_(-1)
+        state["step"] += 5
+        del optimizer.state[model.module[0].bias]
+
+    def of_the_dtype(model, optimizer):
+        model.double().float()
+
+    def by_another_optimizer(model, _):
+        torch.optim.SGD(model.parameters(), 1).step()
+
+    def of_the_head(model, optimizer):
+        torch.manual_seed(g.rank)
+        model.module.append(torch.nn.Linear(300, 300))
+        optimizer.add_param_group({"params": model.module[-1].parameters()})
+
+    changes = [in_place] * 3 + [through_numpy, as_a_vector, on_rank_0_for_a_while, of_the_state]
+    pairs = [make(g, is_sharded=each, eps=1e-4) for each in (True, False)]
+    for change in [*changes, of_the_dtype, by_another_optimizer, of_the_head]:
+        seen = []
+        for pair in pairs:
+            train(*pair, g.rank, steps=1)
+            change(*pair)
+            train(*pair, g.rank, steps=1)
+            seen.append([pair[0].state_dict(), pair[1].state_dict()["state"]])
+        torch.testing.assert_close(*seen, msg=change.__name__)
+
+
+@on_ranks(2)
+def test_ranks_that_differ_are_told_before_anything_is_written(g):
+    import torch
+
+    import shoal
+
+    def local_gradients(model, _):
+        with model.no_sync():
+            backward(model, g.rank)
+
+    for message, change in [
+        ('parameter "2.weight" differs', lambda m, _: m.module[2].weight.data[7].add_(g.rank)),
+        ("state differs", lambda _, o: g.rank or o.state.clear()),
+        ("lr is 0.01 on one rank and 1.01", lambda _, o: o.param_groups[0].update(lr=0.01 + g.rank)),
+        ('gradient of "0.bias"', lambda m, _: m.module[0].bias.grad.mul_(1 + g.rank)),
+        ('gradient of "0.weight"', lambda m, _: g.rank or m.zero_grad()),
+        ('gradient of "0.weight"', local_gradients),
+    ]:
+        model, optimizer = make(g)
+        train(model, optimizer, g.rank)
+        change(model, optimizer)
+        before = copy.deepcopy(model.state_dict())
+        with pytest.raises(shoal.MismatchError, match=message):
+            optimizer.step()
+        torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+@on_ranks(2)
+def test_what_cannot_work_is_refused_at_the_call(g):
+    import torch
+
+    import shoal
+
+    class Wrapper(torch.optim.Optimizer):
+        def __init__(self, params):
+            self.inner = torch.optim.SGD(params)
+
+    class Unknown(torch.optim.SGD):
+        def step(self, closure=None):
+            return super().step(closure)
+
+    model, _ = make(g, is_sharded=False)
+    params, outsider = list(model.parameters()), torch.ones(1, requires_grad=True)
+    for message, optimizer in [
+        ("runs the model", torch.optim.LBFGS(params)),
+        ("sparse", torch.optim.SparseAdam(params)),
+        ("wraps another", Wrapper(params)),
+        ("differentiable", torch.optim.Adam(params, differentiable=True)),
+        ("none of this model's", torch.optim.SGD([outsider])),
+        ("keeps to itself", Unknown([*params, outsider])),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.shard(optimizer)
+    optimizer = model.shard(Unknown(params))
+    with pytest.raises(ValueError, match="already"):
+        model.shard(optimizer)
+    with pytest.raises(shoal.Error, match="closure"):
+        optimizer.step(lambda: None)
+    with pytest.raises(shoal.Error, match="overlap"):
+        model.overlap(optimizer)
+    with pytest.raises(shoal.Error, match="join"), model.join():
+        pass
+
+
+@on_ranks(2)
+def test_parameters_that_cannot_move_train_as_before(g):
+    import torch
+    from torch import nn
+
+    import shoal.torch
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embedding = nn.Embedding(9, 4, max_norm=1)
+            self.own, self.first, self.twin = (nn.Linear(4, 4) for _ in range(3))
+            self.twin.weight.data = self.first.weight.data
+            self.empty = nn.Parameter(torch.ones(0))
+            self._ddp_params_and_buffers_to_ignore = ["own.weight"]
+
+        def forward(self, tokens):
+            return self.twin(self.first(self.own(self.embedding(tokens)))).sum() + self.empty.sum()
+
+    def trained(is_sharded):
+        torch.manual_seed(g.rank)
+        model, scale = shoal.torch.DataParallel(Net()), torch.ones((), requires_grad=True)
+        optimizer = torch.optim.Adam([*model.parameters(), scale], 0.1)
+        calls = []
+        optimizer.register_step_post_hook(lambda *_: calls.append(1))
+        if is_sharded:
+            model.shard(optimizer)
+
+        def closure():
+            optimizer.zero_grad()
+            (loss := scale * model(torch.randint(9, (3,)))).backward()
+            torch.nn.utils.clip_grad_norm_(model.module.first.parameters(), 1)
+            return loss
+
+        return [optimizer.step(closure) for _ in range(3)], model.state_dict(), scale, calls
+
+    torch.testing.assert_close(trained(True), trained(False))
+
+
+@on_ranks(2)
+def test_a_loss_scaler_and_the_compiler_work(g):
+    import torch
+
+    def trained(is_sharded, fused):
+        model, optimizer = make(g, is_sharded=is_sharded, fused=fused)
+        scaler, compiled = torch.amp.GradScaler("cpu"), torch.compile(model, backend="eager")
+        for step in range(4):
+            loss = compiled(torch.full((2 + step // 2, 300), g.rank + 1.0)).square().mean()
+            optimizer.zero_grad()
+            scaler.scale(loss * (torch.inf if step == g.rank == 1 else 1)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        return model.state_dict(), scaler.get_scale()
+
+    for fused in (False, True):
+        torch.testing.assert_close(trained(True, fused), trained(False, fused))
+
+
+@on_ranks(4)
+def test_the_node_holds_one_copy(g):
+    import torch
+    from torch import nn
+
+    import shoal.torch
+
+    def build():
+        return nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(32)))
+
+    train(*make(g), g.rank)
+    before = g.all_reduce(mebibytes("Pss:"))
+    model = shoal.torch.DataParallel(build())
+    optimizer = model.shard(torch.optim.AdamW(model.parameters()))
+    for _ in range(3):
+        optimizer.zero_grad()
+        backward(model, g.rank)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        optimizer.step()
+    g.barrier()
+    # The weights, the gradients and Adam's state are 4 copies, and under DDP 16.
+    assert (g.all_reduce(mebibytes("Pss:")) - before) / 128 < 8
+
+
+@on_ranks(2)
+def test_a_forked_child_cannot_read_weights_that_are_being_written(g):
+    import torch
+
+    model, optimizer = make(g)
+    train(model, optimizer, g.rank)
+
+    def collate(_):
+        assert next(model.parameters()).device.type == "cpu"
+        with pytest.raises(RuntimeError, match="forked child"):
+            model.state_dict()
+        return 1
+
+    assert list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=collate)) == [1]
+    train(model, optimizer, g.rank)
+
+
+FAILING = """
+    import io, torch, shoal, shoal.torch
+    rank, case = shoal.world().rank, sys.argv[1]
+    model = shoal.torch.DataParallel(torch.nn.Linear(2048, 2048))
+    optimizer = model.shard(torch.optim.Adam(model.parameters(), foreach=False))
+    alias = model.module.weight.detach()
+    def die(*_):
+        if rank == 1:
+            os.kill(os.getpid(), signal.SIGKILL) if case != "raises" else 1 / 0
+    def attempt(action):
+        try:
+            action()
+        except Exception as error:
+            return type(error).__name__
+        return "works"
+    def step():
+        optimizer.zero_grad()
+        if case == "before forward" and optimizer.state:
+            die()
+        model(torch.ones(2048)).sum().backward()
+        if case == "before the step" and optimizer.state:
+            die()
+        optimizer.step()
+    step()
+    if case in ("in the step", "raises"):
+        sqrt = torch.Tensor.sqrt
+        torch.Tensor.sqrt = lambda x: die() or sqrt(x)
+    actions = step, model.state_dict, optimizer.state_dict, lambda: torch.save(model, io.BytesIO())
+    results = [*map(attempt, actions), alias.isnan().all().item()]
+    if rank == 0:
+        say(*results)
+"""
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        ("before forward", "PeerError works works works False"),
+        ("before the step", "PeerError works works works False"),
+        ("in the step", "PeerError Error Error Error True"),
+        ("raises", "Error Error Error Error True"),
+    ],
+)
+def test_only_whole_weights_can_be_saved_after_a_failure(script, case, expected):
+    # Through a shell that ignores its rank's fate, so that the launcher lets the survivor speak.
+    words = "sh", "-c", '"$@"; true', "sh", sys.executable, script(FAILING), case
+    assert run(SHOAL, "run", "-n", 2, *words).stdout.strip() == expected
+
+
+def test_a_handler_never_sees_half_a_step(script):
+    program = script("""
+        import torch, shoal, shoal.torch
+        model = shoal.torch.DataParallel(torch.nn.Linear(1024, 1024, bias=False))
+        torch.nn.init.zeros_(weight := model.module.weight)
+        optimizer = model.shard(torch.optim.SGD(model.parameters(), 1))
+        model(torch.ones(1024)).sum().backward()
+        signal.signal(signal.SIGTERM, lambda *_: say(weight.unique().tolist()))
+        add, calls = torch.Tensor.add_, []
+        def slow_add(*args, **options):
+            if not calls:
+                calls.append(os.kill(os.getpid(), signal.SIGTERM))
+                time.sleep(1.3 * shoal.world().rank)
+            return add(*args, **options)
+        torch.Tensor.add_ = slow_add
+        optimizer.step()
+    """)
+    assert output_of(SHOAL, "run", "-n", 2, program) == "[-1.0]\n" * 2
+
+
+@on_ranks(2)
+def test_a_rank_with_fewer_batches_is_an_error(g):
+    import shoal
+
+    for width in (8, 2048):  # A rank stages all of the first, and waits for room with the second.
+        group = g.split(0)
+        model, optimizer = make(group, "SGD", width)
+        with pytest.raises((shoal.MismatchError, shoal.PeerError)):  # noqa: PT012
+            train(model, optimizer, 0, steps=1 + g.rank)
+            group.barrier()
+        g.barrier()
+
+
+def test_gradients_cross_between_nodes_once(script):
+    program = script("""
+        import torch, shoal, shoal.torch
+        model = shoal.torch.DataParallel(torch.nn.Linear(2048, 1024))
+        optimizer = model.shard(torch.optim.Adam(model.parameters()))
+        def received():
+            shoal.world().barrier()
+            return int(next(each for each in open("/proc/net/dev") if "eth0" in each).split()[1])
+        before = received()
+        for _ in range(4):
+            model(torch.ones(2048)).sum().backward()
+            optimizer.step()
+        say((received() - before) / 4 / model.module.weight.nbytes)
+    """)
+    copies = list(map(float, output_of(*across(by_hand, 4, 2, sys.executable, program)).split()))
+    assert len(copies) == 4
+    assert all(0.9 < each < 1.15 for each in copies)
