@@ -142,6 +142,14 @@ void* allocate_huge(std::size_t bytes) noexcept {
 
 void release_free_memory() noexcept { malloc_trim(0); }
 
+void expect_blocks_of(std::size_t bytes) noexcept {
+  constexpr std::size_t largest_that_counts = std::size_t{31} << 20U;  // See mallopt(3).
+  // NOLINTBEGIN(*-no-malloc): volatile, or the compiler would drop the pair.
+  void* volatile block = std::malloc(std::min(bytes, largest_that_counts));
+  std::free(block);
+  // NOLINTEND(*-no-malloc)
+}
+
 void prefault(std::byte* data, std::size_t bytes) {
   constexpr int populate_read = 22;  // MADV_POPULATE_READ, since Linux 5.14.
   madvise(data, bytes, populate_read);

@@ -75,6 +75,10 @@ inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
 /// Gives the system what has been freed, and malloc has kept.
 void release_free_memory() noexcept;
 
+/// Lets malloc keep twice this much, and at most 64 MiB, that is freed and soon wanted again. It
+/// would do so by itself once such a block had been freed, and the user's settings still win.
+void expect_blocks_of(std::size_t bytes) noexcept;
+
 /// Maps a page-aligned range of shared memory in one call, where the kernel can. A write would
 /// otherwise take a fault for each.
 void prefault(std::byte* data, std::size_t bytes);

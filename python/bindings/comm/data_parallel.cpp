@@ -7,6 +7,7 @@
 
 #include "bindings/dlpack.h"
 #include "bindings/module.h"
+#include "os/memory.h"
 
 namespace shoal::python {
 namespace {
@@ -72,24 +73,34 @@ std::int64_t count_references(const nb::list& values) {
   return count;
 }
 
+// Null unless `tensor` is plain, and lies like `model`.
+const std::byte* elements_if_like(nb::handle tensor, const nb::dlpack::dltensor& model) {
+  const auto found = describe_plain_tensor(tensor);
+  if (!found || found->dtype != model.dtype || found->ndim != model.ndim) return nullptr;
+  for (int axis = 0; axis < model.ndim; ++axis) {
+    if (found->shape[axis] != model.shape[axis]) return nullptr;
+    if (found->shape[axis] > 1 && found->strides[axis] != model.strides[axis]) return nullptr;
+  }
+  return static_cast<const std::byte*>(found->data) + found->byte_offset;
+}
+
 // `to` must be dense. Returns false unless both are small and plain, and lie alike.
 bool copy_small(nb::handle to, nb::handle from) {
   const auto target = describe_plain_tensor(to);
   if (!target) return false;
-  const auto axes = static_cast<std::size_t>(target->ndim);
   std::size_t bytes = target->dtype.bits / 8U;
-  for (const auto extent : std::span(target->shape, axes))
+  for (const auto extent : std::span(target->shape, static_cast<std::size_t>(target->ndim)))
     bytes *= static_cast<std::size_t>(extent);
-  if (bytes > most_to_copy) return false;
-  const auto source = describe_plain_tensor(from);
-  if (!source || source->dtype != target->dtype || source->ndim != target->ndim) return false;
-  for (std::size_t axis = 0; axis < axes; ++axis) {
-    if (source->shape[axis] != target->shape[axis]) return false;
-    if (source->shape[axis] > 1 && source->strides[axis] != target->strides[axis]) return false;
-  }
-  std::memmove(static_cast<std::byte*>(target->data) + target->byte_offset,
-               static_cast<const std::byte*>(source->data) + source->byte_offset, bytes);
+  const std::byte* const source = bytes <= most_to_copy ? elements_if_like(from, *target) : nullptr;
+  if (source == nullptr) return false;
+  std::memmove(static_cast<std::byte*>(target->data) + target->byte_offset, source, bytes);
   return true;
+}
+
+// Zero unless both are plain, and lie alike.
+std::uintptr_t address_if_like(nb::handle tensor, nb::handle model) {
+  const auto form = describe_plain_tensor(model);
+  return form ? reinterpret_cast<std::uintptr_t>(elements_if_like(tensor, *form)) : 0;
 }
 
 }  // namespace
@@ -99,7 +110,9 @@ void bind_data_parallel(nb::module_& module) {
       .def("has_members", has_members)
       .def("count_owners", count_owners)
       .def("count_references", count_references)
-      .def("copy_small", copy_small);
+      .def("copy_small", copy_small)
+      .def("address_if_like", address_if_like)
+      .def("expect_blocks_of", os::expect_blocks_of);
 }
 
 }  // namespace shoal::python

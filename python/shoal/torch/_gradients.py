@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import torch
 
+from shoal import _core
 from shoal._errors import Error, MismatchError
 from shoal._job.grad_sync import GradStats
 from shoal.torch import _unaveraged
@@ -68,6 +69,8 @@ class Gradients:
                 earlier.retire()
         _owners.update(dict.fromkeys(map(id, self.params), self))
         self.carrier = make_carrier(self.params)
+        # Each gradient is freed at once. If malloc gave that back, the next would fault it in anew.
+        _core.expect_blocks_of(4 * max((each.nbytes for each in self.params), default=0))
         self._follow_model = weakref.WeakMethod(follow_model)
         self.is_paused = False
         """Inside `no_sync`."""

@@ -18,6 +18,13 @@ from shoal.torch._shard.weights import Weights
 NO_GRADIENT, OWN_GRADIENT = 0, 1
 
 
+def codes_of(gradients: list[Any], sources: list[Any]) -> list[int]:
+    return [
+        hash(gradient.noted) | 2 if source else NO_GRADIENT if gradient is None else OWN_GRADIENT
+        for gradient, source in zip(gradients, sources, strict=True)
+    ]
+
+
 def compare(node: Group, numbers: Sequence[int]) -> list[int]:
     """Collective. The positions at which the ranks' numbers differ."""
     own = np.array(numbers, np.int64)
@@ -28,6 +35,8 @@ def compare(node: Group, numbers: Sequence[int]) -> list[int]:
 
 def _plain(setting: Any) -> Any:
     """What is the same in every process."""
+    if setting is None or type(setting) in (bool, float):
+        return setting
     if isinstance(setting, torch.Tensor | np.ndarray | np.generic):
         return setting.tolist()
     if isinstance(setting, list | tuple):

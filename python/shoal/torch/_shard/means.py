@@ -33,6 +33,7 @@ class _Views:
         """Of each one's memory. They live as long as any tensor on it."""
         self.means = list(map(self._make, range(len(forms))))
         self.addresses = list(map(_address_of, self.means))
+        self.ids = list(map(id, self.means))
 
     def _make(self, index: int) -> Mean:
         memory = self.view.bytes()[self._ranges[index]]
@@ -52,6 +53,7 @@ class _Views:
                     kept.append(index)
             elif self._owners[index]() is None:
                 self.means[index] = self._make(index)
+                self.ids[index] = id(self.means[index])
             else:
                 kept.append(index)
         return kept
@@ -87,7 +89,6 @@ class Means:
         self._views = _Views(self._array, self._ranges, self._forms)
         self._earlier_views: _Views | None = None
         self._staying: set[int] = set()  # They had a gradient of the program's before the step.
-        self._has_copies = False
         self.is_in_step = False
         self.expect = self._core.announce
 
@@ -121,8 +122,10 @@ class Means:
             self._usage[index] = 0
             self._core.post(index + 1, 0)
             return
-        gradient = store.laid_like(gradient, self._forms[index])
-        self._core.post(index + 1, _address_of(gradient))
+        if not (address := _core.address_if_like(gradient, self._shared[index].whole)):
+            gradient = store.laid_like(gradient, self._forms[index])
+            address = _address_of(gradient)
+        self._core.post(index + 1, address)
         if index not in self._staying:
             param.grad = None  # The next layer's gradient then reuses warm memory.
 
@@ -136,32 +139,41 @@ class Means:
         for index in self._mean_usage.nonzero()[0].tolist():
             param, mean = self._params[index], self._views.means[index]
             mean.noted = ()
-            if index in self._staying and _is_held(param):
+            if index in self._staying and self._is_held(index):
                 param.grad.detach().copy_(self._shared[index].whole)
             else:
                 param.grad = mean
         self.is_in_step = False
+
+    def _is_held(self, index: int) -> bool:
+        param, earlier = self._params[index], self._earlier_views
+        if param.grad is None or param.grad.layout is not torch.strided:
+            return False
+        is_listed = earlier is not None and param.grad is earlier.means[index]
+        return holders([param.grad]) > AS_GRAD + is_listed
 
     def stats(self) -> GradStats:
         return GradStats(**self._core.stats())
 
     # The rest is for the optimizer's step.
 
-    def look(self) -> None:
-        self._has_copies = self._views.view.look()
-
-    def shared_side(self, param: Any, gradient: Any) -> store.Shared | None:
-        """After `look`: the node's copy of the gradient, unless this rank has something else."""
-        index = self._indices.get(id(param))
-        if (
-            index is None
-            or gradient is not self._views.means[index]
-            or _address_of(gradient) != self._views.addresses[index]
-            or gradient.stride() != self._strides[index]
-            or (self._has_copies and self._views.view.differs(*self._place_of(index)))
-        ):
-            return None
-        return self._shared[index]
+    def find_sources(self, params: list[Any], gradients: list[Any]) -> list[store.Shared | None]:
+        """The node's copy of each gradient, or None where this rank has something else."""
+        views = self._views
+        sources = dict(zip(zip(self._indices, views.ids, strict=True), self._shared, strict=True))
+        has_copies = views.view.look()
+        addresses, strides = (
+            list(map(each, views.means)) for each in (_address_of, torch.Tensor.stride)
+        )
+        if has_copies or addresses != views.addresses or strides != self._strides:
+            for index, key in enumerate(list(sources)):
+                is_in_place = (addresses[index], strides[index]) == (
+                    views.addresses[index],
+                    self._strides[index],
+                )
+                if not is_in_place or views.view.differs(*self._place_of(index)):
+                    del sources[key]
+        return list(map(sources.get, zip(map(id, params), map(id, gradients), strict=True)))
 
     def catch_up(self, params: list[Any]) -> None:
         """The ranks have taken the steps that were noted on these gradients."""
@@ -170,10 +182,3 @@ class Means:
             self._views.means[index].noted = ()
             if has_copies:
                 self._views.view.catch_up(*self._place_of(index))
-
-
-def _is_held(param: Any) -> bool:
-    if param.grad is None or param.grad.layout is not torch.strided:
-        return False
-    # One of an earlier set of views has one more holder, and stays in place for no reason.
-    return holders([param.grad]) > AS_GRAD + (type(param.grad) is Mean)

@@ -10,8 +10,7 @@ from shoal._errors import Error
 from shoal.torch import _optimizers
 from shoal.torch._census import Census
 from shoal.torch._shard.pieces import Cut
-from shoal.torch._shard.state import State
-from shoal.torch._shard.step import Step
+from shoal.torch._shard.step import Stepper
 from shoal.torch._shard.weights import Weights, shareable
 
 
@@ -25,23 +24,23 @@ class _Sharded:
     """Goes in front of an optimizer's own class."""
 
     _plain_class: Any
-    _shoal_parts: tuple[Weights, State, Cut]
+    _shoal_stepper: Stepper
 
     def __reduce_ex__(self, _protocol: Any) -> Any:
-        self._shoal_parts[0].check_whole()
+        self._shoal_stepper.weights.check_whole()
         return _optimizers.plain_twin(self).__reduce_ex__(
             1
         )  # Later protocols insist on this class.
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        self._shoal_parts[0].check_whole()
+        self._shoal_stepper.weights.check_whole()
         return self._plain_class.state_dict(self, *args, **kwargs)
 
     @torch.optim.Optimizer.profile_hook_step  # type: ignore[untyped-decorator]
     @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def step(self, closure: Any = None) -> Any:
         self._opt_called = True  # Schedulers warn if they step before this is set.
-        weights, _, cut = self._shoal_parts
+        weights, cut = self._shoal_stepper.weights, self._shoal_stepper.cut
         weights.check_whole()
         loss = None
         if cut is Cut.NONE:
@@ -50,7 +49,7 @@ class _Sharded:
             with torch.enable_grad():
                 loss = closure()
         with torch.inference_mode(False), torch.no_grad():
-            Step(self, *self._shoal_parts).take()
+            self._shoal_stepper.step(self)
         return loss
 
     # Neither the optimizer nor a scheduler need wrap it.
@@ -95,9 +94,8 @@ def check_shardable(optimizer: Any, census: Census) -> None:
 
 def shard_steps(optimizer: Any, weights: Weights) -> None:
     """Collective. Changes `optimizer` itself, so that schedulers made before or after keep working."""
-    cut = _cut_for(type(optimizer))
-    parts = weights, State(weights.node, cut), cut
+    stepper = Stepper(weights, _cut_for(type(optimizer)))
     with torch.inference_mode(False), torch.no_grad():
-        Step(optimizer, *parts).move_in()
+        stepper.move_in(optimizer)
     _optimizers.put_in_front(optimizer, _Sharded)
-    optimizer._shoal_parts = parts
+    optimizer._shoal_stepper = stepper

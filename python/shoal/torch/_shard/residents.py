@@ -36,6 +36,8 @@ class Place:
 class Residents:
     def __init__(self, node: Group) -> None:
         self._node = node
+        self.version = 0
+        """Rises when a tensor comes, goes or moves, or the program has written to one."""
         self.tensors: list[Any] = []
         self.places: dict[int, Place] = {}
         """By the tensor's id."""
@@ -45,9 +47,11 @@ class Residents:
         self._list_places()
 
     def _list_places(self) -> None:
+        self.version += 1
         places = [self.places[id(each)] for each in self.tensors if id(each) in self.places]
         self._views = list(dict.fromkeys(each.view for each in places))
-        self._aliases = [each.own for each in places]
+        shaped = [each for each in self.tensors if id(each) in self.places and each.dim()]
+        self._shaped = shaped, [self.places[id(each)].own for each in shaped]
         self._addresses = [each.address for each in places]
 
     def are_in_place(self, tensors: Sequence[Any]) -> bool:
@@ -56,7 +60,7 @@ class Residents:
             len(tensors) == len(self.tensors)
             and all(map(operator.is_, tensors, self.tensors))
             and list(map(_address_of, tensors)) == self._addresses
-            and all(map(_is_set_to, tensors, self._aliases))
+            and all(map(_is_set_to, *self._shaped))
         )
 
     def follow(self, tensors: Sequence[Any]) -> None:
@@ -73,6 +77,7 @@ class Residents:
         """A digest of what this rank has done to them since the last step."""
         digests = [view.find_changes() if view.look() else 0 for view in self._views]
         self._changed = [view for view, digest in zip(self._views, digests, strict=True) if digest]
+        self.version += bool(self._changed)
         if self._strays:
             digests += [id(each) in self.places for each in self.tensors]
             digests += map(store.digest_of, self._strays)

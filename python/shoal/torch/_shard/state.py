@@ -50,9 +50,10 @@ class State:
         self, params: Sequence[Any], tables: Sequence[dict[Any, Any]], *, anew: bool
     ) -> None:
         """`tables` has each parameter's entries. With `anew`, the parameters may have changed."""
-        values = list(itertools.chain.from_iterable(map(dict.values, tables)))
+        values = values_in(tables)
         is_same = len(values) == len(self._values) and all(map(operator.is_, values, self._values))
         if not is_same:
+            self.residents.version += 1
             self._values = values
             self._tensors = list(filter(store.is_plain, values))
         if anew or not self.residents.are_in_place(self._tensors):
@@ -61,21 +62,18 @@ class State:
                     _lay_like(param, table)
             self.residents.follow(self._tensors)
 
-    def copy_scalars(self, piece: Piece, table: dict[Any, Any]) -> dict[Any, Any]:
-        """Each piece counts its own steps, but only the first one's count is the parameter's."""
-        if piece.is_first:
-            return {}
-        return {key: each.clone() for key, each in table.items() if _is_scalar(each)}
-
     def entries_for(self, piece: Piece, table: dict[Any, Any]) -> dict[Any, Any]:
+        """What the optimizer is given for a piece. No rank may be writing."""
         entries = {}
         for key, value in table.items():
             if (place := self.residents.places.get(id(value))) is None:
                 entries[key] = value
             elif self._cut is Cut.NONE:
                 entries[key] = place.shared.whole.detach()  # Its `.data` may be replaced.
-            else:
-                entries[key] = place.shared.part(piece.run if value.dim() else None)
+            elif value.dim():
+                entries[key] = place.shared.part(piece.run)
+            else:  # Each piece counts its own steps. The first one's count is the parameter's.
+                entries[key] = place.shared.whole if piece.is_first else value.clone()
         return entries
 
     def report(
@@ -137,8 +135,8 @@ class State:
             _core.release_free_memory()
 
 
-def _is_scalar(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and not value.dim()
+def values_in(tables: Sequence[dict[Any, Any]]) -> list[Any]:
+    return list(itertools.chain.from_iterable(map(dict.values, tables)))
 
 
 def _store(shared: store.Shared, piece: Piece, value: Any) -> None:

@@ -48,10 +48,12 @@ class Weights:
         self.trouble: str | None = None
         """Why they can no longer be used."""
         self.means: Means
+        self.version = 0
         self.follow(census)
         _all.add(self)
 
     def follow(self, census: Census) -> None:
+        self.version += 1
         self.params = shareable(census)
         self.names = {id(each): name for name, each in census.params.items()}
         self.ids = frozenset(map(id, self.params))
