@@ -68,7 +68,9 @@ NodeSum::NodeSum(std::shared_ptr<comm::Communicator> node, Layout layout, std::s
                  (tiles_.size() * (sizeof(Progress) + (ranks_ * sizeof(std::uint64_t)))),
              0),
       outboxes_(*node_, ranks_ * outbox_stride_, ranks_ * std::min(sizes.lead, layout_.bytes)),
-      widened_(2 * sizes.tile),
+      // Much would only push the backward pass out of the caches before anybody read it.
+      copy_(layout_.bytes > sizes.lead ? kernels::copy_uncached : kernels::copy),
+      totals_(2 * sizes.tile),
       summed_(layout_.gradients.size()) {
   static_assert(sizeof(Header) == header_bytes);
   for (std::size_t tile = 0; tile < tiles_.size(); ++tile) {
@@ -129,7 +131,7 @@ void NodeSum::post_tile(std::size_t tile, const std::byte* from) {
     state.claimed.store(step_, std::memory_order_relaxed);  // Published by the post.
   } else if (from != nullptr && bytes > 0) {
     slot = outbox_.take(os::round_up(bytes, line_bytes));
-    kernels::copy(outbox_of(rank_) + slot, from, bytes);
+    copy_(outbox_of(rank_) + slot, from, bytes);
   }
   slot_of(tile, rank_) = slot;
   const std::uint64_t earlier = state.posts.fetch_add(1, std::memory_order_acq_rel) % ranks_;
@@ -159,9 +161,10 @@ void NodeSum::add_up(std::size_t tile, const std::byte* own) {
     const DType dtype = layout_.gradients[gradient].dtype;
     const std::size_t count = place.bytes / kernels::size_of(dtype);
     const kernels::Partial mean(dtype, Op::avg, divisor_);
-    std::byte* const total = mean.widens() ? widened_.data() : sum;
+    std::byte* const total = totals_.data();
     mean.fold(total, nullptr, sources_, count);
-    mean.conclude(sum, total, count);
+    mean.conclude(mean.widens() ? sum : total, total, count);
+    if (!mean.widens()) copy_(sum, total, place.bytes);
   }
   // Release: pairs with the acquire in settle(), after which a slot is reused and the sum is sent.
   progress(tile).summed.store(step_, std::memory_order_release);

@@ -98,7 +98,8 @@ class NodeSum {
   NodeArray outboxes_;
   std::function<void(std::size_t)> tell_;
   std::vector<const std::byte*> sources_;
-  std::vector<std::byte> widened_;
+  void (*copy_)(std::byte*, const std::byte*, std::size_t);
+  std::vector<std::byte> totals_;
   std::size_t touched_ = 0;  ///< Of its outbox, since it last gave memory back.
 
   // Of the step.

@@ -70,7 +70,7 @@ class Gradients:
         _owners.update(dict.fromkeys(map(id, self.params), self))
         self.carrier = make_carrier(self.params)
         # Each gradient is freed at once. If malloc gave that back, the next would fault it in anew.
-        _core.expect_blocks_of(4 * max((each.nbytes for each in self.params), default=0))
+        _core.expect_blocks_of(2 * sum(each.nbytes for each in self.params))
         self._follow_model = weakref.WeakMethod(follow_model)
         self.is_paused = False
         """Inside `no_sync`."""
