@@ -12,7 +12,16 @@ MEMORY_RANKS = 4
 
 
 def ranks_say(ranks: int, options: argparse.Namespace, *words: str) -> Any:
-    command = [SHOAL, "run", "-n", ranks, "-m", "bench.torch.sharding_rank", options.seconds, *words]
+    command = [
+        SHOAL,
+        "run",
+        "-n",
+        ranks,
+        "-m",
+        "bench.torch.sharding_rank",
+        options.seconds,
+        *words,
+    ]
     return json.loads(output_of(command, GLOO_SOCKET_IFNAME="lo", SHOAL_REPLACE_GLOO="0"))
 
 
@@ -28,7 +37,9 @@ def time_row(label: str, times: dict[str, float]) -> Row:
 
 def sharding(options: argparse.Namespace) -> None:
     found = ranks_say(options.ranks, options, "time")
-    print_table(["AdamW step", "Alone (optimizer)", *HEADS], (time_row(*each) for each in found.items()))
+    print_table(
+        ["AdamW step", "Alone (optimizer)", *HEADS], (time_row(*each) for each in found.items())
+    )
 
 
 def memory_row(model: str, options: argparse.Namespace) -> Row:
@@ -42,4 +53,7 @@ def memory(options: argparse.Namespace) -> None:
     print_table([head, *HEADS], (memory_row(model, options) for model in ("MLP", "Transformer")))
     own, shared = (ranks_say(MEMORY_RANKS, options, "MLP", name) for name in ("own", "share"))
     target = Target("`share`", "1.05 copies", shared <= 1.05)
-    print_table([head, "Each builds its own", "`share`"], [["MLP, inference", f"{own:.2f}", f"{shared:.2f}", target]])
+    print_table(
+        [head, "Each builds its own", "`share`"],
+        [["MLP, inference", f"{own:.2f}", f"{shared:.2f}", target]],
+    )

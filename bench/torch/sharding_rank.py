@@ -33,17 +33,26 @@ def prepare(name: str, net: nn.Module, fused: bool) -> tuple[nn.Module, Any]:
     options = dict(lr=1e-4, eps=1e-5, fused=fused or None)
     model = net
     if name in ("DDP", "ZeRO"):
-        model = nn.parallel.DistributedDataParallel(net, process_group=groups["gloo"], gradient_as_bucket_view=True)
+        model = nn.parallel.DistributedDataParallel(
+            net, process_group=groups["gloo"], gradient_as_bucket_view=True
+        )
     elif name in ("DataParallel", "shard"):
         model = shoal.torch.DataParallel(net)
     elif name == "FSDP2":
         mesh = DeviceMesh.from_group(groups["gloo"], "cpu")
-        for part in [*(each for each in getattr(net, "layers", net) if list(each.parameters())), net]:
+        for part in [
+            *(each for each in getattr(net, "layers", net) if list(each.parameters())),
+            net,
+        ]:
             # Keeping the weights from forward to backward is faster, and freeing them is smaller.
             fully_shard(part, mesh=mesh, reshard_after_forward=sys.argv[2] != "time")
     if name == "ZeRO":
         return model, ZeroRedundancyOptimizer(
-            model.parameters(), torch.optim.AdamW, groups["gloo"], parameters_as_bucket_view=True, **options
+            model.parameters(),
+            torch.optim.AdamW,
+            groups["gloo"],
+            parameters_as_bucket_view=True,
+            **options,
         )
     optimizer = torch.optim.AdamW(model.parameters(), **options)
     return model, model.shard(optimizer) if name == "shard" else optimizer
@@ -59,7 +68,9 @@ def step(model: nn.Module, optimizer: Any, x: Any, clips: bool, times: list[floa
     times.append(time.perf_counter() - start)
 
 
-def time_contenders(net: nn.Module, batch: tuple[int, ...], fused: bool, clips: bool = False) -> dict[str, float]:
+def time_contenders(
+    net: nn.Module, batch: tuple[int, ...], fused: bool, clips: bool = False
+) -> dict[str, float]:
     x = torch.randn(batch, generator=torch.Generator().manual_seed(world.rank))
     steps: dict[str, Callable[[], None]] = {}
     in_optimizer: dict[str, list[float]] = {name: [] for name in CONTENDERS}
@@ -69,10 +80,16 @@ def time_contenders(net: nn.Module, batch: tuple[int, ...], fused: bool, clips: 
         steps[name] = functools.partial(step, model, optimizer, x, clips, in_optimizer[name])
         for _ in range(CHECKED_STEPS):
             steps[name]()
-        weights[name] = [each.full_tensor() if name == "FSDP2" else each for each in model.parameters()]
+        weights[name] = [
+            each.full_tensor() if name == "FSDP2" else each for each in model.parameters()
+        ]
         if name != "no sync":
-            torch.testing.assert_close(*([each.data for each in weights[one]] for one in (name, "DDP")))
-    times = shuffled_medians({name: functools.partial(seconds_of, each) for name, each in steps.items()})
+            torch.testing.assert_close(
+                *([each.data for each in weights[one]] for one in (name, "DDP"))
+            )
+    times = shuffled_medians(
+        {name: functools.partial(seconds_of, each) for name, each in steps.items()}
+    )
     return {**times, "optimizer": statistics.median(in_optimizer["no sync"])}
 
 
@@ -85,7 +102,9 @@ def time_models() -> dict[str, dict[str, float]]:
         "Wide MLP, fused and clipped": time_contenders(*wide, fused=True, clips=True),
         "Transformer": time_contenders(*deep, fused=False),
         "Transformer, fused": time_contenders(*deep, fused=True),
-        "Wide transformer, few tokens": time_contenders(transformer(512, 4), (2, 32, 512), fused=False),
+        "Wide transformer, few tokens": time_contenders(
+            transformer(512, 4), (2, 32, 512), fused=False
+        ),
         "Small MLP": time_contenders(mlp(64, 256, 256, 10), (64, 64), fused=False),
     }
 

@@ -119,7 +119,8 @@ std::string recv_bytes(Communicator& group, int src, int tag, std::uint64_t type
 }
 
 std::shared_ptr<void> empty_array(Communicator& group, DType dtype,
-                                  std::span<const std::uint64_t> shape, Users users, Backing backing) {
+                                  std::span<const std::uint64_t> shape, Users users,
+                                  Backing backing) {
   const Signature signature = empty_signature(dtype, shape);
   std::shared_ptr<void> elements;
   group.run(signature, [&](Collectives& all) {

@@ -30,7 +30,8 @@ std::string recv_bytes(Communicator& group, int src, int tag, std::uint64_t type
 
 /// The elements of Group::empty.
 std::shared_ptr<void> empty_array(Communicator& group, DType dtype,
-                                  std::span<const std::uint64_t> shape, Users users = Users::ranks, Backing backing = Backing::at_once);
+                                  std::span<const std::uint64_t> shape, Users users = Users::ranks,
+                                  Backing backing = Backing::at_once);
 
 /// What the other ranks need to know of an array that only the root has.
 struct ArrayInfo {

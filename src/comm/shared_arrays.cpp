@@ -111,7 +111,8 @@ std::size_t whole_pages(std::size_t bytes) {
 std::shared_ptr<void> allocate(Collectives& all, std::size_t bytes, Users users, Backing backing) {
   Channel& channel = all.channel();
   const std::size_t stride = whole_pages(bytes);
-  SharedFile shared = share_file(all, 0, index(channel.local_size()) * stride, channel.local_size() * static_cast<double>(stride));
+  SharedFile shared = share_file(all, 0, index(channel.local_size()) * stride,
+                                 channel.local_size() * static_cast<double>(stride));
   std::shared_ptr<os::SharedMemory> region;
   std::byte* mine = nullptr;
   Attempts attempts;
@@ -133,7 +134,8 @@ os::Fd node_file(Collectives& all, std::size_t bytes, std::size_t needed) {
 
 std::shared_ptr<void> share(Collectives& all, const View& source, std::size_t bytes, int root) {
   const std::size_t length = whole_pages(bytes);
-  const SharedFile shared = share_file(all, all.local_sender(root), length, static_cast<double>(length));
+  const SharedFile shared =
+      share_file(all, all.local_sender(root), length, static_cast<double>(length));
   std::shared_ptr<os::Mapping> mapping;
   Attempts attempts;
   // Not read-only, because PyTorch has no read-only tensors and a write would crash.

@@ -70,12 +70,14 @@ std::shared_ptr<Engine> Engine::create(comm::Communicator& parent,
   Layout layout(check_parameters(params, options));
   auto group = comm::duplicate(parent, Operation::grad_sync);
   compare_parameters(*group, params, options);
-  return {new Engine(std::move(group), std::move(layout), options, std::move(shares)), [](Engine* engine) {
+  return {new Engine(std::move(group), std::move(layout), options, std::move(shares)),
+          [](Engine* engine) {
             if (!engine->group_->in_forked_child()) delete engine;  // A child lacks the thread.
           }};
 }
 
-Engine::Engine(std::shared_ptr<comm::Communicator> group, Layout layout, const GradOptions& options, std::shared_ptr<void> shares)
+Engine::Engine(std::shared_ptr<comm::Communicator> group, Layout layout, const GradOptions& options,
+               std::shared_ptr<void> shares)
     : group_(std::move(group)),
       layout_(std::move(layout)),
       op_(shares ? Op::sum : Op::avg),

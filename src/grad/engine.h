@@ -33,7 +33,8 @@ class Engine {
   /// lie there. They are then parts of the mean already, and are only added.
   static std::shared_ptr<Engine> create(comm::Communicator& parent,
                                         std::span<const Parameter> params,
-                                        const GradOptions& options, std::shared_ptr<void> shares = {});
+                                        const GradOptions& options,
+                                        std::shared_ptr<void> shares = {});
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
@@ -65,7 +66,8 @@ class Engine {
     os::Clock::time_point since = os::Clock::now();
   };
 
-  Engine(std::shared_ptr<comm::Communicator> group, Layout layout, const GradOptions& options, std::shared_ptr<void> shares);
+  Engine(std::shared_ptr<comm::Communicator> group, Layout layout, const GradOptions& options,
+         std::shared_ptr<void> shares);
   ~Engine();
 
   [[nodiscard]] Lock enter() const;

@@ -67,7 +67,7 @@ class OwnView {
   os::Mapping mapping_;
   os::PageTable table_;
   std::vector<comm::Range> copies_;
-  std::vector<std::size_t> changes_;  ///< Offsets of pages.
+  std::vector<std::size_t> changes_;         ///< Offsets of pages.
   std::uint64_t refreshes_with_copies_ = 0;  ///< In a row.
 };
 

@@ -61,7 +61,8 @@ NodeSum::NodeSum(std::shared_ptr<comm::Communicator> node, Layout layout, std::s
       divisor_(divisor),
       sizes_(sizes),
       tiles_(cut(layout_, sizes.tile)),
-      outbox_stride_(os::round_up(2 * (layout_.bytes + (tiles_.size() * line_bytes)), os::page_size())),
+      outbox_stride_(
+          os::round_up(2 * (layout_.bytes + (tiles_.size() * line_bytes)), os::page_size())),
       sums_(std::make_shared<NodeArray>(*node_, layout_.bytes, layout_.bytes)),
       board_(*node_,
              header_bytes + (ranks_ * line_bytes) +

@@ -107,7 +107,7 @@ class NodeSum {
   std::uint64_t posts_ = 0;  ///< Of tiles, in all steps.
   std::optional<os::Clock::time_point> announced_at_;
   Outbox outbox_;
-  std::vector<Posted> open_;          ///< Not yet seen to be summed, oldest first.
+  std::vector<Posted> open_;         ///< Not yet seen to be summed, oldest first.
   std::vector<std::size_t> summed_;  ///< How many tiles of each gradient.
   bool is_out_of_patience_ = false;
 };

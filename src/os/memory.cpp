@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <shoal/error.h>
 #include <malloc.h>
+#include <shoal/error.h>
 #include <sys/mman.h>
 #include <unistd.h>
 

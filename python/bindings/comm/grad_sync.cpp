@@ -88,9 +88,8 @@ void bind_grad_sync(nb::module_& module) {
   const auto any = nb::arg().none();
   const auto plain = nb::arg();
   nb::class_<Sync>(module, "GradSync")
-      .def(nb::init<const Group&, const Described&, std::optional<std::size_t>,
-                    bool>(),
-           plain, plain, any, plain)
+      .def(nb::init<const Group&, const Described&, std::optional<std::size_t>, bool>(), plain,
+           plain, any, plain)
       .def("gradient", gradient)
       .def("spare", spare)
       .def("use_spare", use_spare)

@@ -43,17 +43,19 @@ void bind_node_array(nb::module_& module) {
   nb::class_<Own>(module, "OwnView")
       .def(nb::new_([](const Whole& array) { return Own{std::make_shared<OwnView>(array.value)}; }))
       .def("bytes", held_bytes<OwnView>)
-      .def("hold", [](Own& view, std::size_t at, std::size_t bytes) { view.value->hold({at, bytes}); })
+      .def("hold",
+           [](Own& view, std::size_t at, std::size_t bytes) { view.value->hold({at, bytes}); })
       .def("spoil", [](Own& view) { view.value->spoil(); })
       .def("look", [](Own& view) { return view.value->look(); })
-      .def("differs",
-           [](Own& view, std::size_t at, std::size_t bytes) { return view.value->differs({at, bytes}); })
+      .def("differs", [](Own& view, std::size_t at,
+                         std::size_t bytes) { return view.value->differs({at, bytes}); })
       .def("catch_up",
            [](Own& view, std::size_t at, std::size_t bytes) { view.value->catch_up({at, bytes}); })
       .def("refresh", [](Own& view) { view.value->refresh(); })
       .def("find_changes", [](Own& view) { return view.value->find_changes(); })
-      .def("publish",
-           [](Own& view, std::size_t part, std::size_t parts) { view.value->publish(part, parts); });
+      .def("publish", [](Own& view, std::size_t part, std::size_t parts) {
+        view.value->publish(part, parts);
+      });
 }
 
 void make_mean(SharedMean* place, const Group& group, const Described& described,
@@ -78,7 +80,8 @@ void bind_shared_mean(nb::module_& module) {
            [](SharedMean& mean, std::size_t index, std::uintptr_t address) {
              without_gil([&] { mean.post(index, at_address(address)); });
            })
-      .def("end_step", [](SharedMean& mean, int kind) { without_gil([&] { mean.end_step(kind); }); })
+      .def("end_step",
+           [](SharedMean& mean, int kind) { without_gil([&] { mean.end_step(kind); }); })
       .def("stats", [](const SharedMean& mean) { return to_fields(mean.stats()); });
 }
 

@@ -45,6 +45,8 @@ def check_plain(called: str, x: Any) -> None:
             raise TypeError(f"{called}: the tensor is on meta, so it has no values.")
         if kind.__torch_dispatch__ is sys.modules["torch"].Tensor.__torch_dispatch__:
             return
+        if getattr(kind, "_shoal_is_its_memory", False):
+            return
         instead = "a plain tensor, such as x.to_local() or x.wait()"
     else:
         ndarray = sys.modules["numpy"].ndarray

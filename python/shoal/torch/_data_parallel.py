@@ -38,7 +38,8 @@ class DataParallel(DistributedDataParallel):  # type: ignore[misc]
         order: As for `shoal.GradSync`. Layers count in the order of `module.parameters()`.
         group: A `shoal.Group` or a process group. By default, all ranks of `torch.distributed` if
             that is initialised, and else `shoal.world()`.
-        keywords: Those of DistributedDataParallel. One that cannot apply raises ValueError.
+        broadcast_buffers: Whether a forward pass after a training step takes rank 0's buffers.
+        keywords: The others of DistributedDataParallel. One that cannot apply raises ValueError.
     """
 
     __module__ = "shoal.torch"
@@ -56,13 +57,14 @@ class DataParallel(DistributedDataParallel):  # type: ignore[misc]
         *,
         order: Literal["forward", "backward"] = "forward",
         group: Any = None,
+        broadcast_buffers: bool = True,
         **keywords: Any,
     ) -> None:
         torch.nn.Module.__init__(self)
         Joinable.__init__(self)
         if not isinstance(module, torch.nn.Module):
             raise TypeError(f"DataParallel: expected a Module, not {type(module).__name__}.")
-        settings = read_keywords(bucket_bytes, group, keywords)
+        settings = read_keywords(bucket_bytes, group, broadcast_buffers, keywords)
         self.module = module
         self.dim = settings.hints.get("dim", 0)
         self.find_unused_parameters = settings.hints.get("find_unused_parameters", False)

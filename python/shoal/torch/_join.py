@@ -7,6 +7,7 @@ that has joined listens, and then does its part.
 from __future__ import annotations
 
 import enum
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -46,7 +47,7 @@ class Joining(JoinHook):  # type: ignore[misc]
         throws: bool = False,
         notify: Callable[[], object] = lambda: None,
     ) -> None:
-        self._replica = replica
+        self._replica: Replica = weakref.proxy(replica)  # Which holds this.
         self._divides_by_all = divides_by_all
         self._throws = throws
         self._notify = notify

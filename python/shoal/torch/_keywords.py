@@ -38,14 +38,15 @@ class Settings:
     hints: dict[str, Any]
 
 
-def read_keywords(bucket_bytes: Any, group: Any, keywords: dict[str, Any]) -> Settings:
+def read_keywords(
+    bucket_bytes: Any, group: Any, broadcasts: bool | None, keywords: dict[str, Any]
+) -> Settings:
     if bucket_bytes is None or isinstance(bucket_bytes, list | tuple):  # DDP's second argument.
         keywords.setdefault("device_ids", bucket_bytes)
         bucket_bytes = "auto"
     for name, reason in _REFUSED.items():
         if (value := keywords.pop(name, None)) is not None and value not in ([], ()):
             raise ValueError(f"DataParallel: {name} cannot apply, since {reason}.")
-    broadcasts = keywords.pop("broadcast_buffers", None)
     broadcasts = broadcasts is None or bool(broadcasts)
     in_forward = keywords.pop("forward_sync_buffers", None)
     settings = Settings(

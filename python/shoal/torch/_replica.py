@@ -16,7 +16,9 @@ from shoal.torch._groups import find_group
 from shoal.torch._join import Event, Joining
 from shoal.torch._optimizers import defer_steps
 from shoal.torch._overlap import Overlap, catch_up_all
+from shoal.torch._shard.agreement import compare
 from shoal.torch._shard.optimizer import check_shardable, shard_steps
+from shoal.torch._shard.store import digest_of, is_plain
 from shoal.torch._shard.weights import Weights
 from shoal.torch._slots import Slots
 
@@ -93,7 +95,10 @@ class Replica:
     def take_all_from(self, root: int, with_buffers: bool = True) -> None:
         self.flush()
         buffers = self._census.buffers() if with_buffers else {}
-        self._broadcast([*self._census.params.values(), *buffers.values()], root)
+        tensors = [*self._census.params.values(), *buffers.values()]
+        # Writing to a tensor that is mapped, as those of `share` are, would make it a copy.
+        digests = [digest_of(each) if _is_mapped(each) else self.group.rank for each in tensors]
+        self._broadcast([tensors[at] for at in compare(self.group, digests)], root)
         self.buffers_are_due = True
 
     def _broadcast(self, tensors: Iterable[Any], root: int) -> None:
@@ -190,6 +195,10 @@ class Replica:
             self.gradients.retire()
             self._make_gradients()
         shard_steps(optimizer, self._weights)
+
+
+def _is_mapped(tensor: Any) -> bool:
+    return is_plain(tensor) and not tensor.untyped_storage().resizable()
 
 
 def _take_from_rank_0(group: Group, params: list[Any]) -> None:

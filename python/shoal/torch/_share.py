@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import cloudpickle
 import torch
 from torch.nn.utils import parametrize
+from torch.utils.hooks import RemovableHandle
 
 from shoal import _core
 from shoal._errors import Error
@@ -49,7 +50,10 @@ def share(build: Callable[[], Module], group: Any = None) -> Module:
         if failure is not None:
             raise Error(f"share: the module could not be built on rank {rank}. {failure}")
 
-    outline, sizes = node.broadcast_object((outline, [each.nbytes() for each in storages]))
+    sizes = [each.nbytes() for each in storages]
+    outline, sizes, next_id = node.broadcast_object((outline, sizes, RemovableHandle.next_id))
+    # Or a later hook could take the place of one that `build` has registered.
+    RemovableHandle.next_id = max(RemovableHandle.next_id, next_id)
     offsets, end = lay_out(sizes)
     array = _core.NodeArray(node._core, end)
     places = [slice(at, at + size) for at, size in zip(offsets, sizes, strict=True)]

@@ -24,21 +24,25 @@ const std::byte* mean_of(const grad::SharedMean& mean, std::size_t index) {
 // Multiples of 12 below 128, whose means over 1 to 4 ranks are exact in every floating type.
 float element(std::uint64_t step, std::size_t index, std::size_t at, int rank) {
   const bool is_unused = (step + index + comm::index(rank)) % 5 == 0 || index == 3;
-  return is_unused ? 0.F : 12.F * static_cast<float>(1 + ((step + index + at + (3 * comm::index(rank))) % 9));
+  return is_unused
+             ? 0.F
+             : 12.F * static_cast<float>(1 + ((step + index + at + (3 * comm::index(rank))) % 9));
 }
 
 Bytes to_bytes(DType dtype, const std::vector<float>& values) {
   Bytes bytes(values.size() * kernels::size_of(dtype));
   for (std::size_t at = 0; at < values.size(); ++at) {
     const std::uint16_t narrowed = narrow(DType::bfloat16, values[at]);
-    const void* const from = dtype == DType::float32 ? static_cast<const void*>(&values[at]) : &narrowed;
+    const void* const from =
+        dtype == DType::float32 ? static_cast<const void*>(&values[at]) : &narrowed;
     std::memcpy(&bytes[at * kernels::size_of(dtype)], from, kernels::size_of(dtype));
   }
   return bytes;
 }
 
 // The mean over the ranks from `first` up to `end`.
-std::vector<float> values_of(std::uint64_t step, std::size_t index, std::size_t count, int first, int end) {
+std::vector<float> values_of(std::uint64_t step, std::size_t index, std::size_t count, int first,
+                             int end) {
   std::vector<float> values(count);
   for (std::size_t at = 0; at < count; ++at) {
     for (int rank = first; rank < end; ++rank) values[at] += element(step, index, at, rank);
@@ -74,8 +78,8 @@ TEST_P(SharedMeans, AreRightInAnyOrderAndWithUnusedGradients) {
         post_in_own_way(mean, params, step, group.rank());
         mean.end_step(0);
         for (std::size_t index = 0; index < params.size(); ++index) {
-          const Bytes expected = to_bytes(
-              params[index].dtype, values_of(step, index, params[index].shape[0], 0, ranks));
+          const Bytes expected = to_bytes(params[index].dtype,
+                                          values_of(step, index, params[index].shape[0], 0, ranks));
           EXPECT_TRUE(std::equal(expected.begin(), expected.end(), mean_of(mean, index)))
               << "gradient " << index << " in step " << step;
         }

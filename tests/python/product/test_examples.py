@@ -1,5 +1,7 @@
 """The examples, run as their comments say."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -38,3 +40,30 @@ def test_a_cmake_project_finds_and_uses_the_installed_library(tmp_path):
     output_of("cmake", "--build", project)
     out = output_of(prefix / "bin/shoal", "run", "-n", 3, project / "line_fit")
     assert out == "3 ranks: y = 3.000 x + 2.000\n"
+
+
+def test_fine_tuning_gives_the_losses_of_ddp(tmp_path):
+    import transformers
+
+    config = transformers.GPT2Config(vocab_size=384, n_embd=32, n_layer=1, n_head=2)
+    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
+    transformers.ByT5Tokenizer().save_pretrained(tmp_path)
+    (text := tmp_path / "text").write_text("A text, as Notepad saves it. " * 20, "utf-8-sig")
+    words = (
+        SHOAL,
+        "run",
+        "-n",
+        2,
+        ROOT / "examples/finetune.py",
+        "--model",
+        tmp_path,
+        "--text",
+        text,
+    )
+    ours, theirs = (
+        re.findall(r"loss (\S+)", output_of(*words, *more))
+        for more in (["--save", tmp_path / "result"], ["--ddp"])
+    )
+    assert len(ours) == 20
+    assert list(map(float, ours)) == pytest.approx(list(map(float, theirs)), abs=2e-4)
+    assert transformers.GPT2LMHeadModel.from_pretrained(tmp_path / "result").config.n_embd == 32

@@ -35,7 +35,7 @@ def entries_of_class(name, kind, sample):
     takes_arguments = name not in RETURNED and any("__init__" in vars(each) for each in own)
     yield name + (signature_of(kind) if takes_arguments else "")
     members = {member for each in own for member in (*vars(each), *inspect.get_annotations(each))}
-    inherited = dir(kind.__mro__[len(own)]) if name == "torch.DataParallel" else []
+    inherited = dir(kind.__mro__[len(own)]) if name.startswith("torch.") else []
     members |= {each for each in getattr(sample, "__dict__", ()) if each != "training"}
     for member in members.difference(inherited):
         value = getattr(kind, member, None)

@@ -3,6 +3,7 @@
 import copy
 
 import pytest
+
 from jobs import on_ranks
 
 
@@ -35,7 +36,12 @@ def test_it_equals_one_process_on_the_whole_batch(g):
             sums = [g.all_reduce(each.grad.clone()) for each in synced.parameters()]
             torch.testing.assert_close(
                 [found, part.grad, sums, synced.state_dict()],
-                [expected[own], whole.grad[own], [each.grad for each in plain.parameters()], plain.state_dict()],
+                [
+                    expected[own],
+                    whole.grad[own],
+                    [each.grad for each in plain.parameters()],
+                    plain.state_dict(),
+                ],
                 rtol=tolerance,
                 atol=tolerance,
             )

@@ -206,7 +206,6 @@ def test_buffers_follow_rank_0_unless_that_is_turned_off(g):
 
 @on_ranks(3)
 def test_models_that_differ_are_refused_by_name(g):
-    import torch
     from torch import nn
 
     import shoal.torch

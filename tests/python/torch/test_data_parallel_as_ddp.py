@@ -6,6 +6,7 @@ import inspect
 import io
 
 import pytest
+
 from jobs import on_ranks
 
 
@@ -115,7 +116,10 @@ def with_uneven_batches(wrap, rank):
                         optimizer.zero_grad()
             results.append([each.detach().clone() for each in model.parameters()])
     model = wrap(make_net(rank))
-    with pytest.raises(RuntimeError, match="exhausted"), model.join(throw_on_early_termination=True):
+    with (
+        pytest.raises(RuntimeError, match="exhausted"),
+        model.join(throw_on_early_termination=True),
+    ):
         train(model, steps=1 + rank)
     return results
 
@@ -129,7 +133,13 @@ def test_scripts_give_the_results_of_ddp(g):
 
     dist.init_process_group("gloo")
     wrappers = shoal.torch.DataParallel, torch.nn.parallel.DistributedDataParallel
-    for script in (with_keywords, with_a_static_graph, with_the_flag_for_sync, with_copies, with_uneven_batches):
+    for script in (
+        with_keywords,
+        with_a_static_graph,
+        with_the_flag_for_sync,
+        with_copies,
+        with_uneven_batches,
+    ):
         found = [script(wrap, g.rank) for wrap in wrappers]
         torch.testing.assert_close(*found, msg=lambda text, name=script.__name__: f"{name}: {text}")
     dist.barrier()

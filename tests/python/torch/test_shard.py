@@ -6,6 +6,7 @@ import pickle
 import sys
 
 import pytest
+
 from jobs import SHOAL, on_ranks, output_of, run
 from nodes import across, by_hand
 
@@ -85,6 +86,7 @@ def test_every_way_to_read_a_gradient_gives_the_mean(g):
     import numpy as np
     import torch
 
+    alone = g.split(g.rank)
     readers = [
         lambda x: x + 0,
         lambda x: x.data,
@@ -96,6 +98,7 @@ def test_every_way_to_read_a_gradient_gives_the_mean(g):
         copy.deepcopy,
         lambda x: loaded(saved(x)),
         lambda x: torch.cat([x]),
+        lambda x: alone.all_gather(x),
         lambda x: torch.empty(0).set_(x.untyped_storage()),
         lambda x: torch.jit.CompilationUnit("def f(x):\n  return x + 0\n").f(x),
     ]
@@ -155,9 +158,19 @@ def test_changes_to_weights_and_state_take_effect_once(g):
         model.module.append(torch.nn.Linear(300, 300))
         optimizer.add_param_group({"params": model.module[-1].parameters()})
 
+    def that_ends_the_sharing(model, _):
+        model.module[2].alias = model.module[2].weight.detach()
+        model.module.append(torch.nn.Identity())
+
     changes = [in_place] * 3 + [through_numpy, as_a_vector, on_rank_0_for_a_while, of_the_state]
     pairs = [make(g, is_sharded=each, eps=1e-4) for each in (True, False)]
-    for change in [*changes, of_the_dtype, by_another_optimizer, of_the_head]:
+    for change in [
+        *changes,
+        of_the_dtype,
+        by_another_optimizer,
+        that_ends_the_sharing,
+        of_the_head,
+    ]:
         seen = []
         for pair in pairs:
             train(*pair, g.rank, steps=1)
@@ -180,7 +193,10 @@ def test_ranks_that_differ_are_told_before_anything_is_written(g):
     for message, change in [
         ('parameter "2.weight" differs', lambda m, _: m.module[2].weight.data[7].add_(g.rank)),
         ("state differs", lambda _, o: g.rank or o.state.clear()),
-        ("lr is 0.01 on one rank and 1.01", lambda _, o: o.param_groups[0].update(lr=0.01 + g.rank)),
+        (
+            "lr is 0.01 on one rank and 1.01",
+            lambda _, o: o.param_groups[0].update(lr=0.01 + g.rank),
+        ),
         ('gradient of "0.bias"', lambda m, _: m.module[0].bias.grad.mul_(1 + g.rank)),
         ('gradient of "0.weight"', lambda m, _: g.rank or m.zero_grad()),
         ('gradient of "0.weight"', local_gradients),
@@ -268,6 +284,59 @@ def test_parameters_that_cannot_move_train_as_before(g):
         return [optimizer.step(closure) for _ in range(3)], model.state_dict(), scale, calls
 
     torch.testing.assert_close(trained(True), trained(False))
+
+
+@on_ranks(2)
+def test_an_unknown_optimizer_may_keep_and_clear_tensors(g):
+    import torch
+
+    class Odd(torch.optim.Optimizer):
+        def __init__(self, params):
+            super().__init__(params, {})
+            self.gradients = {}
+
+        def step(self):
+            for at, p in enumerate(self.param_groups[0]["params"]):
+                state, gradient = self.state[p], p.grad
+                state["previous"] = state.get("current", torch.zeros_like(p))
+                state["current"] = gradient + self.gradients.get(p, 0) + 0.1 * state.get("old", 0)
+                state["old"], p.data = (
+                    p.data,
+                    p.data - 0.1 * (state["current"] - 0.5 * state["previous"]),
+                )
+                if at == 0:
+                    gradient.zero_()
+                else:
+                    self.gradients[p], p.grad = gradient, None
+
+    def trained(is_sharded):
+        model, _ = make(g, is_sharded=False)
+        optimizer = Odd(model.parameters())
+        if is_sharded:
+            model.shard(optimizer)
+        for step in range(4):
+            backward(model, step + 10 * g.rank)
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+        return model.state_dict(), optimizer.state_dict()["state"]
+
+    torch.testing.assert_close(trained(True), trained(False))
+
+
+@on_ranks(2)
+def test_aliases_of_weights_stay_or_are_refused(g):
+    import torch
+
+    import shoal
+
+    model, optimizer = make(g, is_sharded=False)
+    earlier = model.state_dict()
+    train(model, model.shard(optimizer), g.rank)
+    torch.testing.assert_close(earlier, model.state_dict(), rtol=0, atol=0)
+    model.module[2].weight.data = model.module[0].weight.data
+    for _ in range(2):
+        with pytest.raises(shoal.Error, match="use the same memory"):
+            optimizer.step()
 
 
 @on_ranks(2)

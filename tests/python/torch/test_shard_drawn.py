@@ -11,6 +11,7 @@ import random
 import sys
 
 import pytest
+
 from jobs import SHOAL, TEST_FOLDERS, output_of
 from nodes import across, torchrun
 
@@ -76,7 +77,7 @@ def make_model(choose, habits, dtype):
 
         def forward(self, tokens, branches):
             x = self.convolution(self.embedding(tokens % words).permute(0, 3, 1, 2))
-            x = self.norm(x.mean((2, 3)))
+            x = self.norm(x.tanh().mean((2, 3)))
             for branch in branches:
                 x = x + self.branches[branch](x).tanh()
             return nn.functional.cross_entropy(self.head(x * self.gain), tokens[:, 0, 0] % words)
@@ -131,7 +132,9 @@ class Trial:
         if not self.is_exact:
             self.habits.discard("autocast")
         torch.manual_seed(seed + dist.get_rank())
-        self.net = make_model(choose, self.habits, torch.float32 if self.is_exact else torch.float64)
+        self.net = make_model(
+            choose, self.habits, torch.float32 if self.is_exact else torch.float64
+        )
         wrap = shoal.torch.DataParallel if is_sharded else torch.nn.parallel.DistributedDataParallel
         self.model = wrap(self.net, find_unused_parameters=True)
 
@@ -157,7 +160,9 @@ class Trial:
     def backward(self):
         import torch
 
-        branches = self.own.sample([0, 1], self.own.randrange(3)) if "unused" in self.habits else [0, 1, 2]
+        branches = (
+            self.own.sample([0, 1], self.own.randrange(3)) if "unused" in self.habits else [0, 1, 2]
+        )
         with torch.autocast("cpu", torch.bfloat16, enabled="autocast" in self.habits):
             loss = self.model(torch.randint(1000, (6, 3, 2)), branches)
         loss.backward()
@@ -200,7 +205,11 @@ class Trial:
     def train(self):
         for step in range(STEPS):
             if {"accumulate", "accumulate with sync"} & self.habits:
-                with self.model.no_sync() if "accumulate" in self.habits else contextlib.nullcontext():
+                with (
+                    self.model.no_sync()
+                    if "accumulate" in self.habits
+                    else contextlib.nullcontext()
+                ):
                     self.backward()
             self.backward()
             self.treat_gradients()
@@ -210,8 +219,14 @@ class Trial:
                 optimizer.zero_grad(set_to_none="keep zeros" not in self.habits)
             self.change_weights(step)
         states = [each.state_dict() for each in self.optimizers]
-        rates = [[group["lr"], group.get("count", 0)] for each in states for group in each["param_groups"]]
-        return copy.deepcopy([self.model.state_dict(), [each["state"] for each in states], rates, self.seen])
+        rates = [
+            [group["lr"], group.get("count", 0)]
+            for each in states
+            for group in each["param_groups"]
+        ]
+        return copy.deepcopy(
+            [self.model.state_dict(), [each["state"] for each in states], rates, self.seen]
+        )
 
 
 def run_trials(seeds):
@@ -237,7 +252,11 @@ def test_it_trains_as_ddp_does(ranks, nodes):
     first = int(os.environ.get("SHOAL_TEST_SEED", 0)) + count * (ranks + nodes - 3)
     for start in range(first, first + count, 100):
         words = [sys.executable, __file__, start, min(start + 100, first + count)]
-        command = [SHOAL, "run", "-n", ranks, *words] if nodes == 1 else across(torchrun, ranks, nodes, *words)
+        command = (
+            [SHOAL, "run", "-n", ranks, *words]
+            if nodes == 1
+            else across(torchrun, ranks, nodes, *words)
+        )
         output_of(*command, env=dict(PYTHONPATH=":".join(TEST_FOLDERS)))
 
 

@@ -1,6 +1,7 @@
 """`shoal.torch.share`."""
 
 import pytest
+
 from jobs import SHOAL, on_ranks, output_of
 
 
@@ -23,14 +24,22 @@ def test_all_ranks_get_the_module_that_one_has_built(g):
         )
         net[3].weight = net[0].weight
         net[3].register_forward_hook(lambda _layer, _x, y: 2 * y)
-        net.extras = {"row": net[0].weight.data[1], "none": torch.ones(0), "half": torch.ones(3).half()}
+        net.extras = {
+            "row": net[0].weight.data[1],
+            "none": torch.ones(0),
+            "half": torch.ones(3).half(),
+        }
         built.append(1)
         return net.eval()
 
     net = shoal.torch.share(build, g)
     assert g.all_reduce(len(built)) == 1
+    net[3].register_forward_hook(lambda *_: None)
     expected, x = build(), torch.randn(2, 6)
-    torch.testing.assert_close([net(x), net.state_dict(), net.extras], [expected(x), expected.state_dict(), expected.extras])
+    torch.testing.assert_close(
+        [net(x), net.state_dict(), net.extras],
+        [expected(x), expected.state_dict(), expected.extras],
+    )
     assert net[3].weight is net[0].weight
     assert not any(each.requires_grad for each in net.parameters())
 
@@ -61,7 +70,7 @@ def test_the_node_holds_one_copy(script):
         def used(width):
             net = shoal.torch.share(lambda: Net(*(torch.nn.Linear(width, width) for _ in range(32))))
             assert type(net) is Net
-            net(torch.ones(width))
+            shoal.torch.DataParallel(net)(torch.ones(width))
             shoal.world().barrier()
             line = next(each for each in open("/proc/self/smaps_rollup") if each.startswith("Pss:"))
             return shoal.world().all_reduce(int(line.split()[1]) / 1024)

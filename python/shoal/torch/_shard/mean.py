@@ -38,6 +38,7 @@ def _on_plain(name: str) -> Callable[..., Any]:
 
 class Mean(torch.Tensor):  # type: ignore[misc]
     noted: Noted = ()
+    _shoal_is_its_memory = True  # Once `data_ptr` has been called, as a group does.
 
     __torch_function__ = torch._C._disabled_torch_function_impl
 

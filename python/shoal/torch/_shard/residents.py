@@ -14,7 +14,7 @@ import torch
 
 from shoal import _core
 from shoal._comm.group import Group
-from shoal._errors import MismatchError
+from shoal._errors import Error, MismatchError
 from shoal.torch._shard import store
 
 _address_of = torch.Tensor.data_ptr
@@ -31,6 +31,16 @@ class Place:
 
     def holds(self, tensor: Any) -> bool:
         return _address_of(tensor) == self.address and _is_set_to(tensor, self.own)
+
+    def take_in(self, tensor: Any) -> None:
+        """Its aliases move too, if its memory is PyTorch's own and no NumPy array has seen it."""
+        storage = tensor.untyped_storage()
+        is_whole = storage.nbytes() == tensor.nbytes and tensor.stride() == self.own.stride()
+        if is_whole and storage.resizable() and not storage.is_shared():
+            storage._swap_data_ptr_(self.own.untyped_storage())
+            self.own = tensor.data
+        else:
+            tensor.data = self.own
 
 
 class Residents:
@@ -72,6 +82,11 @@ class Residents:
             {id(each): each for each in tensors if id(each) not in self.places}.values()
         )
         self._list_places()
+        if self._strays and store.overlapping(self.tensors):
+            raise Error(
+                "shard: two of the weights, or of the optimizer's tensors, now use the same memory. "
+                "To tie weights, assign the parameter itself, and not its `.data`."
+            )
 
     def find_changes(self) -> int:
         """A digest of what this rank has done to them since the last step."""
@@ -111,7 +126,7 @@ class Residents:
             )
         self._node.barrier()
         for tensor, place in zip(self._strays, places, strict=True):
-            tensor.data = place.own
+            place.take_in(tensor)
             self.places[id(tensor)] = place
         self._strays.clear()
         self._list_places()

@@ -22,7 +22,7 @@ from shoal.torch._shard import agreement
 from shoal.torch._shard.pieces import Cut, deal
 from shoal.torch._shard.state import News, State
 from shoal.torch._shard.weights import Weights
-from shoal.torch._shard.work import Inputs, WholeWork, Work, take_rest
+from shoal.torch._shard.work import Inputs, WholeWork, Work, step_alone
 from shoal.torch._signals import uninterrupted
 
 _DONE, _HAS_NEWS, _FAILED = range(3)
@@ -144,9 +144,13 @@ class Stepper:
             self.weights.give_up()
             self._state.residents.spoil()
             raise
-        triples = zip(self._params, gradients, sources, strict=True)
-        if noted := [param for param, gradient, source in triples if source and gradient.noted]:
-            self.weights.means.catch_up(noted)
+        if self.cut is not Cut.NONE:
+            triples = zip(self._params, gradients, sources, strict=True)
+            if noted := [param for param, gradient, source in triples if source and gradient.noted]:
+                self.weights.means.catch_up(noted)
+            # Last, since one that has ceased to be shared may still lie in the node's memory.
+            if len(self._listed) > len(self._params):
+                step_alone(optimizer, self.weights.ids)
         pairs = zip(self._params, gradients, strict=True)
         torch._C._increment_version([param for param, gradient in pairs if gradient is not None])
 
@@ -182,4 +186,4 @@ class Stepper:
         self._work = None
         self._state.take_news(news, tables, list(zip(work.pieces, work.entries, strict=True)))
         if (rest := told[0][1]) is not None:
-            take_rest(optimizer, rest)
+            rest.repeat_on(optimizer, self._params)

@@ -71,6 +71,24 @@ def digest_of(tensor: Any) -> int:
     return hash((contents, dense.itemsize, *form.shape, *form.stride()))
 
 
+def overlapping(values: list[Any]) -> set[int]:
+    """The ids of the tensors that have memory in common with another."""
+    tensors = {id(each): each for each in values if is_plain(each)}
+    spans = sorted((*_span_of(each), key) for key, each in tensors.items())
+    found, reach = set(), 0
+    for (start, end, key), following in itertools.zip_longest(spans, spans[1:]):
+        if start < reach or (following and following[0] < end):
+            found.add(key)
+        reach = max(reach, end)
+    return found
+
+
+def _span_of(tensor: Any) -> tuple[int, int]:
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    start = torch.Tensor.data_ptr(tensor)
+    return start, start + (last + 1) * tensor.itemsize
+
+
 class Shared:
     """shoal's side of one tensor."""
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import weakref
 from typing import Any
-
-import torch
 
 from shoal._comm.group import Group
 from shoal._errors import Error
@@ -79,23 +76,5 @@ def shareable(census: Census) -> list[Any]:
     # Such a layer rewrites the rows that its own rank looks up.
     own = {id(getattr(each, "weight", None)) for each in modules if getattr(each, "max_norm", None)}
     attributes = (value for each in modules for value in vars(each).values())
-    own |= _overlapping([*census.module.parameters(), *census.module.buffers(), *attributes])
+    own |= store.overlapping([*census.module.parameters(), *census.module.buffers(), *attributes])
     return [each for each in census.params.values() if store.is_plain(each) and id(each) not in own]
-
-
-def _overlapping(values: list[Any]) -> set[int]:
-    """The ids of the tensors that have memory in common with another, and would lose that."""
-    tensors = {id(each): each for each in values if store.is_plain(each)}
-    spans = sorted((*_span_of(each), key) for key, each in tensors.items())
-    found, reach = set(), 0
-    for (start, end, key), following in itertools.zip_longest(spans, spans[1:]):
-        if start < reach or (following and following[0] < end):
-            found.add(key)
-        reach = max(reach, end)
-    return found
-
-
-def _span_of(tensor: Any) -> tuple[int, int]:
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    start = torch.Tensor.data_ptr(tensor)
-    return start, start + (last + 1) * tensor.itemsize

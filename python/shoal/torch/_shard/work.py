@@ -8,10 +8,12 @@ from __future__ import annotations
 import collections
 import dataclasses
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from shoal._errors import Error
+from shoal.torch._holders import aliases
 from shoal.torch._optimizers import bare_step, plain_twin
 from shoal.torch._shard import store
 from shoal.torch._shard.mean import take_steps
@@ -50,11 +52,10 @@ class Work:
         parts: dict[int, list[Any]] = {id(each): [] for each in inputs.params}
         for piece, part in zip(pieces, self._parts, strict=True):
             parts[id(inputs.params[piece.position])].append(part)
-        listed = [group["params"] for group in optimizer.param_groups]
         self._groups = [
-            [part for each in own for part in parts.get(id(each), [each])] for own in listed
+            [part for each in group["params"] for part in parts.get(id(each), ())]
+            for group in optimizer.param_groups
         ]
-        self._unshared = [each for own in listed for each in own if id(each) not in parts]
         self._tables = collections.defaultdict(dict, zip(self._parts, self.entries, strict=True))
 
     def _gradients_from(self, gradients: list[Any]) -> list[Any]:
@@ -65,7 +66,7 @@ class Work:
             if found[at] is not None:
                 if gradient.noted:
                     take_steps(gradient.noted, found[at])
-            elif gradient is not None:
+            else:
                 if position not in dense:
                     dense[position] = store.laid_like(gradient, self._inputs.places[position].own)
                 found[at] = dense[position] if run is None else store.run_of(dense[position], *run)
@@ -75,9 +76,6 @@ class Work:
         """Returns what the other ranks must learn: of the parameters' state, and of the rest."""
         twin = plain_twin(optimizer)
         twin.state = self._tables
-        twin.state.update(
-            (each, optimizer.state[each]) for each in self._unshared if each.grad is not None
-        )
         pairs = zip(optimizer.param_groups, self._groups, strict=True)
         twin.param_groups = [{**group, "params": parts} for group, parts in pairs if parts]
         for part, gradient in zip(self._parts, self._gradients_from(gradients), strict=True):
@@ -111,36 +109,81 @@ class WholeWork(Work):
         params, places = self._inputs.params, self._inputs.places
         twin = plain_twin(optimizer)
         twin.state = collections.defaultdict(dict, twin.state)
-        twin.state.update(zip(params, self.entries, strict=True))
+        twin.state.update(zip(params, map(dict, self.entries), strict=True))
         vars(twin).update({name: {} for name in _HOOKS})
+        holders = [aliases([each.shared.whole]) for each in places]
         try:
-            for param, place, gradient in zip(
-                params, places, self._gradients_from(gradients), strict=True
-            ):
-                param.grad, param.data = gradient, place.shared.whole
-            bare_step(type(twin))(twin)
             for param, place in zip(params, places, strict=True):
-                if not param.is_set_to(place.shared.whole):
-                    place.shared.whole.copy_(param)
+                param.data = place.shared.whole
+            bare_step(type(twin))(twin)
+            self.entries = [twin.state[each] for each in params]
+            self._copy_aliases_in_state()
+            self._store_new_weights(holders)
         finally:
-            for param, place, gradient in zip(params, places, gradients, strict=True):
-                param.data, param.grad = place.own, gradient
-        self.entries = [twin.state[each] for each in params]
+            for param, place in zip(params, places, strict=True):
+                param.data = place.own
         attributes = {
             name: each for name, each in vars(twin).items() if name not in ("state", *_HOOKS)
         }
         vars(optimizer).update(attributes)
-        return self._report(), (
+        return self._report(), Rest(
             {name: each for name, each in attributes.items() if type(each) in _NUMBERS},
             {key: each for key, each in twin.state.items() if not torch.is_tensor(key)},
             [{key: group[key] for key in group if key != "params"} for group in twin.param_groups],
+            {at: each.grad is None for at, each in enumerate(params) if _is_cleared(each.grad)},
         )
 
+    def _copy_aliases_in_state(self) -> None:
+        """After `state["old"] = state["new"]`, say, an entry lies where another is to be stored."""
+        for table, entries in zip(self._inputs.tables, self.entries, strict=True):
+            for key, value in entries.items():
+                place = self._state.residents.places.get(id(table.get(key)))
+                is_mapped = store.is_plain(value) and not value.untyped_storage().resizable()
+                if is_mapped and not (place and value.is_set_to(place.shared.whole)):
+                    entries[key] = value.clone()
 
-def take_rest(optimizer: Any, rest: Any) -> None:
-    """From a `WholeWork` of any rank: what the optimizer keeps outside its parameters' state."""
-    attributes, state, groups = rest
-    vars(optimizer).update(attributes)
-    optimizer.state.update(state)
-    for group, new in zip(optimizer.param_groups, groups, strict=True):
-        group.update(new)
+    def _store_new_weights(self, holders: list[int]) -> None:
+        inputs = self._inputs
+        for param, place, before in zip(inputs.params, inputs.places, holders, strict=True):
+            if not param.is_set_to(place.shared.whole):
+                if aliases([place.shared.whole]) > before:
+                    raise Error("shard: the optimizer replaces a weight, and keeps the old tensor.")
+                place.shared.whole.copy_(param)
+
+
+class Rest(NamedTuple):
+    """What a `WholeWork` has done beside the weights and their state."""
+
+    attributes: dict[str, Any]
+    state: dict[Any, Any]
+    groups: list[dict[str, Any]]
+    cleared: dict[int, bool]
+    """By the parameter's position: whether its gradient is None, rather than zero."""
+
+    def repeat_on(self, optimizer: Any, params: list[Any]) -> None:
+        vars(optimizer).update(self.attributes)
+        optimizer.state.update(self.state)
+        for group, new in zip(optimizer.param_groups, self.groups, strict=True):
+            group.update(new)
+        for position, is_none in self.cleared.items():
+            param = params[position]
+            param.grad = None if is_none or param.grad is None else param.grad.zero_()
+
+
+def _is_cleared(gradient: Any) -> bool:
+    if gradient is None:
+        return True
+    return gradient.layout is torch.strided and not (
+        gradient[(0,) * gradient.dim()] or gradient.any()
+    )
+
+
+def step_alone(optimizer: Any, shared: frozenset[int]) -> None:
+    """For the parameters that are not among these ids."""
+    twin = plain_twin(optimizer)
+    twin.param_groups = [
+        {**group, "params": own}
+        for group in optimizer.param_groups
+        if (own := [each for each in group["params"] if id(each) not in shared])
+    ]
+    bare_step(type(twin))(twin)
