@@ -191,11 +191,11 @@ class DataParallel(DistributedDataParallel):  # type: ignore[misc]
 
     @property
     def _join_config(self) -> Any:
-        return vars(self)["_join_config"]
+        return self._join_settings
 
     @_join_config.setter
     def _join_config(self, config: Any) -> None:
-        vars(self)["_join_config"] = config
+        self._join_settings = config
         if self._join_hook is not None:
             self._replica.set_joining(self._join_hook if config.enable else None)
 
@@ -230,7 +230,7 @@ class DataParallel(DistributedDataParallel):  # type: ignore[misc]
 
     def __copy__(self) -> DataParallel:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(self.__dict__)
         return twin
 
     # The rest is what scripts and frameworks use of the base class, whose `no_sync` works as it is.

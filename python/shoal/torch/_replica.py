@@ -44,8 +44,8 @@ class Replica:
 
     @functools.cached_property
     def group(self) -> Group:
-        self.given_group = find_group(self.given_group)
-        return self.given_group
+        self.given_group = group = find_group(self.given_group)
+        return group
 
     @property
     def gradients(self) -> Gradients:

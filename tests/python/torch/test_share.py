@@ -68,7 +68,8 @@ def test_the_node_holds_one_copy(script):
         class Net(torch.nn.Sequential):
             pass
         def used(width):
-            net = shoal.torch.share(lambda: Net(*(torch.nn.Linear(width, width) for _ in range(32))))
+            layers = (torch.nn.Linear(width, width) for _ in range(32))
+            net = shoal.torch.share(lambda: Net(*layers))
             assert type(net) is Net
             shoal.torch.DataParallel(net)(torch.ones(width))
             shoal.world().barrier()

@@ -76,8 +76,9 @@ def check_own_gradients(weights: Weights, params: Sequence[Any]) -> None:
     """Collective. For gradients that are not the node's mean on every rank."""
     digests = [0 if each.grad is None else store.digest_of(each.grad) for each in params]
     for position in compare(weights.node, digests):
+        name = weights.names[id(params[position])]
         raise MismatchError(
-            f'shard: the gradient of "{weights.names[id(params[position])]}" differs between ranks.\n'
+            f'shard: the gradient of "{name}" differs between ranks.\n'
             "Each rank takes a part of the step, so all must treat their gradients alike, and the "
             "last backward pass must be outside no_sync()."
         )

@@ -93,7 +93,7 @@ def check_shardable(optimizer: Any, census: Census) -> None:
 
 
 def shard_steps(optimizer: Any, weights: Weights) -> None:
-    """Collective. Changes `optimizer` itself, so that schedulers made before or after keep working."""
+    """Collective. Changes `optimizer` itself, so that its schedulers keep working."""
     stepper = Stepper(weights, _cut_for(type(optimizer)))
     with torch.inference_mode(False), torch.no_grad():
         stepper.move_in(optimizer)

@@ -30,7 +30,7 @@ class Place:
         self.shared = shared
 
     def holds(self, tensor: Any) -> bool:
-        return _address_of(tensor) == self.address and _is_set_to(tensor, self.own)
+        return _address_of(tensor) == self.address and bool(_is_set_to(tensor, self.own))
 
     def take_in(self, tensor: Any) -> None:
         """Its aliases move too, if its memory is PyTorch's own and no NumPy array has seen it."""
@@ -84,7 +84,7 @@ class Residents:
         self._list_places()
         if self._strays and store.overlapping(self.tensors):
             raise Error(
-                "shard: two of the weights, or of the optimizer's tensors, now use the same memory. "
+                "shard: two weights, or two of the optimizer's tensors, now use the same memory. "
                 "To tie weights, assign the parameter itself, and not its `.data`."
             )
 
