@@ -29,6 +29,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/pool/decoder.cpp
   bindings/pool/encoder.cpp
   bindings/pool/job.cpp
+  bindings/pool/nodes.cpp
   bindings/pool/numpy_values.cpp
   bindings/pool/pickled.cpp
   bindings/pool/pool.cpp

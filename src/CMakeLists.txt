@@ -84,6 +84,7 @@ add_library(shoal_objects OBJECT
   os/fd.cpp
   os/file.cpp
   os/guardian.cpp
+  os/last_words.cpp
   os/libraries.cpp
   os/limits.cpp
   os/memory.cpp
@@ -98,16 +99,27 @@ add_library(shoal_objects OBJECT
   os/text.cpp
   os/threads.cpp
   os/topology.cpp
+  os/usage.cpp
   os/wait.cpp
   pool/parent/arena.cpp
   pool/parent/dispatcher.cpp
   pool/parent/engine.cpp
   pool/parent/intake.cpp
   pool/parent/job_log.cpp
+  pool/parent/node_access.cpp
   pool/parent/results.cpp
+  pool/parent/snapshots.cpp
   pool/parent/supervisor.cpp
   pool/parent/task_table.cpp
   pool/pool.cpp
+  pool/remote/agent.cpp
+  pool/remote/head.cpp
+  pool/remote/line.cpp
+  pool/remote/mirror.cpp
+  pool/remote/objects.cpp
+  pool/remote/proxy.cpp
+  pool/remote/spread_pool.cpp
+  pool/remote/stream.cpp
   pool/shared/blob_store.cpp
   pool/shared/lending.cpp
   pool/shared/mappings.cpp
@@ -122,6 +134,7 @@ add_library(shoal_objects OBJECT
   sched/chunks.cpp
   sched/costs.cpp
   sched/lane.cpp
+  sched/node_share.cpp
   sched/read_ahead.cpp
   sched/run_log.cpp
   tile/fused/accumulators.cpp
@@ -138,6 +151,7 @@ add_library(shoal_objects OBJECT
   trace/buffer.cpp
   trace/perfetto.cpp
   trace/recorder.cpp
+  trace/rescue.cpp
   trace/session.cpp
   from_mpi.cpp
   setup.cpp
@@ -162,6 +176,7 @@ set(shoal_plugins ${shoal_plugins} PARENT_SCOPE)
 
 # The schedule model and the pictures, for the command and for Python.
 add_library(shoal_plan STATIC
+  plot/advice.cpp
   plot/axis.cpp
   plot/chart.cpp
   plot/curves.cpp
@@ -193,7 +208,6 @@ add_library(shoal_launch STATIC
   launch/relay.cpp
   launch/supervisor.cpp
   os/streams.cpp
-  os/usage.cpp
   sweep/load_runner.cpp
   sweep/report.cpp
   sweep/sweep.cpp
@@ -202,7 +216,7 @@ add_library(shoal_launch STATIC
 target_link_libraries(shoal_launch PUBLIC shoal_plan)
 
 add_executable(shoal_command
-  cli/bench.cpp cli/info.cpp cli/main.cpp cli/plan.cpp cli/run.cpp cli/sweep.cpp)
+  cli/bench.cpp cli/info.cpp cli/main.cpp cli/plan.cpp cli/pool.cpp cli/run.cpp cli/sweep.cpp)
 target_link_libraries(shoal_command PRIVATE shoal_launch CLI11::CLI11
                       nlohmann_json::nlohmann_json)
 set(plugins_from_command ..)

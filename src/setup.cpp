@@ -272,6 +272,19 @@ const Setup& set_up(const SetupOptions& options, const std::shared_ptr<comm::Rou
   return *done;
 }
 
+Group join_unseen(const std::shared_ptr<comm::Router>& gloo) {
+  const SetupOptions options;
+  const os::Variables variables = os::environment();
+  env::Placement place = env::detect(variables, std::nullopt, os::process_id());
+  const std::string reason = gloo ? "" : reason_to_connect(place, variables);
+  const auto router = reason.empty() ? gloo : connect_nodes(place, reason, variables, options);
+  Introductions met;
+  Group world = join_world(place, router, options, met);
+  os::set_variables(
+      {{std::string(env::claims_variable), env::claim_all(variables, env::claimed_for_pools)}});
+  return world;
+}
+
 Environment setup(const SetupOptions& options) { return set_up(options).environment; }
 
 // A forked child that has not called setup() gets its parent's group, which refuses every call. A

@@ -28,4 +28,7 @@ bool wants_gloo(const env::Placement& place, const os::Variables& variables);
 const Setup& set_up(const SetupOptions& options, const std::shared_ptr<comm::Router>& gloo = {},
                     const std::optional<env::Placement>& place = {});
 
+/// Joins the ranks of the launcher's job, and leaves this process as if it had been started alone.
+Group join_unseen(const std::shared_ptr<comm::Router>& gloo);
+
 }  // namespace shoal

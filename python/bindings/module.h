@@ -46,6 +46,7 @@ void bind_grad_sync(nb::module_& module);
 void bind_plan(nb::module_& module);
 void bind_pool(nb::module_& module);
 void bind_pool_job(nb::module_& module);
+void bind_pool_nodes(nb::module_& module);
 void bind_pool_stream(nb::module_& module);
 void bind_pool_worker(nb::module_& module);
 void bind_programs(nb::module_& module);

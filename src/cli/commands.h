@@ -15,6 +15,7 @@ struct Invocation {
 inline constexpr int usage_error = 2;
 
 int run(const Invocation& invocation);
+int pool(const Invocation& invocation);
 int info(const Invocation& invocation);
 int plan(const Invocation& invocation);
 int bench(const Invocation& invocation);

@@ -9,6 +9,7 @@
 
 #include "cli/commands.h"
 #include "os/fd.h"
+#include "trace/rescue.h"
 
 namespace shoal::cli {
 namespace {
@@ -21,6 +22,7 @@ struct Subcommand {
 
 constexpr std::array subcommands{
     Subcommand{"run", "Start the ranks of a job on this machine", run},
+    Subcommand{"pool", "Run a Python program whose pools span the nodes of a job", pool},
     Subcommand{"info", "Print what shoal sees of this machine and its launcher", info},
     Subcommand{"bench", "Time the collectives on this machine", bench},
     Subcommand{"plan", "Compare ways to divide a job into chunks", plan},
@@ -43,6 +45,10 @@ int dispatch(std::span<const std::string> arguments) {
   if (arguments.empty() || arguments[0] == "--help" || arguments[0] == "-h") {
     print_help();
     return arguments.empty() ? usage_error : 0;
+  }
+  if (arguments.size() == 2 && arguments[0] == trace::rescue_option) {
+    trace::rescue(arguments[1]);
+    return 0;
   }
   if (arguments[0] == "--version") {
     fmt::print("shoal {}\n", SHOAL_VERSION);

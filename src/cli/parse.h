@@ -47,6 +47,18 @@ inline void add_seconds(CLI::App& app, const std::string& name, os::Seconds& tar
   app.add_option_function<double>(name, store, help)->type_name("SECONDS");
 }
 
+/// How many of `arguments` are shoal's. All from the program on are the program's, whatever they
+/// are.
+inline std::size_t count_own(const CLI::App& app, std::span<const std::string> arguments) {
+  std::size_t count = 0;
+  while (count < arguments.size() && arguments[count].starts_with('-') &&
+         arguments[count] != "-m" && arguments[count] != "--") {
+    const CLI::Option* option = app.get_option_no_throw(arguments[count]);
+    count += option != nullptr && option->get_items_expected_max() > 0 ? 2 : 1;
+  }
+  return std::min(count, arguments.size());
+}
+
 /// Returns the status to exit with, if the arguments are wrong or only ask for help.
 inline std::optional<int> parse(CLI::App& app, std::span<const std::string> arguments) {
   try {

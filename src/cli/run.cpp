@@ -7,18 +7,6 @@
 namespace shoal::cli {
 namespace {
 
-// How many of `arguments` are shoal's. All from the program on are the program's, whatever they
-// are.
-std::size_t count_own(const CLI::App& app, std::span<const std::string> arguments) {
-  std::size_t count = 0;
-  while (count < arguments.size() && arguments[count].starts_with('-') &&
-         arguments[count] != "-m" && arguments[count] != "--") {
-    const CLI::Option* option = app.get_option_no_throw(arguments[count]);
-    count += option != nullptr && option->get_items_expected_max() > 0 ? 2 : 1;
-  }
-  return std::min(count, arguments.size());
-}
-
 void add_options(CLI::App& app, launch::Job& job) {
   app.add_option("-n,--ranks", job.ranks, "How many ranks to start")
       ->required()

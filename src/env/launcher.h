@@ -50,5 +50,7 @@ std::string claim_all(const os::Variables& variables, int pid);
 
 /// The `pid` with which `shoal run` takes them. Its ranks can still name an outer launcher.
 inline constexpr int claimed_by_launcher = 0;
+/// That of `shoal pool`, whose program is no rank at all.
+inline constexpr int claimed_for_pools = -1;
 
 }  // namespace shoal::env

@@ -32,6 +32,11 @@ constexpr os::Seconds progress_interval{500e-6};
 
 class Session {
  public:
+  static void end_early(bool is_orderly) {
+    Session* const session = instance.load(std::memory_order_acquire);
+    if (session != nullptr) session->exit(is_orderly ? 0 : 1);
+  }
+
   /// Never destroyed: its threads may be inside MPI when the process ends.
   static Session& get(const os::Variables& variables, const std::string& why) {
     static std::mutex mutex;
@@ -221,7 +226,7 @@ class Session {
 
   // A process that fails leaves MPI as it is, which makes the launcher end the job.
   void exit(int status) {
-    if (plugin_.state() != Plugin::State::running) return;
+    if (std::exchange(has_exited_, true) || plugin_.state() != Plugin::State::running) return;
     const bool is_orderly = end(status != 0 || !owns_mpi_);
     if (is_orderly) {
       finalise();
@@ -236,6 +241,7 @@ class Session {
   std::uint32_t fork_generation_ = os::fork_generation();
   std::mutex progress_mutex_;  ///< Keeps MPI from being finalised during a poll.
   std::atomic<bool> has_ended_{false};
+  bool has_exited_ = false;
 
   std::mutex start_mutex_;
   std::atomic<bool> owns_mpi_ = false;
@@ -255,6 +261,8 @@ Bootstrap bootstrap(int handle, comm::Timeouts timeouts) {
   session.start(false, timeouts);
   return session.bootstrap(handle, false, timeouts);
 }
+
+void end_early(bool is_orderly) { Session::end_early(is_orderly); }
 
 std::shared_ptr<comm::Router> connect_world(const os::Variables& variables, const std::string& why,
                                             comm::Timeouts timeouts) {

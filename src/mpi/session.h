@@ -25,4 +25,8 @@ Bootstrap bootstrap(int handle, comm::Timeouts timeouts);
 std::shared_ptr<comm::Router> connect_world(const os::Variables& variables, const std::string& why,
                                             comm::Timeouts timeouts);
 
+/// Ends what connect_world() has started, whatever the exit status will be. If that is to be
+/// orderly, all processes must call it. Otherwise it waits for none.
+void end_early(bool is_orderly);
+
 }  // namespace shoal::mpi

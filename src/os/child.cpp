@@ -40,6 +40,15 @@ bool prepare_child(const Command& command, int parent, const std::array<int, 3>&
 
 }  // namespace
 
+void become(std::vector<std::string> arguments) {
+  const std::vector<char*> argv = pointers_to(arguments);
+  execvp(argv[0], argv.data());
+  const int code = errno;
+  throw SpawnError(
+      fmt::format("cannot run {}: {}", arguments[0], std::generic_category().message(code)),
+      code == ENOENT);
+}
+
 int spawn(const Command& command, const Fd& output, const Fd& error) {
   std::vector<std::string> arguments = command.arguments;
   std::vector<std::string> variables;

@@ -39,6 +39,9 @@ class SpawnError : public Error {
 /// process, which must have one thread, dies.
 int spawn(const Command& command, const Fd& output, const Fd& error);
 
+/// Runs a program in place of this one. Throws SpawnError if it cannot.
+[[noreturn]] void become(std::vector<std::string> arguments);
+
 /// Returns zero in the child. Throws if there is none.
 int fork_process();
 

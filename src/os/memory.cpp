@@ -140,6 +140,10 @@ void* allocate_huge(std::size_t bytes) noexcept {
   return block;
 }
 
+void forbid_writes(std::byte* data, std::size_t bytes) {
+  if (mprotect(data, bytes, PROT_READ) != 0) throw_errno("protect shared memory");
+}
+
 void release_free_memory() noexcept { malloc_trim(0); }
 
 void expect_blocks_of(std::size_t bytes) noexcept {

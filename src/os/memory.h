@@ -72,6 +72,9 @@ void prefer_huge_pages(void* data, std::size_t bytes) noexcept;
 void* allocate_huge(std::size_t bytes) noexcept;
 inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
 
+/// From now on, a write to this page-aligned range is a fault.
+void forbid_writes(std::byte* data, std::size_t bytes);
+
 /// Gives the system what has been freed, and malloc has kept.
 void release_free_memory() noexcept;
 

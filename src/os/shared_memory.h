@@ -53,6 +53,7 @@ class SharedMemory {
   [[nodiscard]] std::byte* data() const { return mapping_.data(); }
   [[nodiscard]] std::size_t size() const { return mapping_.size(); }
   [[nodiscard]] const Fd& file() const { return file_; }
+  [[nodiscard]] std::uint64_t inode() const { return inode_; }
   [[nodiscard]] std::uint64_t group_id() const { return options_.group_id; }
 
   /// Throws Error if descriptors were too scarce to keep one.

@@ -5,7 +5,7 @@
 
 #include "os/fd.h"
 
-// What the calling thread has used so far.
+// What the calling thread, or a process, has used so far.
 namespace shoal::os {
 
 struct Usage {
@@ -14,6 +14,14 @@ struct Usage {
 };
 
 Usage thread_usage();
+
+/// The CPU seconds of all threads of a process. Nothing if it has gone.
+std::optional<double> cpu_seconds(int pid);
+double own_cpu_seconds();
+/// Those of the children that this process has waited for.
+double childrens_cpu_seconds();
+/// How long this thread has been ready to run without a CPU. Zero if the kernel does not say.
+double seconds_without_cpu();
 
 /// A counter of perf_event_open, for what this thread does outside the kernel.
 class Counter {

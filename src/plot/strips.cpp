@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "os/function_ref.h"
 #include "plot/words.h"
 
 namespace shoal::plot {
@@ -84,18 +85,67 @@ std::vector<Strip> strips_of(const sched::Lane& lane, const Axis& time, int colu
   return maker.finish();
 }
 
-std::vector<std::size_t> workers_to_show(const sched::Schedule& schedule, std::size_t at_most) {
-  std::vector<std::size_t> all(schedule.lanes.size());
-  std::iota(all.begin(), all.end(), 0);
+namespace {
+
+// Of the numbers from `first` to `end`, evenly by when they have finished.
+std::vector<std::size_t> sample(std::size_t first, std::size_t end, std::size_t at_most,
+                                os::FunctionRef<double(std::size_t)> finish_of) {
+  std::vector<std::size_t> all(end - first);
+  std::iota(all.begin(), all.end(), first);
   if (all.size() <= at_most) return all;
-  std::ranges::sort(
-      all, {}, [&](std::size_t each) { return std::pair(end_of(schedule.lanes[each]), each); });
+  std::ranges::sort(all, {}, [&](std::size_t each) { return std::pair(finish_of(each), each); });
   std::vector<std::size_t> shown;
   for (std::size_t row = 0; row < at_most; ++row) {
     shown.push_back(all[row * (all.size() - 1) / (at_most - 1)]);
   }
   std::ranges::sort(shown);
   return shown;
+}
+
+std::string title_of_node(const sched::Schedule& schedule, const sched::Node& node,
+                          std::size_t first) {
+  double busy = 0;
+  for (std::size_t worker = first; worker < first + node.workers; ++worker)
+    busy += schedule.busy_share(worker);
+  return fmt::format("{}: {}, {} busy", node.name, count_of(node.workers, "worker"),
+                     percent(busy / static_cast<double>(node.workers)));
+}
+
+}  // namespace
+
+std::vector<Band> bands_to_show(const sched::Schedule& schedule, std::size_t at_most,
+                                std::size_t title_rows) {
+  const auto worker_end = [&](std::size_t worker) { return end_of(schedule.lanes[worker]); };
+  const std::vector<sched::Node>& nodes = schedule.measures.nodes;
+  if (nodes.size() < 2) return {{"", sample(0, schedule.lanes.size(), at_most, worker_end)}};
+  std::vector<std::size_t> firsts{0};
+  std::vector<double> ends;
+  for (const sched::Node& node : nodes) {
+    const auto lanes = std::span(schedule.lanes).subspan(firsts.back(), node.workers);
+    ends.push_back(end_of(*std::ranges::max_element(lanes, {}, end_of)));
+    firsts.push_back(firsts.back() + node.workers);
+  }
+  const auto shown = sample(0, nodes.size(), std::max<std::size_t>(at_most / (title_rows + 2), 2),
+                            [&](std::size_t node) { return ends[node]; });
+  const std::size_t rows = std::max(at_most / shown.size(), title_rows + 2) - title_rows;
+  std::vector<Band> bands;
+  for (const std::size_t node : shown) {
+    bands.push_back({title_of_node(schedule, nodes[node], firsts[node]),
+                     sample(firsts[node], firsts[node + 1], rows, worker_end)});
+  }
+  return bands;
+}
+
+std::size_t count_rows(const std::vector<Band>& bands) {
+  std::size_t rows = 0;
+  for (const Band& band : bands) rows += band.workers.size();
+  return rows;
+}
+
+std::string cpu_of(const sched::Schedule& schedule, std::size_t worker) {
+  if (!schedule.is_measured) return "";
+  const double makespan = schedule.totals.makespan;
+  return percent(makespan > 0 ? schedule.measures.cpu[worker].used / makespan : 0);
 }
 
 double start_of_tail(const sched::Schedule& schedule) {
@@ -110,8 +160,9 @@ std::string title_of(const sched::Schedule& schedule) {
   if (schedule.chunksize == schedule.model->size_for({.policy = sched::Policy::stdlib})) {
     how = ", the standard pool's size";
   }
-  return fmt::format("{}: {} in {}{}{}", schedule.name,
-                     count_of(schedule.model->costs().count(), "item"), chunks, size, how);
+  return fmt::format("{}: {}{} in {}{}{}", schedule.name,
+                     count_of(schedule.model->costs().count(), "item"),
+                     schedule.measures.is_running ? " so far," : "", chunks, size, how);
 }
 
 std::string figures_of(const sched::Schedule& schedule, std::size_t shown) {
@@ -123,7 +174,8 @@ std::string figures_of(const sched::Schedule& schedule, std::size_t shown) {
   if (shown < schedule.lanes.size()) {
     text += fmt::format("; {} of {}", shown, count_of(schedule.lanes.size(), "worker"));
   }
-  return text;
+  const std::size_t nodes = schedule.measures.nodes.size();
+  return nodes > 1 ? fmt::format("{}; {}", text, count_of(nodes, "node")) : text;
 }
 
 }  // namespace shoal::plot

@@ -16,7 +16,7 @@ namespace {
 using sched::Schedule;
 
 constexpr int left = 44;
-constexpr int columns = 800;
+constexpr int columns = 770;
 constexpr std::size_t most_svg_rows = 256;
 constexpr std::size_t most_strips = 4000;
 // By Tone.
@@ -82,7 +82,7 @@ void draw_tail(Svg& svg, const Schedule& schedule, const Axis& time, int top, in
   const double end = x_of(time.place_of(makespan));
   const double start = x_of(time.place_of(start_of_tail(schedule)));
   svg.stroke(Path().move(end, top - 4).line(end, bottom), colour::ink);
-  if (end - start < 4) return;
+  if (end - start < 4 || schedule.measures.is_running) return;
   svg.stroke(Path().move(end, top - 4).line(start, top - 4).line(start, bottom), colour::red, 1,
              true);
   svg.text(std::max(end, x_of(0.75)), top - 8,
@@ -91,28 +91,40 @@ void draw_tail(Svg& svg, const Schedule& schedule, const Axis& time, int top, in
 
 // Returns its lower edge.
 int draw_panel(Svg& svg, const Schedule& schedule, const Axis& time, int top, std::size_t panels) {
-  const auto workers = workers_to_show(schedule, std::max<std::size_t>(most_svg_rows / panels, 2));
-  const int pitch = std::clamp(400 / static_cast<int>(workers.size()), 4, 30);
+  constexpr int title_height = 16;
+  constexpr int cpu_x = Svg::width - 8;
+  const int busy_x = schedule.is_measured ? cpu_x - 38 : cpu_x;
+  const auto bands = bands_to_show(schedule, std::max<std::size_t>(most_svg_rows / panels, 2), 4);
+  const std::size_t shown = count_rows(bands);
+  const int pitch = std::clamp(400 / static_cast<int>(shown), 4, 30);
   const int height = pitch - std::max(pitch / 8, 1);
   const auto grain =
-      static_cast<int>(std::max<std::size_t>(panels * workers.size() * columns / most_strips, 3));
+      static_cast<int>(std::max<std::size_t>(panels * shown * columns / most_strips, 3));
   svg.text(left, top + 13, title_of(schedule), heading);
-  svg.text(left, top + 30, figures_of(schedule, workers.size()));
-  svg.text(Svg::width - 8, top + 30, "busy", {.anchor = Anchor::end});
+  svg.text(left, top + 30, figures_of(schedule, shown));
+  svg.text(busy_x, top + 30, "busy", {.anchor = Anchor::end});
+  if (schedule.is_measured) svg.text(cpu_x, top + 30, "CPU", {.anchor = Anchor::end});
   top += 38;
   Rows rows(end_of(schedule, time, columns), height);
   const auto labelled = static_cast<std::size_t>((11 + pitch) / pitch);
-  for (std::size_t row = 0; row < workers.size(); ++row) {
-    const int y = top + (static_cast<int>(row) * pitch);
-    rows.add(y, strips_of(schedule.lanes[workers[row]], time, columns, grain));
-    if (row % labelled != 0) continue;
-    const double baseline = y + (height / 2.0) + 4;
-    svg.text(left - 6, baseline, std::to_string(workers[row]), {.anchor = Anchor::end});
-    svg.text(Svg::width - 8, baseline, percent(schedule.busy_share(workers[row])),
-             {.anchor = Anchor::end});
+  int bottom = top;
+  for (const auto& [title, workers] : bands) {
+    if (!title.empty()) {
+      bottom += title_height;
+      svg.text(left, bottom - 4, title, {.colour = colour::ink});
+    }
+    for (std::size_t row = 0; row < workers.size(); ++row, bottom += pitch) {
+      rows.add(bottom, strips_of(schedule.lanes[workers[row]], time, columns, grain));
+      if (row % labelled != 0) continue;
+      const double baseline = bottom + (height / 2.0) + 4;
+      svg.text(left - 6, baseline, std::to_string(workers[row]), {.anchor = Anchor::end});
+      svg.text(busy_x, baseline, percent(schedule.busy_share(workers[row])),
+               {.anchor = Anchor::end});
+      if (schedule.is_measured)
+        svg.text(cpu_x, baseline, cpu_of(schedule, workers[row]), {.anchor = Anchor::end});
+    }
   }
   rows.draw(svg);
-  const int bottom = top + (static_cast<int>(workers.size()) * pitch);
   draw_tail(svg, schedule, time, top, bottom);
   return bottom;
 }
@@ -156,14 +168,18 @@ std::string as_text(std::span<const Schedule> schedules, const Axis& time) {
   constexpr std::size_t most_rows = 32;
   std::string text;
   for (const Schedule& schedule : schedules) {
-    const auto workers = workers_to_show(schedule, most_rows);
+    const auto bands = bands_to_show(schedule, most_rows, 1);
     text += fmt::format("{}{}\n{}\n", text.empty() ? "" : "\n", title_of(schedule),
-                        figures_of(schedule, workers.size()));
+                        figures_of(schedule, count_rows(bands)));
     const int end = end_of(schedule, time, width);
-    for (const std::size_t worker : workers) {
-      text += fmt::format("{:>5} {} {:>5}\n", worker,
-                          text_row(strips_of(schedule.lanes[worker], time, width, 2), width, end),
-                          percent(schedule.busy_share(worker)));
+    for (const auto& [title, workers] : bands) {
+      if (!title.empty()) text += title + "\n";
+      for (const std::size_t worker : workers) {
+        text += fmt::format("{:>5} {} {:>5}{}\n", worker,
+                            text_row(strips_of(schedule.lanes[worker], time, width, 2), width, end),
+                            percent(schedule.busy_share(worker)),
+                            schedule.is_measured ? ", CPU " + cpu_of(schedule, worker) : "");
+      }
     }
   }
   return fmt::format(

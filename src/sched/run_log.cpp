@@ -18,15 +18,35 @@ Span span_of(double start, double end, double busy, std::uint64_t items, bool op
 
 }  // namespace
 
-RunLog::RunLog(std::string name, std::size_t workers, std::optional<std::uint64_t> chunksize,
-               double start)
+std::size_t count_workers(const std::vector<Node>& nodes) {
+  std::size_t count = 0;
+  for (const Node& node : nodes) count += node.workers;
+  return count;
+}
+
+std::size_t node_of(const std::vector<Node>& nodes, std::size_t worker) {
+  std::size_t node = 0;
+  while (worker >= nodes[node].workers) worker -= nodes[node++].workers;
+  return node;
+}
+
+RunLog::RunLog(std::string name, std::shared_ptr<const std::vector<Node>> nodes,
+               std::optional<std::uint64_t> chunksize, double start)
     : name_(std::move(name)),
       chunksize_(chunksize),
       start_(start),
-      lanes_(workers, Lane(workers)) {}
+      nodes_(std::move(nodes)),
+      lanes_(count_workers(*nodes_), Lane(count_workers(*nodes_))),
+      cpu_(lanes_.size()) {}
 
 void RunLog::add(std::size_t worker, const Lap& lap) {
-  double since = std::max(lap.since - start_, 0.0);
+  cpu_[worker].watched += lap.cpu.watched;
+  cpu_[worker].used += lap.cpu.used;
+  cpu_[worker].denied += lap.cpu.denied;
+  items_ = std::max(items_, lap.index + 1);
+  // Another node's times may step back, when the estimate of its clock changes.
+  const auto earlier = lanes_[worker].spans();
+  double since = std::max(lap.since - start_, earlier.empty() ? 0.0 : earlier.back().end);
   if (lap.skipped > 0) {
     const double until = std::max(lap.start - start_, since);
     lanes_[worker].add(span_of(since, until, lap.skipped_busy(), lap.skipped, false));
@@ -34,7 +54,8 @@ void RunLog::add(std::size_t worker, const Lap& lap) {
     add_to_bins(lap.index - std::min<std::uint64_t>(lap.index, lap.skipped), lap.index,
                 lap.skipped_cost);
   }
-  lanes_[worker].add(span_of(since, lap.done - start_, lap.busy, 1, lap.opens_chunk));
+  lanes_[worker].add(
+      span_of(since, std::max(lap.done - start_, since), lap.busy, 1, lap.opens_chunk));
   add_cost({lap.index, lap.busy});
   sum_ += lap.busy + lap.skipped_busy();
   sum_of_squares_ += (lap.busy * lap.busy) + (lap.skipped_busy() * lap.skipped_cost);
@@ -83,6 +104,12 @@ void RunLog::finish(std::uint64_t items, double now) {
   if (totals_.chunk_count > 0) {
     totals_.last_chunk = std::min(items - last_opening_, chunksize_.value_or(items));
   }
+}
+
+void RunLog::interrupt(double now) {
+  finish(items_, now);
+  totals_.makespan = now - start_;
+  is_running_ = true;
 }
 
 Costs RunLog::costs() const {

@@ -54,6 +54,9 @@ class Buffer {
   /// The buffer of another process, by its address(). Throws Error if that is out of reach.
   static Buffer open(std::string_view address);
 
+  explicit Buffer(os::Fd file);
+
+  [[nodiscard]] const os::Fd& file() const { return file_; }
   [[nodiscard]] std::string address() const;
   /// A ring for this process, unless all are taken.
   [[nodiscard]] std::optional<Ring> claim(std::optional<int> rank) const;
@@ -69,7 +72,6 @@ class Buffer {
     std::atomic<std::uint32_t> claims;
   };
 
-  explicit Buffer(os::Fd file);
   [[nodiscard]] Header& header() const { return *reinterpret_cast<Header*>(mapping_.data()); }
   [[nodiscard]] Ring ring_at(std::uint32_t ring) const;
 

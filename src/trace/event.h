@@ -35,6 +35,8 @@ class Label {
 /// Something that has ended. Times are seconds of os::now().
 struct Event {
   Kind kind{};
+  std::uint16_t node =
+      0;  ///< Of a chunk: among those of its pool. `group` is then the name of that.
   /// Of a chunk, its worker's process; of a call, its thread; else the number of its GradSync.
   std::int32_t owner = 0;
   double start = 0;

@@ -86,15 +86,17 @@ class Writer {
 
  private:
   // The kernel's ids have 22 bits, and repeat from node to node.
-  [[nodiscard]] Track track(std::int64_t pid, std::int64_t tid) const {
-    const std::int64_t node = std::int64_t{recording_.node % 256} << 22U;
+  [[nodiscard]] Track track(std::int64_t pid, std::int64_t tid, int nodes_on = 0) const {
+    const std::int64_t node = std::int64_t{(recording_.node + nodes_on) % 256} << 22U;
     return {node + pid, node + tid};
   }
 
   Track worker_track(const Event& event) {
-    const Track own = track(event.owner, event.owner);
+    const Track own = track(event.owner, event.owner, event.node);
     if (named_.insert(own).second) {
-      const std::string worker = fmt::format("worker {}", event.numbers[0]);
+      const std::string_view node = event.group.view();
+      const std::string worker =
+          fmt::format("worker {}{}{}", event.numbers[0], node.empty() ? "" : " on ", node);
       name("process", own, recording_.rank ? fmt::format("{} of {}", worker, name_) : worker);
       name("thread", own, "chunks");
     }

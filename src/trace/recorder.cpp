@@ -32,7 +32,19 @@ void record(const Event& event) noexcept {
   if (!is_wanted) detail::is_on.store(false, std::memory_order_relaxed);
 }
 
-Subscription::Subscription(Ring ring) : ring_(std::move(ring)), generation_(os::fork_generation()) {
+void record_unfinished(const Event& event) noexcept {
+  const std::scoped_lock lock(os::process_mutex());
+  for (Subscription* each : subscriptions()) {
+    if (each->for_unfinished_ && each->generation_ == os::fork_generation()) {
+      each->for_unfinished_->push(event);
+    }
+  }
+}
+
+Subscription::Subscription(Ring ring, std::optional<Ring> for_unfinished)
+    : ring_(std::move(ring)),
+      for_unfinished_(std::move(for_unfinished)),
+      generation_(os::fork_generation()) {
   const std::scoped_lock lock(os::process_mutex());
   subscriptions().push_back(this);
   detail::is_on.store(true, std::memory_order_relaxed);

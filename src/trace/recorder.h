@@ -15,19 +15,23 @@ inline std::atomic<bool> is_on{false};
 inline bool is_on() { return detail::is_on.load(std::memory_order_relaxed); }
 
 void record(const Event& event) noexcept;
+/// For something that goes on. It counts only if this process is killed before that has ended.
+void record_unfinished(const Event& event) noexcept;
 
 /// Records into a ring for as long as it lives, but not in forked children.
 class Subscription {
  public:
-  explicit Subscription(Ring ring);
+  explicit Subscription(Ring ring, std::optional<Ring> for_unfinished = {});
   Subscription(const Subscription&) = delete;
   Subscription& operator=(const Subscription&) = delete;
   ~Subscription();
 
  private:
   friend void record(const Event& event) noexcept;
+  friend void record_unfinished(const Event& event) noexcept;
 
   Ring ring_;
+  std::optional<Ring> for_unfinished_;
   std::uint32_t generation_;
 };
 

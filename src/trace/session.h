@@ -7,16 +7,9 @@
 
 #include "os/output_file.h"
 #include "trace/recorder.h"
+#include "trace/rescue.h"
 
 namespace shoal::trace {
-
-/// A process's place among those that share their trace files.
-struct Company {
-  std::uint64_t id;  ///< The same for all of them, and for no other job.
-  int rank;
-  int node = 0;
-  bool has_strangers = false;  ///< Whether the job's other nodes have other ids.
-};
 
 /// Only a process's first call counts.
 void introduce(const Company& company);
@@ -25,17 +18,26 @@ void introduce(const Company& company);
 /// them: each adds its own events to the file as it finishes.
 class Session {
  public:
-  /// Opens the file, and starts to record.
-  Session(const std::filesystem::path& path, std::uint64_t most_events);
+  /// Opens the file, and starts to record. `fallback` stands in unless somebody calls introduce().
+  /// With `command`, the `shoal` program, the part is also written if this process is killed.
+  Session(const std::filesystem::path& path, std::uint64_t most_events,
+          const std::optional<Company>& fallback, const std::optional<std::string>& command);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() { dismiss_rescuer(); }
 
-  /// `fallback` stands in if nobody has called introduce(). Does nothing in a forked child.
-  void finish(const std::optional<Company>& fallback);
+  /// Does nothing in a forked child.
+  void finish();
 
  private:
+  friend void introduce(const Company& company);
+
+  void dismiss_rescuer();
+
   os::OutputFile file_;
-  std::uint64_t round_;  ///< How often this process has traced to that path.
   std::uint32_t generation_;
-  double start_ = os::now();
+  Part part_;  ///< Under os::process_mutex(), like the next.
+  std::unique_ptr<Rescuer> rescuer_;
   Buffer buffer_;
   std::optional<Subscription> subscription_;
 };

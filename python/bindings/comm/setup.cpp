@@ -95,6 +95,13 @@ void bind_setup(nb::module_& module) {
   module.attr("default_timeout") = SetupOptions{}.timeout.count();
   module.attr("default_open_files") = SetupOptions{}.open_files;
   module.def("setup", set_up_from_python, any, any, any, nb::arg(), any, any);
+  module.def(
+      "join_unseen",
+      [](const GlooBridge* bridge) {
+        return value_without_gil(
+            [&] { return join_unseen(bridge != nullptr ? bridge->router : nullptr); });
+      },
+      any);
   module.def("detect_place", detect_place, any);
   module.def("from_mpi", from_mpi);
   module.def("cpu_count", cpu_count);

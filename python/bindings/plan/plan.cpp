@@ -8,6 +8,7 @@
 #include "bindings/arguments.h"
 #include "bindings/gil.h"
 #include "os/output_file.h"
+#include "plot/advice.h"
 #include "plot/curves.h"
 #include "plot/report.h"
 #include "plot/timeline.h"
@@ -92,6 +93,11 @@ nb::dict figures(const Schedule& schedule) {
   named["pe"] = schedule.pe;
   named["cv"] = model.variation();
   named["spread"] = model.spread();
+  const sched::Measures& measures = schedule.measures;
+  named["is_running"] = measures.is_running;
+  named["bytes_sent"] = measures.bytes_sent;
+  named["bytes_received"] = measures.bytes_received;
+  named["pickling"] = measures.pickling;
   return named;
 }
 
@@ -100,6 +106,21 @@ nb::list busy_shares(const Schedule& schedule) {
   for (std::size_t each = 0; each < schedule.lanes.size(); ++each)
     shares.append(schedule.busy_share(each));
   return shares;
+}
+
+nb::list cpu_seconds(const Schedule& schedule) {
+  nb::list seconds;
+  for (const sched::CpuUse& each : schedule.measures.cpu) seconds.append(each.used);
+  return seconds;
+}
+
+nb::list nodes_of_workers(const Schedule& schedule) {
+  nb::list names;
+  for (const sched::Node& node : schedule.measures.nodes) {
+    const nb::object name = to_text(node.name);
+    for (std::size_t worker = 0; worker < node.workers; ++worker) names.append(name);
+  }
+  return names;
 }
 
 nb::list slowest(const Schedule& schedule, std::size_t count) {
@@ -142,6 +163,10 @@ void bind_plan(nb::module_& module) {
       .def("__init__", make_plan, plain, any, any, plain, plain, any, any)
       .def("figures", figures)
       .def("busy", busy_shares)
+      .def("cpu", cpu_seconds)
+      .def("nodes", nodes_of_workers)
+      .def("resources", plot::resources)
+      .def("advice", plot::advice)
       .def("slowest", slowest)
       .def("recommended_size",
            [](Self self) {

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <nanobind/stl/optional.h>
 
 #include <memory>
 
@@ -28,13 +29,14 @@ std::optional<trace::Company> company_by_launcher() {
 }
 
 struct Trace {
-  Trace(const nb::bytes& path, std::uint64_t most_events)
-      : session(std::make_unique<trace::Session>(path.c_str(), most_events)) {}
+  Trace(const nb::bytes& path, std::uint64_t most_events, const std::optional<nb::bytes>& command)
+      : session(std::make_unique<trace::Session>(
+            path.c_str(), most_events, company_by_launcher(),
+            command ? std::optional<std::string>(command->c_str()) : std::nullopt)) {}
 
   void finish() {
     const auto ending = std::move(session);
-    const auto company = company_by_launcher();
-    if (ending) without_gil([&] { ending->finish(company); });
+    if (ending) without_gil([&] { ending->finish(); });
   }
 
   std::unique_ptr<trace::Session> session;
@@ -44,7 +46,8 @@ struct Trace {
 
 void bind_trace(nb::module_& module) {
   nb::class_<Trace>(module, "Trace")
-      .def(nb::init<const nb::bytes&, std::uint64_t>())
+      .def(nb::init<const nb::bytes&, std::uint64_t, const std::optional<nb::bytes>&>(), nb::arg(),
+           nb::arg(), nb::arg().none())
       .def("finish", &Trace::finish);
   module.def("is_tracing", trace::is_on);
 }

@@ -62,6 +62,9 @@ struct PythonJob::Sending {
   pool::MessageWriter items;
   std::optional<pool::PatientFeed> patient;
   std::uint64_t fed = 0;
+  // With a patient feed, the ticks that the first item of each batch took to read and to write.
+  std::uint64_t read_ticks = 0;
+  std::uint64_t write_ticks = 0;
 };
 
 struct PythonJob::Receiving {
@@ -102,12 +105,23 @@ void PythonJob::prepare_to_feed(nb::handle pickler, bool may_block, bool are_set
 
 pool::Feeding PythonJob::feed(nb::handle iterator, nb::handle unsent, double seconds) {
   if (!sending_) return pool::Feeding::done;
-  const double end = os::now() + seconds;
+  const double start = os::now();
   auto state = feed_batch(iterator, unsent);
-  while (state == pool::Feeding::going && os::now() < end) state = feed_batch(iterator, unsent);
+  while (state == pool::Feeding::going && os::now() < start + seconds) {
+    state = feed_batch(iterator, unsent);
+  }
+  count_feeding(start);
   is_fed_ = state == pool::Feeding::done;
   if (is_fed_) sending_.reset();
   return state;
+}
+
+void PythonJob::count_feeding(double start) {
+  const auto read = static_cast<double>(std::exchange(sending_->read_ticks, 0));
+  const auto written = static_cast<double>(std::exchange(sending_->write_ticks, 0));
+  const double reading = (os::now() - start) * read / std::max(read + written, 1.0);
+  job_->job_log.traffic()->reading.fetch_add(reading, std::memory_order_relaxed);
+  count_pickling(*job_, start + reading);
 }
 
 // The compiler stops inlining in a unit of this size, which costs an integer a tenth of its time.
@@ -130,7 +144,21 @@ pool::Feeding PythonJob::feed(nb::handle iterator, nb::handle unsent, double sec
                     [&] { took_time = item.is_valid() && sending.encoder.encode(item, writer); });
     return has_raised;
   };
-  if (sending.patient) return sending.patient->feed(dispatcher(), fetch, write);
+  if (sending.patient) {
+    const std::uint64_t first = sending.fed;
+    const auto timed = [&](std::uint64_t& ticks, auto step) {
+      if (sending.fed != first) return step();
+      const std::uint64_t before = os::ticks();
+      const bool answer = step();
+      ticks += std::max(os::ticks(), before) - before;
+      return answer;
+    };
+    return sending.patient->feed(
+        dispatcher(), [&] { return timed(sending.read_ticks, fetch); },
+        [&](pool::MessageWriter& writer) {
+          return timed(sending.write_ticks, [&] { return write(writer); });
+        });
+  }
   const std::uint64_t start = os::ticks();
   const auto patience =
       static_cast<std::uint64_t>(pool::longest_batch_seconds * 1e6) * os::ticks_per_microsecond();
@@ -163,6 +191,7 @@ void PythonJob::wait(double timeout) const {
   pool::Results& results = receiving_->results;
   if (results.empty() && !are_last_) are_last_ = dispatcher().take(*job_, results);
   collector_ = std::this_thread::get_id();
+  const double start = job_->options.is_map ? os::now() : 0;
   try {
     results.pop_all([&](const pool::Result& result) {
       nb::object value = value_of(result, fail);
@@ -175,6 +204,7 @@ void PythonJob::wait(double timeout) const {
     throw;
   }
   collector_ = {};
+  count_pickling(*job_, start);
   if (are_last_) receiving_.reset();
   return are_last_;
 }

@@ -10,6 +10,13 @@
 
 namespace shoal::python {
 
+/// Counts the time since `start` as spent on pickling, if `job` is a map.
+inline void count_pickling(const pool::Job& job, double start) {
+  if (sched::Traffic* traffic = job.job_log.traffic()) {
+    traffic->pickling.fetch_add(os::now() - start, std::memory_order_relaxed);
+  }
+}
+
 /// A job's items on their way out, and its results on their way back. One thread at a time may feed
 /// it.
 ///
@@ -49,6 +56,7 @@ class PythonJob {
   struct Receiving;
 
   pool::Feeding feed_batch(nb::handle iterator, nb::handle unsent);
+  void count_feeding(double start);
   nb::object value_of(const pool::Result& result, nb::handle fail);
   void store(nb::handle values, std::uint64_t place, nb::object value) const;
 

@@ -8,6 +8,7 @@
 
 #include "bindings/arguments.h"
 #include "bindings/array.h"
+#include "bindings/pool/engine.h"
 #include "bindings/pool/job.h"
 #include "bindings/pool/pickled.h"
 #include "env/threads.h"
@@ -15,11 +16,6 @@
 #include "sched/chunks.h"
 
 namespace shoal::python {
-namespace {
-
-struct PythonEngine {
-  std::shared_ptr<pool::Engine> engine;
-};
 
 PoolOptions to_pool_options(nb::handle processes, nb::handle threads,
                             std::optional<double> task_timeout, nb::handle retries) {
@@ -29,6 +25,15 @@ PoolOptions to_pool_options(nb::handle processes, nb::handle threads,
   if (task_timeout) options.task_timeout = os::Seconds(*task_timeout);
   return options;
 }
+
+void write_greeting(const nb::tuple& values, nb::handle dumps, pool::MessageWriter& writer) {
+  for (const nb::handle value : values) {
+    pickle(value, dumps, writer, Sender::parent);
+    writer.finish_message();
+  }
+}
+
+namespace {
 
 void make_engine(PythonEngine* self, nb::handle processes, nb::handle threads,
                  std::optional<double> task_timeout, nb::handle retries,
@@ -44,22 +49,22 @@ int count_workers(nb::handle processes, nb::handle threads, std::optional<double
 
 void greet(const PythonEngine& self, const nb::tuple& values, nb::handle dumps) {
   pool::MessageWriter writer = self.engine->writer();
-  for (const nb::handle value : values) {
-    pickle(value, dumps, writer, Sender::parent);
-    writer.finish_message();
-  }
+  write_greeting(values, dumps, writer);
   self.engine->dispatcher().greet(writer);
 }
 
 PythonJob* open_job(const PythonEngine& self, nb::handle function, nb::handle dumps,
-                    std::string name, const pool::JobOptions& options) {
+                    std::string name, pool::JobOptions options, const Tether* tether) {
+  if (tether != nullptr) options.stays_here = tether->is_tied;
   pool::Dispatcher& dispatcher = self.engine->dispatcher();
   pool::MessageWriter writer = self.engine->writer();
+  const double start = options.is_map ? os::now() : 0;
   if (!function.is_none()) {
     pickle(function, dumps, writer, Sender::parent);
     writer.finish_message();
   }
   auto job = dispatcher.open(options, std::move(name), writer);
+  if (job) count_pickling(*job, start);
   return job ? new PythonJob(self.engine, std::move(job)) : nullptr;
 }
 
@@ -85,18 +90,24 @@ void bind_engine(nb::module_& module) {
   using Self = const PythonEngine&;
   const auto any = nb::arg().none();
   const nb::class_<StoredBuffer> stored_buffer(module, "StoredBuffer");
+  nb::class_<Tether>(module, "Tether").def(nb::init<>()).def("tie", [](const Tether& tether) {
+    tether.is_tied->store(true, std::memory_order_relaxed);  // Submitting the item publishes it.
+  });
   nb::class_<pool::JobOptions>(module, "JobOptions")
       .def("__init__", make_job_options, nb::arg("is_map"), nb::arg("chunk"), nb::arg("is_prompt"),
            nb::arg("is_ordered"), nb::arg("fails_fast"), nb::arg("bound").none());
   nb::class_<PythonEngine>(module, "PoolEngine")
       .def("__init__", make_engine, any, any, any, any, nb::arg())
       .def_prop_ro("workers", [](Self self) { return self.engine->workers(); })
+      .def_prop_ro(
+          "all_workers",
+          [](Self self) { return sched::count_workers(self.engine->dispatcher().nodes()); })
       .def("pid_of", [](Self self, int worker) { return self.engine->pid_of(worker); })
       .def("inherited", [](Self self) { return self.engine->inherited(); })
       .def("greet", greet)
       .def("close_parents_end", [](Self self) { self.engine->close_parents_end(); })
       .def("supervise", [](Self self, int fork_server) { self.engine->supervise(fork_server); })
-      .def("open", open_job, any, any, nb::arg(), nb::arg())
+      .def("open", open_job, any, any, nb::arg(), nb::arg(), any)
       .def("store", store)
       .def("last_map", [](Self self) { return self.engine->dispatcher().last_map(); })
       .def("leave_lane", [](Self self, int lane) { self.engine->dispatcher().leave(lane); })
@@ -125,6 +136,7 @@ void bind_pool(nb::module_& module) {
   bind_pool_job(module);
   bind_pool_stream(module);
   bind_engine(module);
+  bind_pool_nodes(module);
   module.attr("large_bytes") = pool::large_bytes;
   const auto any = nb::arg().none();
   module.def("count_workers", count_workers, any, any, any, any);

@@ -133,6 +133,7 @@ void bind_pool_worker(nb::module_& module) {
   using pool::Worker;
   nb::class_<Worker>(module, "PoolWorker")
       .def_prop_ro("number", &Worker::number)
+      .def_prop_ro("is_remote", &Worker::is_remote)
       .def("thread_plan",
            [](const Worker& worker) {
              return nb::make_tuple(worker.plan().changes, worker.plan().exact);

@@ -15,6 +15,7 @@ class Stage(enum.IntEnum):
     DEFERRED_STEPS = enum.auto()
     FUTURES = enum.auto()
     BACKGROUND_CALLS = enum.auto()
+    NODES = enum.auto()
     NETWORKS = enum.auto()
 
 

@@ -89,6 +89,15 @@ def setup(
     return state.environment
 
 
+def join_unseen() -> Group | None:
+    """Joins the launcher's ranks, if there are others. A later `setup` finds no launcher."""
+    rank, size, wants_gloo, _ = _core.detect_place("auto")
+    if size == 1:
+        return None
+    bridge = _connect_over_gloo(rank, size, _core.default_timeout) if wants_gloo else None
+    return Group(_core.join_unseen(bridge))
+
+
 def _find_ranks(
     launcher: str, timeout: float
 ) -> tuple[_core.GlooBridge | None, tuple[int, int, str] | None]:

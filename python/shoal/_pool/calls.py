@@ -71,7 +71,17 @@ class Call:
     The core keeps each until it is in `values`, and every step can be repeated.
     """
 
-    __slots__ = ("_classes", "_error", "_unsent", "fatal", "job", "runtime", "values")
+    __slots__ = (
+        "_classes",
+        "_error",
+        "_keep_here",
+        "_tether",
+        "_unsent",
+        "fatal",
+        "job",
+        "runtime",
+        "values",
+    )
 
     def __init__(self, runtime: PoolRuntime) -> None:
         self.runtime = runtime
@@ -83,6 +93,7 @@ class Call:
         self._error: tuple[int, BaseException] | None = None  # That with the lowest index.
         self._unsent: dict[int, BaseException] | None = None
         self._classes: object = None  # Those that went by value. Results may refer to them.
+        self._tether, self._keep_here = runtime.make_tether()
 
     def start(self) -> None:
         """Never waits for the workers. If it raises, the caller must cancel the job."""
@@ -136,7 +147,9 @@ class Call:
         self, function: object, pickler: Pickler | None, name: str, options: _core.JobOptions
     ) -> _core.PoolJob:
         engine = self.runtime.engine
-        job = engine and engine.open(function, pickler and pickler.dumps, name, options)
+        job = engine and engine.open(
+            function, pickler and pickler.dumps, name, options, self._tether
+        )
         if job is None:
             raise PoolClosedError
         return job
@@ -189,6 +202,7 @@ class SingleCall(Call):
         if not self.job.has_room():
             return Feeding.BLOCKED
         pickler = self.runtime.borrow_pickler()
+        pickler.keep_here = self._keep_here
         self.job.send_only_item(self._item, pickler.dumps, self._note_unsent)
         self._item, self._classes = None, pickler.sent_classes or None
         self.runtime.return_pickler(pickler)
@@ -210,6 +224,7 @@ class MapCall(Call):
         chunk = self._chunk(count)
         span = chunk or self._standard_chunk(count)
         pickler = runtime.make_pickler()
+        pickler.keep_here = self._keep_here
         self._classes = pickler.sent_classes
         self._bar = _bar_for(runtime.options.progress, count)
         self.job = self._open_map(function, pickler, chunk, span)

@@ -178,9 +178,9 @@ class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
             raise
 
     def schedule(self) -> Schedule:
-        """What the map that ended last really did. Raises Error if none has."""
+        """What the map that began or ended last has really done. Raises Error if there is none."""
         if self._runtime is None:
-            raise Error("schedule: no map of this pool has ended yet.")
+            raise Error("schedule: this pool has had no map yet.")
         return self._runtime.schedule()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

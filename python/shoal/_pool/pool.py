@@ -26,6 +26,7 @@ class Pool(multiprocessing.pool.Pool):
 
     Args:
         processes: By default `cpu_count()`, or this process's share inside a rank or a worker.
+            Under `shoal pool`, the CPUs of all nodes.
         threads: Each worker's limit for numeric libraries. By default, its share of the CPUs.
         task_timeout: In seconds. An item that runs longer is stopped, with its worker.
         retries: How often an item runs again after it crashed its worker or was stopped.
@@ -70,9 +71,9 @@ class Pool(multiprocessing.pool.Pool):
 
     @classmethod
     def _without_main(cls, processes: int) -> Pool:
-        """Its workers never import the main module, so that needs no guard."""
+        """Its workers never import the main module, so that needs no guard. All are on this node."""
         pool = cls.__new__(cls)
-        pool._launch(Options(processes=processes, shares_main=False))
+        pool._launch(Options(processes=processes, shares_main=False, spans_nodes=False))
         return pool
 
     def _launch(self, options: Options) -> None:
@@ -175,7 +176,7 @@ class Pool(multiprocessing.pool.Pool):
         return self._imap(func, iterable, chunksize, return_exceptions, is_ordered=False)
 
     def schedule(self) -> Schedule:
-        """What the map that ended last really did. Raises Error if none has."""
+        """What the map that began or ended last has really done. Raises Error if there is none."""
         return self._runtime.schedule()
 
     def close(self) -> None:

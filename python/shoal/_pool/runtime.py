@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
 import itertools
 import multiprocessing
 import numbers
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from multiprocessing import util
 from typing import Any
 
 from shoal import _core
 from shoal._errors import Error
-from shoal._pool import start, worker
+from shoal._pool import nodes, start, worker
 from shoal._pool.courier import Courier
 from shoal._pool.failures import Translator
 from shoal._pool.feeders import Backlog, StreamFeeders
@@ -25,6 +27,18 @@ from shoal._schedule.schedule import Schedule
 
 # That of multiprocessing's own pool, so that its queues and managers are still there.
 _EXIT_PRIORITY = 15
+
+_stays_here = contextvars.ContextVar("stays_here", default=False)
+
+
+@contextlib.contextmanager
+def on_this_node() -> Iterator[None]:
+    """The calls that this thread makes inside use no other node."""
+    token = _stays_here.set(True)
+    try:
+        yield
+    finally:
+        _stays_here.reset(token)
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -40,6 +54,7 @@ class Options:
     seed: int | None = None
     progress: bool | Mapping[str, Any] = False
     shares_main: bool = True
+    spans_nodes: bool = True
     logger: str | None = None
     """The name of that to which a worker reports its initializer's error."""
     pickler: Callable[[Definitions], Pickler] = Pickler
@@ -55,9 +70,11 @@ class Options:
 
     def count_workers(self) -> int:
         """It also checks the options that only the core does."""
-        return _core.count_workers(*self.for_core())
+        processes, *settings = self.for_core()
+        shares = nodes.divide(processes)
+        return _core.count_workers(shares[0] if shares else processes, *settings) + sum(shares[1:])
 
-    def for_core(self) -> tuple[int | None, int | None, float | None, int]:
+    def for_core(self) -> tuple[Any, ...]:
         timeout = None if self.task_timeout is None else float(self.task_timeout)
         return self.processes, self.threads, timeout, self.retries
 
@@ -68,14 +85,19 @@ class PoolRuntime:
     def __init__(self, options: Options, at_exit: Callable[[PoolRuntime], None]) -> None:
         _refuse_green_threads()
         self.options = options
-        engine = _core.PoolEngine(*options.for_core(), options.tasks_per_worker or 0)
-        self.workers = engine.workers
-        self.definitions = start.start(
-            engine,
-            (options.context or multiprocessing.get_context()).get_start_method(),
-            worker.Initializer(options.initializer, tuple(options.initargs), options.logger),
-            shares_main=options.shares_main,
+        method = (options.context or multiprocessing.get_context()).get_start_method()
+        initializer = worker.Initializer(
+            options.initializer, tuple(options.initargs), options.logger
         )
+        self._spread = spread = (
+            nodes.Spread.plan(options.processes, method, initializer, options.shares_main)
+            if options.spans_nodes
+            else None
+        )
+        processes, *settings = *options.for_core(), options.tasks_per_worker or 0
+        engine = spread.make_engine(*settings) if spread else _core.PoolEngine(processes, *settings)
+        self.workers, self.local_workers = engine.all_workers, engine.workers
+        self.definitions = start.start(engine, method, initializer, shares_main=options.shares_main)
         self.engine: _core.PoolEngine | None = engine
         """None once the pool is closed and has ended, which frees its descriptors."""
         self.is_closed = self._has_ended = False
@@ -85,6 +107,9 @@ class PoolRuntime:
         self._single_calls = itertools.count()
         self._spare_picklers: list[Pickler] = []
         try:
+            if spread:
+                spread.start(engine)
+                self.definitions.only_here = spread.only_here
             self.handles = Handles(engine)
             self.backlog = Backlog()
             self.stream_feeders = StreamFeeders(engine)
@@ -98,6 +123,13 @@ class PoolRuntime:
 
     def make_pickler(self) -> Pickler:
         return self.options.pickler(self.definitions)
+
+    def make_tether(self) -> tuple[_core.Tether, Callable[[str], None]] | tuple[None, None]:
+        """For a call that may run on other nodes: its tether, and its pickler's `keep_here`."""
+        if self._spread is None or _stays_here.get():
+            return None, None
+        tether = _core.Tether()
+        return tether, functools.partial(self._spread.keep_here, tether)
 
     def borrow_pickler(self) -> Pickler:
         """Making one is a good part of a short call's time."""
@@ -120,7 +152,7 @@ class PoolRuntime:
     def schedule(self) -> Schedule:
         log = engine.last_map() if (engine := self.engine) else self._last_map
         if log is None:
-            raise Error("schedule: no map of this pool has ended yet.")
+            raise Error("schedule: this pool has had no map yet.")
         return Schedule._of(log.schedule())
 
     def cancel_streams(self) -> None:

@@ -9,7 +9,7 @@ import os
 import pickle
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from multiprocessing import context, forkserver, resource_tracker, spawn, util
 from typing import Any
 
@@ -29,19 +29,13 @@ def start(
     engine: _core.PoolEngine, method: str, initializer: worker.Initializer, *, shares_main: bool
 ) -> Definitions:
     """Unless `shares_main`, workers are taken to know nothing of the main module."""
-    if method not in context._default_context.get_all_start_methods():
-        method = "spawn"  # A new interpreter does not know loky's.
+    method = known_method(method)
     process = worker.WorkerProcess(method, initializer)
     if method == "fork":
-        _fork(engine, process)
+        fork(engine, process)
         return Definitions(main_namespace() if shares_main else (), initializer.function)
-    preparation = spawn.get_preparation_data(process.name) | {"start_method": method}
-    if shares_main and not _is_frozen() and _is_main_importable(preparation):
-        definitions = Definitions(names_after_import(), initializer.function)
-    else:
-        preparation = {key: value for key, value in preparation.items() if "init_main" not in key}
-        same = names_in_frozen_app() if shares_main and _is_frozen() else ()
-        definitions = Definitions(same, initializer.function)
+    preparation, same = preparation_for(method, process.name, shares_main=shares_main)
+    definitions = Definitions(same, initializer.function)
     pickler = InitializerPickler(definitions)
     with _spawning() as passed:
         engine.greet((preparation, process), pickler.dumps)
@@ -50,7 +44,24 @@ def start(
     return definitions
 
 
-def _fork(engine: _core.PoolEngine, process: worker.WorkerProcess) -> None:
+def known_method(method: str) -> str:
+    """A new interpreter does not know loky's."""
+    return method if method in context._default_context.get_all_start_methods() else "spawn"
+
+
+def preparation_for(
+    method: str, name: str, *, shares_main: bool
+) -> tuple[dict[str, Any], Iterable[str]]:
+    """For a worker that is not forked from this process, and the main module's names that it gets."""
+    preparation = spawn.get_preparation_data(name) | {"start_method": method}
+    if shares_main and not _is_frozen() and _is_main_importable(preparation):
+        return preparation, names_after_import()
+    preparation = {key: value for key, value in preparation.items() if "init_main" not in key}
+    return preparation, names_in_frozen_app() if shares_main and _is_frozen() else ()
+
+
+def fork(engine: _core.PoolEngine, process: worker.WorkerProcess | None) -> None:
+    """Without `process`, the workers take theirs from the engine's greeting."""
     util._flush_std_streams()  # type: ignore[attr-defined]
     _core.prepare_to_fork()
     blocked = signals.block_all()  # The child must not run this process's handlers.

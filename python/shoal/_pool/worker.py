@@ -99,7 +99,9 @@ def fork() -> int:
         intent.preserve_fd = False
 
 
-def guard_in_fork(inherited: list[int], process: WorkerProcess, blocked: set[int]) -> NoReturn:
+def guard_in_fork(
+    inherited: list[int], process: WorkerProcess | None, blocked: set[int]
+) -> NoReturn:
     """All signals must be blocked. In the workers, only those in `blocked` stay so."""
     status = 1
     try:
@@ -134,6 +136,7 @@ def _guard(inherited: list[int], process: WorkerProcess | None, blocked: set[int
     try:
         files = OpenFiles()
         worker = _core.guard_pool(inherited, fork)
+        module_arrays.are_copies = worker.is_remote
         signals.block_only(blocked - {signal.SIGTERM})
         try:
             changes, exact = worker.thread_plan()

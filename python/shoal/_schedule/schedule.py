@@ -43,6 +43,13 @@ class Schedule:
     """The costs' standard deviation over their mean."""
     spread: Literal["dense", "wide"]
     """Whether `cv` is below 0.5."""
+    is_running: bool
+    """Whether the map was still going on. Items that were running count as far as they had come."""
+    bytes_sent: int
+    """Of the function and the items."""
+    bytes_received: int
+    pickling: float
+    """What the parent spent on packing items and unpacking results."""
     _core: _core.Schedule
 
     def __init__(self) -> None:
@@ -58,6 +65,21 @@ class Schedule:
     def busy(self) -> list[float]:
         """For each worker, the share of the makespan that it spends in items."""
         return self._core.busy()
+
+    @property
+    def cpu(self) -> list[float]:
+        """For each worker of a real map, the CPU seconds that it used."""
+        return self._core.cpu()
+
+    @property
+    def nodes(self) -> list[str]:
+        """For each worker of a real map, the name of its node. That is "" in a pool of one node."""
+        return self._core.nodes()
+
+    @property
+    def advice(self) -> str:
+        """For a real map, one sentence on what limits it, and what to change."""
+        return self._core.advice() if self.is_measured else ""
 
     @functools.cached_property
     def recommended_chunksize(self) -> int:
@@ -93,7 +115,10 @@ class Schedule:
         raise AttributeError("a Schedule cannot be changed. Make another with shoal.plan().")
 
     def __str__(self) -> str:
-        return f"{self._core.report()}\n{self.picture()}"
+        text = f"{self._core.report()}\n{self.picture()}"
+        if not self.is_measured:
+            return text
+        return f"{text.rstrip()}\n\n{self._core.resources()}\n{self.advice}"
 
     def __repr__(self) -> str:
         names = ("workers", "items", "policy", "chunksize", "chunk_count", "last_chunk")

@@ -109,6 +109,10 @@ std::optional<Packet> Router::try_take(std::uint64_t group, int address, PacketK
 
 void Router::tell(std::uint64_t group, int address, const Failure& failure) {
   send({address, packet_of(group, failure)});
+  note_failure();
+}
+
+void Router::note_failure() {
   const std::scoped_lock lock(mutex_);
   has_seen_failure_ = true;
 }

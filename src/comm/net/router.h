@@ -66,6 +66,8 @@ class Router final : Transport::Listener {
   /// Whether it has had groups, and has none now.
   [[nodiscard]] bool is_abandoned() const;
   [[nodiscard]] bool has_seen_failure() const;
+  /// For one that no group has seen. The network then ends without waiting long for anybody.
+  void note_failure();
   /// From now on, peers that ask are told that this process has left all groups.
   void retire();
   /// Those that have been sent anything.

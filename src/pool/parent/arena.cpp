@@ -38,6 +38,12 @@ ArenaRef Arena::put(std::string_view bytes) {
   return {*offset, bytes.size(), 0};
 }
 
+std::string_view Arena::read(ArenaRef ref, MappedBlob& holder) const {
+  if (ref.is_stored == 0) return {segment_.arena() + ref.offset, ref.size};
+  holder = store_.open({ref.offset, ref.size});
+  return text_of(holder);
+}
+
 void Arena::release_room(ArenaRef ref) {
   if (ref.is_stored != 0) return store_.give_back({ref.offset, ref.size});
   free_.at(class_of(ref.size)).push_back(static_cast<std::uint32_t>(ref.offset));

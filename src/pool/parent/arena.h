@@ -19,6 +19,8 @@ class Arena {
   ArenaRef put(std::string_view bytes);
   /// For bytes that stay, and so would keep the arena from ever starting afresh.
   ArenaRef store(std::string_view bytes);
+  /// `holder` may have to keep them.
+  std::string_view read(ArenaRef ref, MappedBlob& holder) const;
   void release(ArenaRef ref) {
     if (ref.size != 0) release_room(ref);
   }

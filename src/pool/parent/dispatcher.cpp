@@ -42,13 +42,20 @@ std::uint64_t push_opened(Results& results, std::uint64_t index, const Record& r
 }  // namespace
 
 Dispatcher::Dispatcher(const Segment& segment, std::span<const std::shared_ptr<BlobStore>> stores,
-                       int retries)
-    : segment_(segment), stores_(stores), retries_(retries) {}
+                       int retries, std::vector<sched::Node> nodes)
+    : segment_(segment),
+      stores_(stores),
+      retries_(retries),
+      nodes_(std::make_shared<const std::vector<sched::Node>>(std::move(nodes))) {}
 
 void Dispatcher::greet(MessageWriter& messages) {
-  const std::scoped_lock lock(mutex_);
   segment_.header().greeting = arena_.store(messages.wire(0, messages.count()));
-  greeting_holds_ = messages.holds(0, messages.count());
+  keep(messages);
+}
+
+void Dispatcher::keep(MessageWriter& messages) {
+  const std::scoped_lock lock(mutex_);
+  std::ranges::move(messages.holds(0, messages.count()), std::back_inserter(greeting_holds_));
   messages.mark_sent();
 }
 
@@ -57,7 +64,9 @@ std::shared_ptr<Job> Dispatcher::open(const JobOptions& options, std::string nam
   auto job = std::make_shared<Job>();
   job->options = options;
   job->options.chunk = std::min<std::uint64_t>(options.chunk, Task::most_items);
-  job->job_log.open(std::move(name), options.is_map, segment_.workers(), job->options.chunk);
+  job->job_log.open(std::move(name), options.is_map, nodes_, job->options.chunk);
+  if (options.stays_here || segment_.settings().is_remote())
+    job->abroad = std::make_unique<Abroad>();
   const std::scoped_lock lock(mutex_);
   if (is_closed_) return nullptr;
   job->id = ++last_job_;
@@ -65,7 +74,10 @@ std::shared_ptr<Job> Dispatcher::open(const JobOptions& options, std::string nam
     end_early(*job, cause_);
     return job;
   }
+  if (options.stays_here) take_snapshots(*job, function);
+  if (options.is_map) newer_map_ = job;
   if (function.count() > 0) {
+    job->job_log.count_sent(function.bytes());
     job->function = arena_.put(function.wire(0, 1));
     job->holds = function.holds(0, 1);
     function.mark_sent();
@@ -87,6 +99,8 @@ bool Dispatcher::has_cells_for(const MessageWriter& items) const {
 void Dispatcher::add(Job& job, MessageWriter& items, bool are_last) {
   if (is_over(job)) return;
   try {
+    if (job.options.stays_here) take_snapshots(job, items);
+    job.job_log.count_sent(items.bytes());
     task_table_.add(job, items);
     job.is_sealed = are_last;
   } catch (const std::exception& error) {
@@ -95,7 +109,22 @@ void Dispatcher::add(Job& job, MessageWriter& items, bool are_last) {
   items.mark_sent();
   task_table_.publish();
   if (task_table_.has_packs()) segment_.announce_results_soon();
+  if (job.options.stays_here && alert_ && task_table_.tasks() > nodes_->front().workers) alert_();
   settle(job);
+}
+
+// Copying a shared array for each single call would cost far more than the call.
+void Dispatcher::take_snapshots(Job& job, const MessageWriter& messages) {
+  if (!job.options.stays_here->load(std::memory_order_relaxed)) {
+    if (job.options.is_map) return snapshots_.take(messages, job.abroad->snapshots);
+    if (!snapshots_.are_needed_for(messages)) return;
+  }
+  job.options.stays_here = nullptr;
+}
+
+void Dispatcher::on_news_for_nodes(std::function<void()> alert) {
+  const std::scoped_lock lock(mutex_);
+  alert_ = std::move(alert);
 }
 
 void Dispatcher::submit_soon(const std::shared_ptr<Job>& job, const std::shared_ptr<Batch>& batch) {
@@ -223,6 +252,7 @@ void Dispatcher::receive() {
   const std::scoped_lock lock(mutex_);
   receive_all();
   if (!batches_.empty()) submit_batches();
+  task_table_.requeue();
   if (task_table_.has_packs() && cause_.empty()) {
     task_table_.cut_slow_packs();
     segment_.announce_results_soon();
@@ -268,6 +298,7 @@ inline void Dispatcher::accept(const Record& record, BlobStore& store) {
   } else {
     job.results.push(index, record.outcome, record.wire);
   }
+  job.job_log.count_received(bytes);
   if (job.options.is_bounded) Intake::count(job, index, entry.bytes / entry.items, bytes);
   if (changed_.empty() || changed_.back().get() != &job) changed_.push_back(jobs_.at(job.id));
   if (record.outcome != Outcome::value && record.outcome != Outcome::dropped) job.has_failed = true;
@@ -281,7 +312,11 @@ void Dispatcher::accept_timing(const Record& record, int worker) {
   Job& job = *task_table_.at(record.ticket).job;
   if (is_over(job)) return;
   const auto timing = pool::take<Timing>(wire);
-  job.job_log.add(worker, timing);
+  if (segment_.settings().is_remote()) {
+    job.abroad->laps.push_back({worker, timing});
+  } else {
+    job.job_log.add({worker, timing});
+  }
   const sched::Lap& lap = timing.lap;
   if (lap.skipped == 0 && lap.busy > tiny_item_seconds) job.has_tiny_items = false;
   if (lap.skipped >= largest_pack / 2) {  // Fewer say little.
@@ -316,12 +351,19 @@ void Dispatcher::end_early(Job& job, const Results& cause) {
   if (is_over(job)) return;
   job.results.push_all(cause);
   task_table_.withdraw_all(job);
+  if (job.options.is_map) {
+    for (const WorkersLap& each : running_laps(job)) job.job_log.add(each);
+  }
   mark_over(job);
 }
 
 void Dispatcher::mark_over(Job& job) {
   segment_.mark_ended(job.id);
-  if (auto log = job.job_log.close(job.submitted)) last_map_ = std::move(log);
+  if (auto log = job.job_log.close(job.submitted)) {
+    last_map_ = std::move(log);
+    newer_map_.reset();
+  }
+  if (job.abroad && job.abroad->assigned > 0 && alert_) alert_();
   // Release: pairs with the acquire in is_over(), for a thread without the mutex.
   job.is_over.store(true, std::memory_order_release);
   job.bell.ring();
@@ -344,6 +386,7 @@ void Dispatcher::tell_news(Job& job) {
 void Dispatcher::report_if_watched(const Job& job) {
   if (!job.is_watched) return;
   jobs_with_news_.push_back(job.id);
+  if (segment_.settings().is_remote() && alert_) alert_();
   job_has_news_.notify_all();
 }
 
@@ -407,7 +450,7 @@ bool Dispatcher::withdraw(Job& job) {
 
 bool Dispatcher::has_started(Job& job) {
   const std::scoped_lock lock(mutex_);
-  bool started = false;
+  bool started = job.abroad && job.abroad->assigned > 0;
   task_table_.for_each_of(job, [&](const Entry& entry) {
     started = started || entry.attempts > 0 || task_table_.claimant(entry);
   });
@@ -416,7 +459,30 @@ bool Dispatcher::has_started(Job& job) {
 
 std::shared_ptr<const sched::RunLog> Dispatcher::last_map() {
   const std::scoped_lock lock(mutex_);
-  return last_map_;
+  receive_all();
+  const auto running = newer_map_.lock();
+  return running ? running->job_log.so_far(running_laps(*running)) : last_map_;
+}
+
+void Dispatcher::trace_running() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [id, job] : jobs_) {
+    if (is_over(*job)) continue;
+    for (const WorkersLap& each : running_laps(*job)) job->job_log.trace_unfinished(each);
+  }
+}
+
+std::vector<WorkersLap> Dispatcher::running_laps(const Job& job) {
+  std::vector<WorkersLap> laps;
+  task_table_.for_each_of(job, [&](const Entry& entry) {
+    const auto worker = task_table_.claimant(entry);
+    const auto timing =
+        worker ? time_running(segment_.slot(*worker), entry.next_index) : std::nullopt;
+    if (worker && timing) laps.push_back({*worker, *timing});
+  });
+  if (!job.abroad || job.abroad->assigned == 0) return laps;
+  for (const Assignments& node : assignments_) node.list_running(job.id, laps);
+  return laps;
 }
 
 void Dispatcher::close() {
@@ -440,6 +506,7 @@ void Dispatcher::stop_all(Results cause) {
   segment_.stop();
   for (const auto& [id, job] : jobs_) end_early(*job, cause_);
   segment_.call_supervisor();
+  if (alert_) alert_();
 }
 
 bool Dispatcher::is_drained() {
@@ -453,6 +520,7 @@ bool Dispatcher::is_drained() {
     end_early(*job, cause_of(Outcome::stopped, "the pool was closed before this call had begun."));
     settle(*job);
   }
+  if (alert_) alert_();
   return true;
 }
 
@@ -477,6 +545,8 @@ void Dispatcher::finish() {
   asking_for_room_.clear();
   batches_.clear();
   intake_.finish();
+  for (Assignments& node : assignments_) node = {};
+  snapshots_ = {};
   task_table_.clear();
   is_finished_ = true;
   job_has_news_.notify_all();

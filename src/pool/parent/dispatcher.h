@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -9,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "pool/parent/assignments.h"
 #include "pool/parent/intake.h"
 
 namespace shoal::pool {
@@ -25,12 +27,17 @@ struct Batch {
 /// thread may make any call.
 class Dispatcher {
  public:
-  /// The first store is for inputs, and the rest are the workers'.
+  /// The first store is for inputs, and the rest are the workers'. `nodes` begins with this one.
   Dispatcher(const Segment& segment, std::span<const std::shared_ptr<BlobStore>> stores,
-             int retries);
+             int retries, std::vector<sched::Node> nodes);
+
+  [[nodiscard]] const std::vector<sched::Node>& nodes() const { return *nodes_; }
+  [[nodiscard]] int retries() const { return retries_; }
 
   /// Sends all of `messages` to workers that start from now on.
   void greet(MessageWriter& messages);
+  /// Keeps their attachments until the pool has ended.
+  void keep(MessageWriter& messages);
 
   /// Sends the message in `function`, if any. Returns null if the pool is closed. If it has
   /// stopped, the job is over and holds the cause. `name` is for pictures and traces.
@@ -71,7 +78,7 @@ class Dispatcher {
   /// Ends a job of one task, unless that has started. Returns whether it did.
   bool withdraw(Job& job);
   bool has_started(Job& job);
-  /// Of the map that ended last. Null before the first.
+  /// Of the map that began or ended last, as far as it has come. Null before the first.
   std::shared_ptr<const sched::RunLog> last_map();
 
   /// Refuses new jobs, and lifts all bounds on reading ahead.
@@ -79,8 +86,14 @@ class Dispatcher {
   /// Ends all jobs, and all later ones, with the first cause that was given.
   void stop(std::string_view why);
 
+  /// For the thread that talks to other nodes. `alert` is called, under the mutex, whenever there
+  /// may be something for that thread to do.
+  void on_news_for_nodes(std::function<void()> alert);
+
   // The rest is for the supervisor.
 
+  /// Tells the trace of the items that are running, in case this process does not see them end.
+  void trace_running();
   void receive();
   /// Fails or retries the item that a dead worker held.
   void lose_worker(int worker, Outcome outcome, std::string_view how);
@@ -93,6 +106,9 @@ class Dispatcher {
   void finish();
 
  private:
+  friend class Assigning;
+  friend class Hosting;
+
   void note_wait(Job& job, bool is_waiting);
 
   // These need the mutex.
@@ -102,6 +118,8 @@ class Dispatcher {
   void receive_all();
   void accept(const Record& record, BlobStore& store);
   void accept_timing(const Record& record, int worker);
+  void take_snapshots(Job& job, const MessageWriter& messages);
+  std::vector<WorkersLap> running_laps(const Job& job);
   void end_early(Job& job, const Results& cause);
   void mark_over(Job& job);
   void tell_news(Job& job);
@@ -113,11 +131,15 @@ class Dispatcher {
   const Segment& segment_;
   std::span<const std::shared_ptr<BlobStore>> stores_;
   int retries_;
+  std::shared_ptr<const std::vector<sched::Node>> nodes_;
 
   std::mutex mutex_;
   Arena arena_{segment_, *stores_[0]};
   TaskTable task_table_{segment_, arena_};
-  Intake intake_{task_table_, segment_.workers()};
+  Intake intake_{task_table_, *nodes_};
+  std::vector<Assignments> assignments_{nodes_->size()};  ///< By node. The first stays empty.
+  Snapshots snapshots_;
+  std::function<void()> alert_;
   std::map<std::uint64_t, std::shared_ptr<Job>> jobs_;  ///< Until their last task is released.
   std::vector<std::shared_ptr<Job>> changed_;
   std::vector<std::shared_ptr<Job>> asking_for_room_;
@@ -125,6 +147,7 @@ class Dispatcher {
   std::vector<Hold> greeting_holds_;
   std::uint64_t last_job_ = 0;
   std::shared_ptr<const sched::RunLog> last_map_;
+  std::weak_ptr<Job> newer_map_;  ///< One that has begun since that ended.
   std::condition_variable room_has_grown_;
   std::vector<std::uint64_t> jobs_with_news_;
   std::condition_variable job_has_news_;

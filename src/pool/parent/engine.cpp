@@ -37,8 +37,10 @@ int Engine::count_workers(const PoolOptions& options) {
   return options.processes.value_or(std::min(env::own_cpus(), most_workers));
 }
 
-std::shared_ptr<Engine> Engine::create(const PoolOptions& options, std::uint64_t tasks_per_worker) {
+std::shared_ptr<Engine> Engine::create(const PoolOptions& options, std::uint64_t tasks_per_worker,
+                                       Reach reach) {
   const int workers = count_workers(options);
+  if (reach.nodes.empty()) reach.nodes = {{"", static_cast<std::size_t>(workers)}};
   trace::follow_launcher();
   const int cpus = env::own_cpus();
   const Settings settings{.version = layout_version,
@@ -47,18 +49,19 @@ std::shared_ptr<Engine> Engine::create(const PoolOptions& options, std::uint64_t
                           .threads = options.threads.value_or(0),
                           .share = std::max(cpus / workers, 1),
                           .is_timed = options.task_timeout ? 1U : 0U,
-                          .tasks_per_worker = tasks_per_worker};
+                          .tasks_per_worker = tasks_per_worker,
+                          .first_worker = reach.first_worker};
   // A fork may have caught another thread in the middle of a change.
-  return {new Engine(settings, options), [](Engine* engine) {
+  return {new Engine(settings, options, std::move(reach.nodes)), [](Engine* engine) {
             if (!engine->is_inherited()) delete engine;
           }};
 }
 
-Engine::Engine(const Settings& settings, const PoolOptions& options)
+Engine::Engine(const Settings& settings, const PoolOptions& options, std::vector<sched::Node> nodes)
     : task_timeout_(options.task_timeout.value_or(os::forever)),
       segment_(settings),
       stores_(make_stores(settings.workers)),
-      dispatcher_(segment_, stores_, options.retries) {}
+      dispatcher_(segment_, stores_, options.retries, std::move(nodes)) {}
 
 Engine::~Engine() {
   if (!thread_.joinable()) return;
@@ -84,7 +87,7 @@ void Engine::supervise(int fork_server) {
       supervisor_.emplace(segment_, stores_, dispatcher_, task_timeout_, fork_server,
                           std::move(lifeline_.write_end), std::move(requests_.receiver));
   thread_ = os::start_thread("shoal-pool", [this, &supervisor] {
-    supervisor.run();
+    supervisor.run(is_interrupted_);
     is_finished_.store(true, std::memory_order_release);
     finish_bell_.ring();
   });
@@ -107,14 +110,20 @@ Dispatcher& Engine::dispatcher() {
 
 void Engine::terminate(bool interrupted) {
   Dispatcher& own = dispatcher();
-  if (interrupted && supervisor_) supervisor_->note_interrupt();
+  if (interrupted) is_interrupted_.store(true, std::memory_order_relaxed);
   own.stop("the pool was terminated before this call had finished.");
+}
+
+void Engine::set_has_other_nodes(bool has_them) {
+  has_other_nodes_.store(has_them, std::memory_order_relaxed);  // It publishes nothing.
+  finish_bell_.ring();
 }
 
 void Engine::join() {
   dispatcher();
   os::wait_until(
-      finish_bell_, [&] { return is_finished_.load(std::memory_order_acquire); },
+      finish_bell_,
+      [&] { return has_finished() && !has_other_nodes_.load(std::memory_order_relaxed); },
       [](os::Seconds /*waited*/) {});
 }
 

@@ -24,7 +24,7 @@ std::uint64_t items_per_task(const Job& job) {
 
 bool Intake::has_room(std::uint64_t task_limit) const {
   return task_table_.tasks() < task_limit && (task_table_.bytes() < most_queued_bytes ||
-                                              task_table_.tasks() <= workers_ + (workers_ / 2));
+                                              task_table_.tasks() <= takers_ + (takers_ / 2));
 }
 
 bool Intake::has_plenty_of_room() const { return has_room(tasks_to_resume_at); }

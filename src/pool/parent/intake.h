@@ -19,8 +19,11 @@ inline constexpr std::uint64_t largest_batch = 512;
 /// and results within their bound. The dispatcher's mutex guards it.
 class Intake {
  public:
-  Intake(TaskTable& task_table, int workers)
-      : task_table_(task_table), workers_(static_cast<std::uint64_t>(workers)) {}
+  /// `nodes` begins with this one.
+  Intake(TaskTable& task_table, const std::vector<sched::Node>& nodes)
+      : task_table_(task_table),
+        workers_(sched::count_workers(nodes)),
+        takers_(nodes.front().workers + nodes.size() - 1) {}
 
   /// How many items `job` may read now.
   [[nodiscard]] std::uint64_t room_for(const Job& job) const;
@@ -68,6 +71,7 @@ class Intake {
 
   TaskTable& task_table_;
   std::uint64_t workers_;
+  std::uint64_t takers_;  ///< From the queue: the workers here, and the other nodes.
   std::list<Stream> streams_;
   std::condition_variable stream_is_hungry_;
   std::map<int, double> away_since_;  ///< By lane, while its thread reads a stream.

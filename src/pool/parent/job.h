@@ -7,6 +7,7 @@
 
 #include "pool/parent/job_log.h"
 #include "pool/parent/results.h"
+#include "pool/parent/snapshots.h"
 #include "sched/read_ahead.h"
 
 namespace shoal::pool {
@@ -21,6 +22,16 @@ struct JobOptions {
   bool fails_fast = false;  ///< Whether the first item that fails ends the job.
   bool is_bounded = false;  ///< Whether items wait for earlier results to be used.
   std::uint64_t bound = 0;  ///< How many may be ahead. Zero leaves that to sched::ReadAhead.
+  /// Its items may run on other nodes for as long as this is there, and false.
+  std::shared_ptr<const std::atomic<bool>> stays_here{};
+};
+
+/// What a job needs to cross between nodes.
+struct Abroad {
+  double opened_at = os::now();
+  Snapshots::Taken snapshots{};
+  std::uint64_t assigned = 0;      ///< Tasks that other nodes hold.
+  std::vector<WorkersLap> laps{};  ///< On such a node: those that it has yet to report.
 };
 
 /// One call of a pool: a function, its items and their results. The dispatcher's mutex guards it.
@@ -47,6 +58,7 @@ struct Job {
   std::atomic<std::uint64_t> used{0};
   std::atomic<std::uint64_t> used_worth_telling{0};
 
+  std::unique_ptr<Abroad> abroad;  ///< If it may run on other nodes, or has come from one.
   JobLog job_log;
   Results results;
   std::atomic<bool> is_over{false};  ///< No more results will come.

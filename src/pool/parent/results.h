@@ -20,6 +20,14 @@ struct Result {
   Message message;
 };
 
+/// A result as it crosses between nodes.
+struct WireResult {
+  std::uint64_t index;
+  Outcome outcome;
+  std::string_view wire;
+  std::span<const MappedBlob> buffers;
+};
+
 /// A queue of results, in the parent's own memory.
 class Results {
  public:
@@ -41,13 +49,21 @@ class Results {
   /// Gives each result to `use`, and removes it unless that throws.
   template <class Use>
   void pop_all(Use use) {
+    pop_all_unread([&](const WireResult& each) {
+      std::string_view wire = each.wire;
+      use(Result{each.index, each.outcome, MessageReader(wire).message(each.buffers)});
+    });
+  }
+  template <class Use>
+  void pop_all_unread(Use use) {
     for (std::string_view rest = bytes_.from(read_); !rest.empty();
          read_ = bytes_.size() - rest.size()) {
       const auto index = take<std::uint64_t>(rest);
       const auto outcome = take<Outcome>(rest);
+      const char* const wire = rest.data();
       const MessageReader reader(rest);
       const auto buffers = std::span(buffers_).subspan(buffers_read_, reader.attachment_count());
-      use(Result{index, outcome, reader.message(buffers)});
+      use(WireResult{index, outcome, {wire, rest.data()}, buffers});
       std::ranges::fill(buffers, MappedBlob{});
       buffers_read_ += buffers.size();
     }

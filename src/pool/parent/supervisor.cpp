@@ -10,6 +10,7 @@
 #include "os/child.h"
 #include "os/signals.h"
 #include "pool/shared/lending.h"
+#include "trace/recorder.h"
 
 namespace shoal::pool {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 constexpr os::Seconds tick_interval{0.05};
 constexpr std::chrono::milliseconds pause{5};
 constexpr os::Seconds aging_interval{5};
+constexpr os::Seconds tracing_interval{0.25};
 constexpr int ticks_before_warning = 1200;
 // From SIGINT to SIGTERM.
 constexpr os::Seconds time_to_unwind{3};
@@ -42,10 +44,10 @@ Supervisor::Supervisor(const Segment& segment, std::span<const std::shared_ptr<B
       requests_(std::move(requests)),
       watches_(static_cast<std::size_t>(segment.workers())) {}
 
-void Supervisor::run() {
+void Supervisor::run(const std::atomic<bool>& is_interrupted) {
   try {
     supervise();
-    end_workers();
+    end_workers(is_interrupted.load(std::memory_order_relaxed));
   } catch (const std::exception& error) {
     dispatcher_.stop(fmt::format("the pool cannot go on: {}", error.what()));
     has_cut_items_short_ = true;
@@ -108,6 +110,10 @@ void Supervisor::tick() {
   for (int worker = 0; worker < segment_.workers(); ++worker) {
     stop_if_overdue(worker);
     look_at_pause(worker);
+  }
+  if (trace::is_on() && last_tick_ - last_tracing_ >= tracing_interval) {
+    last_tracing_ = last_tick_;
+    dispatcher_.trace_running();
   }
   os::continue_child(fork_server_pid_);  // Only it can end a worker, or tell of an end.
   if (fork_server_has_ended()) {
@@ -201,7 +207,7 @@ bool Supervisor::depose_lookout(int worker) {
 }
 
 // Idle workers exit by themselves, which flushes their output.
-void Supervisor::end_workers() {
+void Supervisor::end_workers(bool is_interrupted) {
   using Kind = WorkerCommand::Kind;
   const std::vector<bool> busy = dispatcher_.busy_workers();
   if (std::ranges::find(busy, true) != busy.end()) has_cut_items_short_ = true;
@@ -210,7 +216,7 @@ void Supervisor::end_workers() {
       command(Kind::terminate, worker);
     }
   }
-  if (is_interrupted_.load(std::memory_order_relaxed)) {
+  if (is_interrupted) {
     // First, since a worker that has begun to unwind may ignore further interrupts.
     command_each(Kind::terminate_if_uninterruptible, busy);
     command(Kind::interrupt_all);

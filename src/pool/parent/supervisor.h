@@ -20,10 +20,9 @@ class Supervisor {
              os::Fd requests);
 
   /// Returns when the pool has stopped or is drained, and none of its workers is left. What those
-  /// have started is ended too, if any item was cut short.
-  void run();
-  /// Says that the coming stop is because of Ctrl-C. Any thread may call it.
-  void note_interrupt() { is_interrupted_.store(true, std::memory_order_relaxed); }
+  /// have started is ended too, if any item was cut short. `is_interrupted` says whether a stop is
+  /// because of Ctrl-C.
+  void run(const std::atomic<bool>& is_interrupted);
 
  private:
   struct Watch {
@@ -42,7 +41,7 @@ class Supervisor {
   void stop_if_overdue(int worker);
   void look_at_pause(int worker);
   void time_out(int worker);
-  void end_workers();
+  void end_workers(bool is_interrupted);
   void command_each(WorkerCommand::Kind kind, const std::vector<bool>& workers) const;
   /// Returns whether they have all ended.
   bool wait_for_workers(os::Seconds timeout);
@@ -60,13 +59,13 @@ class Supervisor {
   int fork_server_pid_;
   std::shared_ptr<const os::Process> fork_server_;
   os::Fd lifeline_;
-  os::Fd requests_;                          ///< For lend_files().
-  std::atomic<bool> is_interrupted_{false};  ///< The dispatcher's stop publishes it.
+  os::Fd requests_;  ///< For lend_files().
   bool has_cut_items_short_ = false;
   std::vector<Watch> watches_;
   std::optional<os::Clock::time_point> pause_end_;
   os::Clock::time_point last_tick_ = os::Clock::now();
   os::Clock::time_point last_aging_ = last_tick_;
+  os::Clock::time_point last_tracing_ = last_tick_;
 };
 
 }  // namespace shoal::pool

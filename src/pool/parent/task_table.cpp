@@ -228,6 +228,56 @@ void TaskTable::withdraw_all(Job& job) {
   const auto end = parked_.lower_bound({job.id + 1, 0});
   for (auto each = begin; each != end; ++each) free(each->second.entry);
   parked_.erase(begin, end);
+  std::erase_if(taken_back_, [&](Parked& each) {
+    const bool is_its = each.entry.job == &job;
+    if (is_its) free(each.entry);
+    return is_its;
+  });
+}
+
+void TaskTable::take_out(bool from_chunks, os::FunctionRef<bool(const Entry&)> wants,
+                         os::FunctionRef<void(Parked)> take) {
+  const auto offer = [&](std::uint64_t ticket) {
+    Entry& entry = at(ticket);
+    if (entry.job == nullptr || entry.ticket != ticket || claimant(entry)) return true;
+    if (!wants(entry)) return false;
+    if (!publisher_.withdraw(ticket)) return true;
+    count_out(entry);
+    take({segment_.cell(ticket).task, std::exchange(entry, {})});
+    return true;
+  };
+  if (publisher_.take_queued(offer) && from_chunks) publisher_.visit_chunks(offer);
+}
+
+TaskTable::Parked TaskTable::item_of(const Parked& pack, std::uint32_t position) {
+  std::string_view rest(segment_.arena() + pack.task.items.offset, pack.task.items.size);
+  for (std::uint32_t at = 0; at < position; ++at) std::ignore = MessageReader(rest);
+  const char* const start = rest.data();
+  std::ignore = MessageReader(rest);
+  Parked item = pack;
+  item.task.first_index += position;
+  item.task.count_and_flags = 1 | flags_of(pack.entry.job->options);
+  item.task.done = 0;
+  item.task.items = {static_cast<std::uint64_t>(start - segment_.arena()),
+                     static_cast<std::uint64_t>(rest.data() - start), 0};
+  item.entry.next_index = item.task.first_index;
+  item.entry.bytes = item.task.items.size;
+  item.entry.items = item.entry.weight = item.entry.left = 1;
+  item.entry.is_pack = false;
+  ++item.entry.block->tasks;
+  ++item.entry.job->tasks;
+  return item;
+}
+
+void TaskTable::requeue() {
+  if (taken_back_.empty()) return;
+  for (; !taken_back_.empty() && tasks_ < cell_count / 4 * 3; taken_back_.pop_front()) {
+    auto& [task, entry] = taken_back_.front();
+    task.done = task.count() - entry.left;
+    count_in(entry);
+    put_back(task, entry);
+  }
+  publisher_.publish();
 }
 
 void TaskTable::for_each_of(const Job& job, os::FunctionRef<void(Entry&)> visit) {

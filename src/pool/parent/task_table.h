@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <list>
 #include <map>
 #include <memory>
@@ -26,7 +27,7 @@ class TaskTable {
   struct Block {
     ArenaRef items{};  ///< Empty if its only item is in the cell.
     std::vector<Hold> holds;
-    std::shared_ptr<const void> kept;
+    std::shared_ptr<const Kept> kept;
     std::uint64_t tasks = 0;
     std::list<Block>::iterator place;
   };
@@ -44,6 +45,12 @@ class TaskTable {
     bool is_pack = false;
     std::uint32_t left = 0;  ///< Items without a result.
     int attempts = 0;        ///< Failed ones, of the next item.
+  };
+
+  /// A task that has no cell. Its job and its block still count it.
+  struct Parked {
+    Task task;
+    Entry entry;
   };
 
   TaskTable(const Segment& segment, Arena& arena);
@@ -71,6 +78,21 @@ class TaskTable {
   /// Releases its parked tasks, and those that no worker has claimed.
   void withdraw_all(Job& job);
 
+  /// Takes unclaimed tasks out of the queue, oldest first, until `wants` declines one. With
+  /// `from_chunks`, it goes on to those that workers have taken but not begun.
+  void take_out(bool from_chunks, os::FunctionRef<bool(const Entry&)> wants,
+                os::FunctionRef<void(Parked)> take);
+  /// The item at `position` of a pack that was taken out, as a task of its own.
+  Parked item_of(const Parked& pack, std::uint32_t position);
+  /// requeue() queues it again, once there is a cell.
+  void take_back(const Parked& task) { taken_back_.push_back(task); }
+  void requeue();
+  /// For one that has no cell.
+  void free(Entry& entry) {
+    if (--entry.block->tasks == 0) free(*entry.block);
+    std::exchange(entry.job, nullptr)->tasks -= entry.weight;
+  }
+
   void release(Entry& entry) {
     count_out(entry);
     free(entry);
@@ -92,16 +114,12 @@ class TaskTable {
   void clear() {
     entries_ = std::vector<Entry>();
     parked_.clear();
+    taken_back_.clear();
     packs_ = 0;
     blocks_.clear();
   }
 
  private:
-  struct Parked {
-    Task task;
-    Entry entry;
-  };
-
   void count_in(const Entry& entry) {
     tasks_ += entry.weight;
     bytes_ += entry.bytes;
@@ -111,10 +129,6 @@ class TaskTable {
     tasks_ -= entry.weight;
     bytes_ -= entry.bytes;
     packs_ -= entry.is_pack ? 1 : 0;
-  }
-  void free(Entry& entry) {
-    if (--entry.block->tasks == 0) free(*entry.block);
-    std::exchange(entry.job, nullptr)->tasks -= entry.weight;
   }
   void free(Block& block);
   /// Adds the tasks that begin with the item `begin` and fit one block, and returns their end.
@@ -136,6 +150,7 @@ class TaskTable {
   std::list<Block> blocks_;
   /// By their job's id and their first item.
   std::map<std::pair<std::uint64_t, std::uint64_t>, Parked> parked_;
+  std::deque<Parked> taken_back_;
   std::uint64_t tasks_ = 0;
   std::uint64_t bytes_ = 0;
   std::uint64_t packs_ = 0;

@@ -11,7 +11,7 @@
 // A pool's shared memory. Zeros are its initial state.
 namespace shoal::pool {
 
-inline constexpr std::uint32_t layout_version = 4;
+inline constexpr std::uint32_t layout_version = 5;
 inline constexpr int most_workers = 4096;
 inline constexpr std::size_t cell_count = std::size_t{1} << 15U;
 inline constexpr std::size_t arena_bytes = std::size_t{16} << 20U;
@@ -70,6 +70,9 @@ struct Settings {
   std::int32_t share;    ///< Of the CPUs, for each worker.
   std::uint32_t is_timed;
   std::uint64_t tasks_per_worker;  ///< Zero for no limit.
+  std::int32_t first_worker;       ///< Among those of all nodes. Zero on the node of the program.
+
+  [[nodiscard]] bool is_remote() const { return first_worker != 0; }
 };
 
 struct Header {
@@ -108,6 +111,11 @@ struct Slot {
   std::atomic<std::int64_t> started;
   /// The ticket of its last pack, and how many items of that it has begun. Zero once that is cut.
   std::atomic<std::uint64_t> pack;
+  /// For a look at the item that it is running: when its lap began, and its last reading of its CPU
+  /// time, with when that was.
+  std::atomic<double> lap_start;
+  std::atomic<double> cpu;
+  std::atomic<double> cpu_read_at;
 
   alignas(line) std::atomic<std::uint64_t> read;
   os::Bell room;

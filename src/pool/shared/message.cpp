@@ -20,8 +20,8 @@ void MessageWriter::attach(std::shared_ptr<const SharedBlob> shared) {
   holds_.emplace_back(count(), Hold{.blob = blob, .shared = std::move(shared)});
 }
 
-void MessageWriter::keep(std::shared_ptr<const void> owner, std::uint64_t bytes) {
-  if (!kept_) kept_ = std::make_shared<std::vector<std::shared_ptr<const void>>>();
+void MessageWriter::keep(std::shared_ptr<const StoredMessage> owner, std::uint64_t bytes) {
+  if (!kept_) kept_ = std::make_shared<Kept>();
   // Looking further back would cost more than keeping one twice.
   const auto latest = std::span(*kept_).last(std::min<std::size_t>(kept_->size(), 4));
   if (std::ranges::find(latest, owner) == latest.end()) kept_->push_back(std::move(owner));
@@ -43,6 +43,19 @@ std::uint32_t MessageWriter::finish_attachments() {
     word |= with_attached_body;
   }
   word |= static_cast<std::uint32_t>(body_size());
+  describe_attachments();
+  return word;
+}
+
+void MessageWriter::copy_message(const MessageReader& message, std::span<const Hold> holds) {
+  wire_.append({message.body_, message.body_size()});
+  for (const Hold& hold : holds) holds_.emplace_back(count(), hold);
+  if (message.has_attachments()) describe_attachments();
+  std::memcpy(wire_.data() + starts_.back(), &message.word_, sizeof(message.word_));
+  begin_message();
+}
+
+void MessageWriter::describe_attachments() {
   wire_.put(std::uint64_t{holds_.size() - finished_holds_});
   for (; finished_holds_ < holds_.size(); ++finished_holds_) {
     const Hold& hold = holds_[finished_holds_].second;
@@ -50,7 +63,6 @@ std::uint32_t MessageWriter::finish_attachments() {
         hold.blob, hold.region ? hold.region->name() : os::SharedMemory::Name{}});
     blob_bytes_ += hold.blob.size;
   }
-  return word;
 }
 
 std::vector<Hold> MessageWriter::holds(std::size_t begin, std::size_t end) const {

@@ -47,6 +47,10 @@ struct Hold {
   std::shared_ptr<const SharedBlob> shared{};  ///< Of `blob`, if other messages may have that too.
 };
 
+class MessageReader;
+class StoredMessage;
+using Kept = std::vector<std::shared_ptr<const StoredMessage>>;
+
 /// A series of messages that are being written.
 class MessageWriter {
  public:
@@ -65,7 +69,7 @@ class MessageWriter {
   void attach(std::shared_ptr<const SharedBlob> shared);
   /// Keeps `owner` until the messages are done with. `bytes` is its size, unless an earlier message
   /// has kept it.
-  void keep(std::shared_ptr<const void> owner, std::uint64_t bytes);
+  void keep(std::shared_ptr<const StoredMessage> owner, std::uint64_t bytes);
   void restart_message();
   [[nodiscard]] const std::shared_ptr<BlobStore>& store() const { return store_; }
 
@@ -75,6 +79,9 @@ class MessageWriter {
     std::memcpy(wire_.data() + starts_.back(), &word, sizeof(word));
     begin_message();
   }
+
+  /// Adds a whole message from another node. `holds` stand for its attachments.
+  void copy_message(const MessageReader& message, std::span<const Hold> holds);
 
   /// Of finished messages.
   [[nodiscard]] std::size_t count() const { return starts_.size() - 1; }
@@ -86,7 +93,7 @@ class MessageWriter {
   [[nodiscard]] bool has_holds() const { return !holds_.empty(); }
   [[nodiscard]] std::vector<Hold> holds(std::size_t begin, std::size_t end) const;
   /// Null if nothing is kept.
-  [[nodiscard]] std::shared_ptr<const void> kept() const { return kept_; }
+  [[nodiscard]] std::shared_ptr<const Kept> kept() const { return kept_; }
   [[nodiscard]] std::uint64_t newly_kept_bytes() const { return kept_bytes_; }
 
   /// Starts again, once the attachments of all finished messages are somebody else's to free.
@@ -104,6 +111,7 @@ class MessageWriter {
   [[nodiscard]] std::size_t body_start() const { return starts_.back() + sizeof(std::uint32_t); }
   [[nodiscard]] std::size_t body_size() const { return wire_.size() - body_start(); }
   std::uint32_t finish_attachments();
+  void describe_attachments();
   void discard_holds_from(std::size_t first);
   void forget_holds();
 
@@ -113,7 +121,7 @@ class MessageWriter {
   std::vector<std::pair<std::size_t, Hold>> holds_;  ///< With the position of their message.
   std::size_t finished_holds_ = 0;
   std::uint64_t blob_bytes_ = 0;
-  std::shared_ptr<std::vector<std::shared_ptr<const void>>> kept_;
+  std::shared_ptr<Kept> kept_;
   std::uint64_t kept_bytes_ = 0;
 };
 
@@ -130,12 +138,15 @@ class StoredMessage {
   [[nodiscard]] Blob blob() const { return wire_.blob(); }
   /// With its attachments.
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] std::span<const Hold> holds() const { return holds_; }
+  /// The pieces that it refers to, or null.
+  [[nodiscard]] const Kept* kept() const { return kept_.get(); }
 
  private:
   std::shared_ptr<BlobStore> store_;
   SharedBlob wire_;
   std::vector<Hold> holds_;
-  std::shared_ptr<const void> kept_;
+  std::shared_ptr<const Kept> kept_;
   std::uint64_t bytes_;
 };
 

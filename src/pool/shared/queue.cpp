@@ -39,6 +39,27 @@ bool Publisher::is_all_taken() const {
   return segment_.header().head.load(std::memory_order_relaxed) >= tail_;
 }
 
+bool Publisher::take_queued(os::FunctionRef<bool(std::uint64_t)> visit) const {
+  auto& head = segment_.header().head;
+  std::uint64_t seen = head.load(std::memory_order_acquire);
+  const std::uint64_t tail = segment_.header().tail.load(std::memory_order_relaxed);
+  std::uint64_t ticket = seen;
+  while (ticket < tail && visit(ticket)) ++ticket;
+  while (seen < ticket && !head.compare_exchange_weak(seen, ticket, std::memory_order_acq_rel)) {
+  }
+  return ticket >= tail;
+}
+
+void Publisher::visit_chunks(os::FunctionRef<bool(std::uint64_t)> visit) const {
+  for (int worker = 0; worker < segment_.workers(); ++worker) {
+    const Slot& slot = segment_.slot(worker);
+    const std::uint64_t end = slot.end.load(std::memory_order_acquire);
+    for (std::uint64_t ticket = slot.next.load(std::memory_order_acquire); ticket < end; ++ticket) {
+      if (!visit(ticket)) return;
+    }
+  }
+}
+
 std::optional<std::uint64_t> Publisher::pack_of(int worker) const {
   const std::uint64_t state = segment_.slot(worker).pack.load(std::memory_order_relaxed);
   return state != 0 ? std::optional(state >> pack_bits) : std::nullopt;

@@ -67,6 +67,13 @@ class Publisher {
   /// Whether every ticket is in some worker's chunk.
   [[nodiscard]] bool is_all_taken() const;
 
+  /// Gives `visit` the queue's tickets in turn, until it returns false. Workers pass over those for
+  /// which it has returned true, so it must leave none of them unclaimed. Returns whether that was
+  /// all.
+  [[nodiscard]] bool take_queued(os::FunctionRef<bool(std::uint64_t)> visit) const;
+  /// Like that, for the tickets in workers' chunks.
+  void visit_chunks(os::FunctionRef<bool(std::uint64_t)> visit) const;
+
   /// Of the pack that `worker` has begun last, unless that was cut.
   [[nodiscard]] std::optional<std::uint64_t> pack_of(int worker) const;
   /// Lets `worker` begin no more items of that pack. Returns how many it has begun, or nothing if

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "os/sparse_file.h"
+#include "pool/shared/room_map.h"
 
 namespace shoal::pool {
 namespace {
@@ -20,8 +21,20 @@ Settings settings_in(const os::Fd& file) {
 
 }  // namespace
 
-std::size_t Segment::size_for(const Settings& settings) {
+std::size_t Segment::table_offset(const Settings& settings) {
   return slots_offset + (static_cast<std::size_t>(settings.workers) * sizeof(Slot));
+}
+
+std::size_t Segment::size_for(const Settings& settings) {
+  return table_offset(settings) +
+         (settings.is_remote() ? RoomMap::tracked * sizeof(std::uint64_t) : 0);
+}
+
+std::uint64_t& Segment::local_offset(std::uint64_t offset) const {
+  if (offset / large_bytes >= RoomMap::tracked) {
+    throw Error("the items that wait take more than 128 GiB, which other nodes cannot follow");
+  }
+  return at<std::uint64_t>(table_offset(settings_))[offset / large_bytes];
 }
 
 Segment::Segment(const Settings& settings)

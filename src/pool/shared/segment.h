@@ -25,6 +25,10 @@ class Segment {
   [[nodiscard]] char* arena() const { return at<char>(arena_offset); }
   [[nodiscard]] Slot& slot(int worker) const { return at<Slot>(slots_offset)[worker]; }
 
+  /// On another node, items name a piece by its offset in the program's store. This has its offset
+  /// in the store here. Throws Error for one beyond the table.
+  [[nodiscard]] std::uint64_t& local_offset(std::uint64_t offset) const;
+
   [[nodiscard]] bool is_stopping() const { return header().stop.load(std::memory_order_relaxed); }
   /// No worker starts another item.
   void stop() const;
@@ -51,6 +55,7 @@ class Segment {
   static constexpr std::size_t arena_offset = cells_offset + (cell_count * sizeof(Cell));
   static constexpr std::size_t slots_offset = arena_offset + arena_bytes;
 
+  static std::size_t table_offset(const Settings& settings);
   static std::size_t size_for(const Settings& settings);
 
   template <class T>

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "os/clock.h"
+#include "pool/shared/layout.h"
 #include "sched/run_log.h"
 
 namespace shoal::pool {
@@ -11,6 +12,9 @@ namespace shoal::pool {
 /// one of those it skims: it skips items for as long as the CPU's counter shows each to be quick.
 class Stopwatch {
  public:
+  /// It leaves in `slot` what the parent needs to time an item that is still running.
+  explicit Stopwatch(Slot& slot) : slot_(slot) {}
+
   /// Calls `body`, which is the item's own work, without its unpacking and packing.
   template <class Body>
   decltype(auto) time(Body body) {
@@ -18,6 +22,8 @@ class Stopwatch {
     return body();
   }
 
+  /// After a time without work, which is not to count as one without a CPU.
+  void wake(double now);
   void open_chunk(double now);
   /// The next item is timed in full.
   void stop_skimming() { skips_left_ = 0; }
@@ -50,6 +56,13 @@ class Stopwatch {
     Stopwatch& watch_;
   };
 
+  sched::CpuUse read_cpu(double now);
+
+  Slot& slot_;
+  double cpu_ = 0;  ///< The last readings, and when they were taken.
+  double childrens_cpu_ = 0;
+  double without_cpu_ = 0;
+  double cpu_read_at_ = 0;
   sched::Lap lap_;
   double last_busy_ = 0;
   double overhead_ = 0;  ///< Of the last item that was timed by itself.

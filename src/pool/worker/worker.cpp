@@ -44,8 +44,13 @@ void Worker::fail_to_start(os::FunctionRef<void(MessageWriter&)> write) {
 
 void Worker::serve(Runtime& runtime) {
   slot_.phase.store(Phase::serving, std::memory_order_relaxed);
+  watch_.wake(os::now());
   for (run_chunk(runtime); !is_done(); run_chunk(runtime)) {
-    if (find_chunk()) continue;
+    if (find_chunk()) {
+      if (std::exchange(was_idle_, false)) watch_.wake(os::now());
+      continue;
+    }
+    was_idle_ = true;
     announce();
     forget_ended_jobs();
     const os::Seconds long_nap = std::max(nap, os::Seconds(segment_.workers() / naps_per_second));
@@ -212,11 +217,18 @@ std::string_view Worker::bytes_of(ArenaRef ref, MappedBlob& holder) const {
   return text_of(holder);
 }
 
+MappedBlob Worker::open_stored(Blob blob) const {
+  if (is_remote()) blob.offset = segment_.local_offset(blob.offset);
+  return context_.inputs->open(blob);
+}
+
 Message Worker::open(const MessageReader& reader, std::vector<MappedBlob>& buffers) {
   reader.open(buffers, [&](Blob blob) { return context_.inputs->open(blob); });
   for (const MappedBlob& buffer : buffers) {
-    if (auto region = os::SharedMemory::containing(buffer.memory.get()))
-      mappings_.keep(std::move(region));
+    auto region = os::SharedMemory::containing(buffer.memory.get());
+    if (!region) continue;
+    if (is_remote()) os::forbid_writes(region->data(), region->size());  // It is only a copy.
+    mappings_.keep(std::move(region));
   }
   return reader.message(buffers);
 }

@@ -39,7 +39,8 @@ class Worker {
  public:
   explicit Worker(WorkerContext context);
 
-  [[nodiscard]] int number() const { return context_.worker; }
+  [[nodiscard]] int number() const { return segment_.settings().first_worker + context_.worker; }
+  [[nodiscard]] bool is_remote() const { return segment_.settings().is_remote(); }
   [[nodiscard]] const env::ThreadPlan& plan() const { return context_.plan; }
 
   /// Reads one of the messages of Dispatcher::greet().
@@ -48,7 +49,7 @@ class Worker {
   void fail_to_start(os::FunctionRef<void(MessageWriter&)> write);
 
   /// The wire form of a StoredMessage that the running item refers to.
-  [[nodiscard]] MappedBlob open_stored(Blob blob) const { return context_.inputs->open(blob); }
+  [[nodiscard]] MappedBlob open_stored(Blob blob) const;
   /// Appends the message's attachments to `buffers`, which must be empty.
   Message open(const MessageReader& reader, std::vector<MappedBlob>& buffers);
 
@@ -88,7 +89,8 @@ class Worker {
   Claimer claimer_{segment_, context_.worker};
   ResultRing result_ring_{segment_, context_.worker, *context_.results};
   MessageWriter result_{context_.results};
-  Stopwatch watch_;
+  Stopwatch watch_{slot_};
+  bool was_idle_ = true;
   int pid_ = os::process_id();
   std::uint32_t generation_ = os::fork_generation();
   std::vector<KnownJob> jobs_;    ///< The one that ran last is last.

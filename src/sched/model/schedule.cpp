@@ -154,6 +154,34 @@ std::vector<Schedule> compare(const Schedule& schedule) {
 }
 
 // Without overhead and waiting, the map would have taken as long as its busiest worker.
+namespace {
+
+// Work that was too short for a reading counts as having had a CPU.
+CpuUse scaled_to(const Span& work, CpuUse read) {
+  const double seconds = work.busy + work.overhead;
+  if (read.watched <= 0) return {seconds, seconds, 0};
+  return {seconds, read.used * seconds / read.watched, read.denied * seconds / read.watched};
+}
+
+Measures measures_of(const RunLog& log) {
+  const Traffic& traffic = *log.traffic();
+  Measures measures{
+      .nodes = log.nodes(),
+      .cpu = {},
+      .is_running = log.is_running(),
+      .bytes_sent = traffic.bytes_sent.load(std::memory_order_relaxed),
+      .bytes_received = traffic.bytes_received.load(std::memory_order_relaxed),
+      .bytes_between_nodes = traffic.bytes_between_nodes.load(std::memory_order_relaxed),
+      .pickling = traffic.pickling.load(std::memory_order_relaxed),
+      .reading = traffic.reading.load(std::memory_order_relaxed)};
+  for (std::size_t worker = 0; worker < log.lanes().size(); ++worker) {
+    measures.cpu.push_back(scaled_to(log.lanes()[worker].whole(), log.cpu()[worker]));
+  }
+  return measures;
+}
+
+}  // namespace
+
 Schedule measured(const RunLog& log) {
   Workload workload{.workers = std::ssize(log.lanes()), .costs = log.costs()};
   double busiest = 0;
@@ -172,7 +200,8 @@ Schedule measured(const RunLog& log) {
           .totals = log.totals(),
           .ade = model->efficiency(busiest),
           .pe = model->efficiency(log.totals().makespan),
-          .lanes = log.lanes()};
+          .lanes = log.lanes(),
+          .measures = measures_of(log)};
 }
 
 }  // namespace shoal::sched

@@ -70,6 +70,18 @@ class Model {
   double finest_ade_ = 1;
 };
 
+/// What only a real map has.
+struct Measures {
+  std::vector<Node> nodes;
+  std::vector<CpuUse> cpu;  ///< By worker, and scaled to the time in which it had work.
+  bool is_running = false;
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_received = 0;
+  std::uint64_t bytes_between_nodes = 0;
+  double pickling = 0;
+  double reading = 0;
+};
+
 /// How a job's items were spread over its workers, or would be.
 struct Schedule {
   std::shared_ptr<const Model> model;
@@ -81,6 +93,7 @@ struct Schedule {
   double ade = 1;
   double pe = 1;
   std::vector<Lane> lanes{};
+  Measures measures{};
 
   [[nodiscard]] double rde() const { return chunksize == 1 ? 1 : ade / model->finest_ade(); }
   [[nodiscard]] std::string_view policy_name() const {

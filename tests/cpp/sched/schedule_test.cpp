@@ -162,7 +162,7 @@ TEST(RunLog, keeps_the_sum_the_slowest_and_the_variation_of_a_long_map) {
   for (std::size_t index = 0; index < values.size(); ++index)
     values[index] = index % 2 == 0 ? 1 : 3;
   values[123'456] = 500;
-  RunLog log("f", 1, std::nullopt, 0);
+  RunLog log("f", std::make_shared<std::vector<Node>>(1, Node{"", 1}), std::nullopt, 0);
   double now = 0;
   for (std::size_t index = 0; index < values.size(); ++index) {
     const double start = std::exchange(now, now + values[index]);

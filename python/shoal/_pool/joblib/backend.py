@@ -19,9 +19,9 @@ from joblib.parallel import (
     SequentialBackend,
 )
 
-from shoal import _core
 from shoal._pool.failures import BrokenWorkerError, ExecutorTranslator
 from shoal._pool.joblib.workers import Future, Lease, Needs
+from shoal._pool.nodes import default_workers
 from shoal._pool.runtime import Options
 
 _POOL_OPTIONS = ("initializer", "initargs", "task_timeout", "retries")
@@ -144,5 +144,5 @@ class ShoalBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
 
 
 def _cpus() -> int:
-    cpus = _core.default_workers()
+    cpus = default_workers()
     return max(min(cpus, int(os.environ.get("LOKY_MAX_CPU_COUNT", cpus))), 1)

@@ -74,5 +74,5 @@ def _view_of(
     if isinstance(memory, memoryview):  # That is how pickle marks a buffer as read-only.
         memory = memory.obj
     array = np.ndarray(shape, dtype, memory, offset, strides)
-    array.flags.writeable = writable
+    array.flags.writeable = writable and not (module_arrays.are_copies and is_shared(array))
     return array if kind is np.ndarray else array.view(kind)

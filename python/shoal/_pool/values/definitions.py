@@ -28,14 +28,23 @@ def main_namespace() -> dict[str, Any]:
     return names
 
 
+def _main_source() -> ast.Module:
+    try:
+        with tokenize.open(sys.modules["__main__"].__file__ or "") as file:
+            return ast.parse(file.read())
+    except (AttributeError, OSError, SyntaxError, ValueError):
+        return ast.parse("")
+
+
+def is_in_main_block(line: int) -> bool:
+    guards = _main_guards(_main_source())
+    return any(each.lineno <= line <= (each.body[-1].end_lineno or 0) for each in guards)
+
+
 def names_after_import() -> set[str]:
     """Those whose values workers get by importing the main module, which skips its main block."""
     names = set(main_namespace())
-    try:
-        with tokenize.open(sys.modules["__main__"].__file__ or "") as file:
-            tree = ast.parse(file.read())
-    except (AttributeError, OSError, SyntaxError, ValueError):
-        return names
+    tree = _main_source()
     guarded = (each for guard in _main_guards(tree) for each in guard.body)
     rebound = (each.names for each in ast.walk(tree) if isinstance(each, ast.Global))
     return names.difference(*map(_bound_by, guarded), *rebound)
@@ -71,6 +80,8 @@ class Definitions:
             set().union(*(_globals_of(each.__code__, operation) for each in functions))
             for operation in ("STORE_GLOBAL", "LOAD_GLOBAL")
         )
+        self.only_here: set[str] | None = None
+        """If other nodes have a copy of the module: the names that this lacks."""
         self._ids: dict[str, int] = {}
         self._kept: list[object] = []
         self.note_as_same(same)
@@ -80,7 +91,7 @@ class Definitions:
             value = self.namespace.get(name)
             self._ids[name] = id(value)
             # Their ids must not pass to others. The program must be able to free the rest.
-            if _is_definition(value) or name in self._read_at_start:
+            if is_definition(value) or name in self._read_at_start:
                 self._kept.append(value)
 
     def is_same(self, name: str) -> bool:
@@ -100,9 +111,19 @@ class Definitions:
             return False
         for function in self._reached_from(definition):
             for name in _globals_of(function.__code__, "LOAD_GLOBAL") - self._set_at_start:
-                if _is_definition(self.namespace.get(name)) and not self.is_same(name):
+                if is_definition(self.namespace.get(name)) and not self.is_same(name):
                     return False
         return True
+
+    def named_by(self, definition: Any) -> set[str]:
+        """The globals that a function or a class reads, directly or not, and its own name."""
+        definition = _function_in(definition)
+        members = vars(definition).values() if isinstance(definition, type) else [definition]
+        functions = (each for start in members for each in self._reached_from(_function_in(start)))
+        names = set().union(*(_globals_of(each.__code__, "LOAD_GLOBAL") for each in functions))
+        if is_definition(definition):
+            names.add(definition.__qualname__.partition(".")[0])
+        return names - self._set_at_start
 
     def _reached_from(self, start: object) -> Iterator[types.FunctionType]:
         """`start` and the main module's functions that it names, directly or not."""
@@ -120,7 +141,7 @@ class Definitions:
                 waiting += map(self.namespace.get, _globals_of(each.__code__, "LOAD_GLOBAL"))
 
 
-def _is_definition(value: Any) -> bool:
+def is_definition(value: Any) -> bool:
     kinds = (types.FunctionType, type, CachedFunction)
     return issubclass(type(value), kinds) and value.__module__ == "__main__"
 

@@ -35,6 +35,8 @@ _arrays: weakref.WeakValueDictionary[Place, Any] = weakref.WeakValueDictionary()
 _counts: dict[tuple[str, int], itertools.count[int]] = collections.defaultdict(itertools.count)
 # In a worker that has started, the frame below which the stack is its parent's.
 _workers_frame: types.FrameType | None = None
+are_copies = False
+"""Whether this is a worker on another node, where the shared arrays that it is sent are copies."""
 
 
 def note(memory: Any) -> None:

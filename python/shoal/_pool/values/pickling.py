@@ -23,7 +23,7 @@ import cloudpickle
 from shoal import _core
 from shoal._pool.interrupts import ignoring_errors, is_interruption
 from shoal._pool.values import by_value, tensor_writes
-from shoal._pool.values.definitions import Definitions, main_namespace
+from shoal._pool.values.definitions import Definitions, is_definition, main_namespace
 
 # multiprocessing's reducers are for connections, sockets and the like, apart from these.
 _HANDLE_REDUCERS: dict[type, Callable[[Any], Any]] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
@@ -76,6 +76,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     )
     watches_tensors = True
     """Whether it is an error if a task changes a tensor from this pickler, and returns None."""
+    keep_here: Callable[[str], None] | None = None
+    """In a pool of several nodes: is told of each thing that cannot leave this one."""
 
     def __init__(self, definitions: Definitions) -> None:
         self._definitions = definitions
@@ -154,10 +156,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             or issubclass(kind, (type, numpy.ndarray) if numpy else type)
             or kind in _HANDLE_REDUCERS
             or kind in by_value.REDUCERS
+            or (self.keep_here is not None and _is_proxy(kind))
         )
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if self.keep_here is not None:
+            self._check_can_leave(value, self.keep_here)
         if kind is types.FunctionType:
             return self._reduce_function(value)
         if kind is types.CodeType:  # cloudpickle would drop the file's name from tracebacks.
@@ -172,6 +177,18 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if numpy and issubclass(kind, numpy.ndarray) and _pickles_as(kind, numpy.ndarray):
             return self._reduce_array(value)
         return NotImplemented
+
+    def _check_can_leave(self, value: Any, keep_here: Callable[[str], None]) -> None:
+        kind, lacking = type(value), self._definitions.only_here
+        if lacking and (kind is types.FunctionType or is_definition(value)):
+            if names := self._definitions.named_by(value) & lacking:
+                keep_here(f"the global {min(names)!r}, which cannot be copied")
+        elif _is_proxy(kind) and not isinstance(value._token.address, tuple):
+            keep_here("a manager that has no network address")
+        elif kind in _HANDLE_REDUCERS and kind not in _NOT_HANDLES:
+            is_tensor = kind.__module__.startswith("torch")
+            if not is_tensor or _is_shared(value) or _is_on_shared_array(value):
+                keep_here("a tensor in shared memory" if is_tensor else f"a {kind.__name__}")
 
     def _is_found_by_name(self, definition: Any) -> bool:
         if not hasattr(definition, "__name__"):
@@ -240,8 +257,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             for name, value in used.items()
             if not known.is_initializers(name)
             and name not in self._withheld
-            and not (known.is_same(name) and _writes_to_file(value))
+            and not (known.is_same(name) and writes_to_file(value))
         }
+        if self.keep_here is not None and known.only_here is not None:
+            for name in used.keys() - sent.keys():
+                if not known.is_initializers(name):
+                    self.keep_here(f"the global {name!r}, which cannot be copied")
         for name, value in sent.items():
             if known.is_same(name) and type(value) is not types.FunctionType:
                 self._inherited[name] = value
@@ -378,7 +399,19 @@ def _is_shared(value: Any) -> bool:
         return False
 
 
-def _writes_to_file(value: Any) -> bool:
+def _is_on_shared_array(value: Any) -> bool:
+    """PyTorch has no read-only tensors, so on another node a write to it could not raise."""
+    with ignoring_errors():
+        return _core.shared_bytes_at(value.data_ptr()) is not None
+    return False
+
+
+def _is_proxy(kind: type) -> bool:
+    managers = sys.modules.get("multiprocessing.managers")
+    return managers is not None and issubclass(kind, managers.BaseProxy)
+
+
+def writes_to_file(value: Any) -> bool:
     numpy = sys.modules.get("numpy")
     return bool(numpy and issubclass(type(value), numpy.memmap) and value.mode in ("r+", "w+"))
 

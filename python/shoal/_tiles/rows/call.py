@@ -48,7 +48,7 @@ def call(
     from shoal._tiles.rows import pooled
 
     return pooled.run(
-        pool, f, reach, inputs, outputs, _sizing_for(inputs, fixed, pool._runtime.workers)
+        pool, f, reach, inputs, outputs, _sizing_for(inputs, fixed, pool._runtime.local_workers)
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from shoal import _core
 from shoal._pool.pool import Pool
+from shoal._pool.runtime import on_this_node
 from shoal._pool.values.arrays import is_shared, shared_array
 from shoal._tiles.reach import Reach
 from shoal._tiles.rows.bindings import Bindings
@@ -105,6 +106,7 @@ def _rows_of(shared: Array, begin: int, end: int) -> Array:
     return rows
 
 
+@on_this_node()  # Its workers write to shared arrays.
 def run(
     pool: Pool,
     f: Callable[..., Any],
@@ -159,7 +161,7 @@ def _run_rest(
     longest = _MOST_SENT_BYTES // moved_per_row if moved_per_row else count
     first = [] if done else [(0, work.first_rows(inputs))]
     bounds = itertools.chain(
-        first, _cut(done or first[0][1], count, work, longest, pool._runtime.workers)
+        first, _cut(done or first[0][1], count, work, longest, pool._runtime.local_workers)
     )
     stretches = (
         (begin, end, [each[begin:end] for each in sent])

@@ -1,0 +1,127 @@
+"""Under `shoal pool`: spreads a new pool over the job's nodes."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from shoal import _core
+from shoal._pool import start, worker
+from shoal._pool.interrupts import is_interruption
+from shoal._pool.values import module_arrays
+from shoal._pool.values.definitions import Definitions, is_in_main_block
+from shoal._pool.values.main_copy import MainPickler
+from shoal._pool.values.pickling import Reduced
+
+_head: _core.PoolHead | None = None
+_first_variables: dict[str, str] = {}
+
+
+def use(head: _core.PoolHead | None) -> None:
+    global _head, _first_variables
+    _head, _first_variables = head, dict(os.environ) if head else {}
+
+
+os.register_at_fork(after_in_child=lambda: use(None))
+
+
+def divide(processes: Any) -> list[int]:
+    """Each node's workers. Empty if there are no other nodes, or if the core would refuse that."""
+    is_valid = processes is None or (isinstance(processes, int) and 0 < processes < 2**31)
+    return _head.divide(processes) if _head and is_valid else []
+
+
+def default_workers() -> int:
+    return sum(divide(None)) or _core.default_workers()
+
+
+class Spread:
+    """All that a pool's workers on other nodes need. Making it takes a copy of the main module."""
+
+    def __init__(
+        self, workers: list[int], method: str, initializer: worker.Initializer, shares_main: bool
+    ) -> None:
+        assert _head is not None
+        self._head, self._workers = _head, workers
+        self._has_warned = False
+        method = start.known_method(method)
+        preparation, same = start.preparation_for(
+            method, "ShoalPoolWorker", shares_main=shares_main and method != "fork"
+        )
+        preparation["authkey"] = bytes(preparation["authkey"])
+        imports_main = any("init_main" in key for key in preparation)
+        for place in module_arrays.names():
+            if place.module != "__main__" or (imports_main and not is_in_main_block(place.line)):
+                raise TypeError(f"module {place.module} makes a shared array as it is imported")
+        pickler = MainPickler(Definitions(same, initializer.function))
+        copies_main = shares_main and method == "fork"
+        process = Reduced(
+            _make_process, method, pickler.definitions() if copies_main else {}, initializer
+        )
+        self._greeting = (
+            pickler.dumps(Reduced(_with_variables, _changed_variables(), preparation)),
+            pickler.dumps(process),
+        )
+        self.only_here = pickler.withheld if copies_main else None
+        """The main module's names that other nodes lack. None if they import it, or need none."""
+        if copies_main and (
+            names := Definitions(()).named_by(initializer.function) & pickler.withheld
+        ):
+            raise TypeError(f"its initializer uses the global {min(names)!r}")
+
+    @classmethod
+    def plan(cls, processes: Any, *arguments: Any) -> Spread | None:
+        workers = divide(processes)
+        if not any(workers[1:]):
+            return None
+        try:
+            return cls(workers, *arguments)
+        except Exception as error:
+            if is_interruption(error):
+                raise
+            _warn("a pool", f"its workers need something that cannot leave it ({error})")
+            return None
+
+    def make_engine(self, *options: Any) -> _core.PoolEngine:
+        return self._head.make_engine(self._workers, *options)
+
+    def start(self, engine: _core.PoolEngine) -> None:
+        self._head.spread(engine, self._workers, self._greeting, lambda pickled: pickled)
+        del self._greeting
+
+    def keep_here(self, tether: _core.Tether, what: str) -> None:
+        tether.tie()
+        if not self._has_warned:
+            self._has_warned = True
+            _warn("a call of a pool", f"it uses {what}")
+
+
+def _warn(subject: str, reason: str) -> None:
+    print(f"shoal: {subject} runs on the first node alone, since {reason}.", file=sys.stderr)
+
+
+def _changed_variables() -> dict[str, str | None]:
+    """By the program. All others are each node's own."""
+    names = os.environ.keys() | _first_variables.keys()
+    return {
+        each: os.environ.get(each)
+        for each in names
+        if os.environ.get(each) != _first_variables.get(each)
+    }
+
+
+def _with_variables(changes: dict[str, str | None], preparation: dict[str, Any]) -> dict[str, Any]:
+    for name, value in changes.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    return preparation
+
+
+def _make_process(
+    method: str, definitions: dict[str, Any], initializer: worker.Initializer
+) -> worker.WorkerProcess:
+    vars(sys.modules["__main__"]).update(definitions)
+    return worker.WorkerProcess(method, initializer)
