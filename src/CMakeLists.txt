@@ -129,6 +129,7 @@ add_library(shoal_objects OBJECT
   pool/shared/room_map.cpp
   pool/shared/segment.cpp
   pool/worker/fork_server.cpp
+  pool/worker/greeting.cpp
   pool/worker/stopwatch.cpp
   pool/worker/worker.cpp
   sched/chunks.cpp

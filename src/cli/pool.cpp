@@ -11,6 +11,7 @@ namespace {
 constexpr std::string_view starter =
     "import sys; sys.path[:1] == [''] and sys.path.pop(0); "
     "__import__('shoal._nodes.main')._nodes.main.main()";
+constexpr const char* hash_variable = "PYTHONHASHSEED";
 
 }  // namespace
 
@@ -37,6 +38,9 @@ int pool(const Invocation& invocation) {
   std::vector<std::string> command{invocation.python};
   const env::Placement place = env::detect(os::environment(), std::nullopt, os::process_id());
   if (place.size > 1 || !place.knows_its_size || !trace.empty()) {
+    // Forked workers hash a string alike, and programs that sort keys into buckets rely on that.
+    if (os::value_of(os::environment(), hash_variable).empty())
+      os::set_variables({{hash_variable, "1"}});
     command.insert(command.end(),
                    {"-c", std::string(starter), fmt::format("{}", timeout.count()), trace});
   }

@@ -57,8 +57,9 @@ class OneFunction : public pool::Runtime {
   int status = 0;
   try {
     engine.close_parents_end();
-    pool::Worker worker(
-        pool::run_fork_server(engine.inherited(), [] { return os::fork_process(); }));
+    pool::Worker worker(pool::run_fork_server(
+        engine.inherited(), [] { return os::fork_process(); },
+        [](const pool::Greeting& /*greeting*/) {}));
     OneFunction runtime(function);
     worker.serve(runtime);
   } catch (const std::exception& error) {

@@ -9,8 +9,10 @@
 namespace shoal::sched {
 
 /// In proportion to their `cpus`. The first node gets at least one. By default, one for each CPU.
+/// With `fills_first`, the others get none until that has one for each of its CPUs.
 std::vector<std::uint64_t> divide_workers(std::optional<std::uint64_t> workers,
-                                          std::span<const std::uint64_t> cpus);
+                                          std::span<const std::uint64_t> cpus,
+                                          bool fills_first = false);
 
 /// What one node has shown of one kind of task.
 class Pace {

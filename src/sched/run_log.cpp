@@ -97,17 +97,17 @@ void RunLog::widen_bins_for(std::uint64_t items) {
   bins_.resize(std::max<std::size_t>(bins_.size(), (items + bin_width_ - 1) / bin_width_));
 }
 
-void RunLog::finish(std::uint64_t items, double now) {
-  items_ = items;
-  widen_bins_for(items);
-  if (items > 0) totals_.makespan = now - start_;
+void RunLog::finish(std::optional<std::uint64_t> items, double now) {
+  items_ = items.value_or(items_);
+  widen_bins_for(items_);
+  if (items_ > 0) totals_.makespan = now - start_;
   if (totals_.chunk_count > 0) {
-    totals_.last_chunk = std::min(items - last_opening_, chunksize_.value_or(items));
+    totals_.last_chunk = std::min(items_ - last_opening_, chunksize_.value_or(items_));
   }
 }
 
 void RunLog::interrupt(double now) {
-  finish(items_, now);
+  finish(std::nullopt, now);
   totals_.makespan = now - start_;
   is_running_ = true;
 }

@@ -61,8 +61,9 @@ class RunLog {
          std::optional<std::uint64_t> chunksize, double start);
 
   void add(std::size_t worker, const Lap& lap);
-  void finish(std::uint64_t items, double now);
-  /// Like finish(), for a copy of the log of a map that goes on. It has the items reached so far.
+  /// Without `items`, it has those that were reached.
+  void finish(std::optional<std::uint64_t> items, double now);
+  /// Like finish(), for a copy of the log of a map that goes on.
   void interrupt(double now);
 
   [[nodiscard]] const std::string& name() const { return name_; }

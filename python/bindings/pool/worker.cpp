@@ -127,24 +127,24 @@ class PythonRuntime : public pool::Runtime {
   pool::Worker& worker_;
 };
 
+nb::object read(const pool::Greeting& greeting, std::size_t position) {
+  nb::object value;
+  greeting.read(position, [&](const pool::Message& each) { value = unpickle(each); });
+  return value;
+}
+
 }  // namespace
 
 void bind_pool_worker(nb::module_& module) {
   using pool::Worker;
   nb::class_<Worker>(module, "PoolWorker")
       .def_prop_ro("number", &Worker::number)
-      .def_prop_ro("is_remote", &Worker::is_remote)
       .def("thread_plan",
            [](const Worker& worker) {
              return nb::make_tuple(worker.plan().changes, worker.plan().exact);
            })
-      .def("greeting",
-           [](Worker& worker, std::size_t position) {
-             nb::object value;
-             worker.read_greeting(position,
-                                  [&](const pool::Message& each) { value = unpickle(each); });
-             return value;
-           })
+      .def("greeting", [](const Worker& worker,
+                          std::size_t position) { return read(worker.greeting(), position); })
       .def("fail_to_start",
            [](Worker& worker, nb::handle packed_error, nb::handle dumps) {
              worker.fail_to_start([&](pool::MessageWriter& writer) {
@@ -158,9 +158,15 @@ void bind_pool_worker(nb::module_& module) {
                               worker);
         worker.serve(runtime);
       });
-  module.def("guard_pool", [](const std::vector<int>& inherited, nb::handle fork) {
-    return new Worker(pool::run_fork_server(inherited, [&] { return nb::cast<int>(fork()); }));
-  });
+  module.def(
+      "guard_pool", [](const std::vector<int>& inherited, nb::handle fork, nb::handle receive) {
+        const auto prepare = [&](const pool::Greeting& greeting) {
+          receive(nb::cpp_function(
+              [greeting](std::size_t position) { return read(greeting, position); }));
+        };
+        return new Worker(
+            pool::run_fork_server(inherited, [&] { return nb::cast<int>(fork()); }, prepare));
+      });
 }
 
 }  // namespace shoal::python

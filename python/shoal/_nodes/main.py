@@ -15,6 +15,7 @@ from shoal._comm.group import Group
 from shoal._job.setup import join_unseen
 from shoal._nodes import program
 from shoal._pool import nodes, start
+from shoal._pool.process import signals
 
 # The program may be held in a debugger, say. Its loss ends the job, so nothing waits for this.
 _PATIENCE_WITH_PROGRAM = 10
@@ -93,6 +94,7 @@ def main() -> None:
     del vars(sys.modules["__main__"])["sys"]
     timeout, trace, *words = sys.argv[1:]
     if (world := join_unseen()) is not None:
+        signals.drop_libraries_handlers()
         job = _Job(world)
         if world.rank > 0:
             # It is for the program to decide what Ctrl-C ends. Unlike SIG_IGN, workers drop this.

@@ -27,6 +27,9 @@ _FEEDING_TIME = 0.002
 # Reading from these runs none of the program's code.
 _CONTAINERS = {list, tuple, range, str, bytes, dict, set, frozenset, collections.deque}
 _CONTAINERS |= {type({}.keys()), type({}.values()), type({}.items())}
+# A copy for each single call would cost far more than the call. An iterator may refill its arrays.
+_IN_SINGLE_CALL = "a shared array, which only a map takes to other nodes"
+_FROM_ITERATOR = "shared arrays from an iterator, and not from a list"
 _SINGLE = _core.JobOptions(
     is_map=False, chunk=1, is_prompt=False, is_ordered=True, fails_fast=False, bound=None
 )
@@ -186,6 +189,8 @@ class SingleCall(Call):
     ) -> None:
         super().__init__(runtime)
         self._item: object = (function, args, kwargs)
+        if self._keep_here is not None and runtime.has_standing_arrays:
+            self._keep_here(_IN_SINGLE_CALL)
         name = _name_of(function) if _core.is_tracing() else "call"
         if (seeder := runtime.seeder(is_single=True)) is None:
             self.job = self._open(None, None, name, _SINGLE)
@@ -202,7 +207,7 @@ class SingleCall(Call):
         if not self.job.has_room():
             return Feeding.BLOCKED
         pickler = self.runtime.borrow_pickler()
-        pickler.keep_here = self._keep_here
+        pickler.keep_here, pickler.shared_arrays_stay = self._keep_here, _IN_SINGLE_CALL
         self.job.send_only_item(self._item, pickler.dumps, self._note_unsent)
         self._item, self._classes = None, pickler.sent_classes or None
         self.runtime.return_pickler(pickler)
@@ -229,7 +234,9 @@ class MapCall(Call):
         self._bar = _bar_for(runtime.options.progress, count)
         self.job = self._open_map(function, pickler, chunk, span)
         self._may_block = not _is_container(items)
-        self.job.prepare_to_feed(pickler, self._may_block, _is_settled(items), max(span, 16))
+        if not (is_settled := _is_settled(items)):
+            pickler.shared_arrays_stay = _FROM_ITERATOR
+        self.job.prepare_to_feed(pickler, self._may_block, is_settled, max(span, 16))
 
     def start(self) -> None:
         if self._options.read_ahead is None:

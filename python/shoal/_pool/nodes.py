@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from shoal import _core
 from shoal._pool import start, worker
 from shoal._pool.interrupts import is_interruption
-from shoal._pool.values import module_arrays
+from shoal._pool.values import module_arrays, module_state
 from shoal._pool.values.definitions import Definitions, is_in_main_block
 from shoal._pool.values.main_copy import MainPickler
 from shoal._pool.values.pickling import Reduced
@@ -29,7 +31,14 @@ os.register_at_fork(after_in_child=lambda: use(None))
 def divide(processes: Any) -> list[int]:
     """Each node's workers. Empty if there are no other nodes, or if the core would refuse that."""
     is_valid = processes is None or (isinstance(processes, int) and 0 < processes < 2**31)
-    return _head.divide(processes) if _head and is_valid else []
+    if _head is None or not is_valid:
+        return []
+    # Calls that use a manager stay here, and may need each other to run at the same time.
+    managers = sys.modules.get("multiprocessing.managers")
+    has_manager = managers is not None and any(
+        "Manager-" in each.name for each in multiprocessing.active_children()
+    )
+    return _head.divide(processes, has_manager)
 
 
 def default_workers() -> int:
@@ -54,15 +63,20 @@ class Spread:
         for place in module_arrays.names():
             if place.module != "__main__" or (imports_main and not is_in_main_block(place.line)):
                 raise TypeError(f"module {place.module} makes a shared array as it is imported")
-        pickler = MainPickler(Definitions(same, initializer.function))
-        copies_main = shares_main and method == "fork"
+        is_fork = method == "fork"
+        copies_main = shares_main and is_fork
+        pickler = MainPickler(Definitions(same, initializer.function), is_fork=is_fork)
+        settings = module_state.settings() if is_fork else []
+        definitions = pickler.definitions() if copies_main else {}
         process = Reduced(
-            _make_process, method, pickler.definitions() if copies_main else {}, initializer
+            _make_process, method, pickler.modules(), settings, definitions, initializer
         )
         self._greeting = (
             pickler.dumps(Reduced(_with_variables, _changed_variables(), preparation)),
             pickler.dumps(process),
+            pickler.dumps(is_fork),
         )
+        self.has_standing_arrays = pickler.has_sent_shared_array
         self.only_here = pickler.withheld if copies_main else None
         """The main module's names that other nodes lack. None if they import it, or need none."""
         if copies_main and (
@@ -80,7 +94,10 @@ class Spread:
         except Exception as error:
             if is_interruption(error):
                 raise
-            _warn("a pool", f"its workers need something that cannot leave it ({error})")
+            _warn(
+                "a pool runs on the first node alone",
+                f"its workers need something that cannot leave it ({error})",
+            )
             return None
 
     def make_engine(self, *options: Any) -> _core.PoolEngine:
@@ -94,11 +111,12 @@ class Spread:
         tether.tie()
         if not self._has_warned:
             self._has_warned = True
-            _warn("a call of a pool", f"it uses {what}")
+            place = f"on the first node's {self._workers[0]} of {sum(self._workers)} workers"
+            _warn(f"a call of a pool runs only {place}", f"it uses {what}")
 
 
-def _warn(subject: str, reason: str) -> None:
-    print(f"shoal: {subject} runs on the first node alone, since {reason}.", file=sys.stderr)
+def _warn(what: str, reason: str) -> None:
+    print(f"shoal: {what}, since {reason}.", file=sys.stderr)
 
 
 def _changed_variables() -> dict[str, str | None]:
@@ -121,7 +139,13 @@ def _with_variables(changes: dict[str, str | None], preparation: dict[str, Any])
 
 
 def _make_process(
-    method: str, definitions: dict[str, Any], initializer: worker.Initializer
+    method: str,
+    _modules: None,
+    settings: list[Callable[[], object]],
+    definitions: dict[str, Any],
+    initializer: worker.Initializer,
 ) -> worker.WorkerProcess:
+    for repeat in settings:
+        repeat()
     vars(sys.modules["__main__"]).update(definitions)
     return worker.WorkerProcess(method, initializer)

@@ -72,7 +72,9 @@ class Options:
         """It also checks the options that only the core does."""
         processes, *settings = self.for_core()
         shares = nodes.divide(processes)
-        return _core.count_workers(shares[0] if shares else processes, *settings) + sum(shares[1:])
+        return _core.count_workers(max(shares, default=processes), *settings) + sum(
+            sorted(shares)[:-1]
+        )
 
     def for_core(self) -> tuple[Any, ...]:
         timeout = None if self.task_timeout is None else float(self.task_timeout)
@@ -94,8 +96,11 @@ class PoolRuntime:
             if options.spans_nodes
             else None
         )
+        if spread:
+            options.count_workers()
         processes, *settings = *options.for_core(), options.tasks_per_worker or 0
         engine = spread.make_engine(*settings) if spread else _core.PoolEngine(processes, *settings)
+        self.has_standing_arrays = spread is not None and spread.has_standing_arrays
         self.workers, self.local_workers = engine.all_workers, engine.workers
         self.definitions = start.start(engine, method, initializer, shares_main=options.shares_main)
         self.engine: _core.PoolEngine | None = engine

@@ -105,12 +105,16 @@ def guard_in_fork(
     """All signals must be blocked. In the workers, only those in `blocked` stay so."""
     status = 1
     try:
-        atexit._clear()  # The parent's exit handlers are not a worker's.
-        atexit.register(util._exit_function)  # type: ignore[attr-defined]
-        signals.drop_parents_handlers()
+        _drop_parents_handlers()
         status = _guard(inherited, process, blocked)
     finally:
         os._exit(status)
+
+
+def _drop_parents_handlers() -> None:
+    atexit._clear()
+    atexit.register(util._exit_function)  # type: ignore[attr-defined]
+    signals.drop_parents_handlers()
 
 
 def guard_in_new_interpreter(
@@ -128,24 +132,58 @@ def guard_in_new_interpreter(
         _core.exit_child(status)  # Here the C library's buffers hold nothing of the parent's.
 
 
+class _Inheritance:
+    """What a worker has from its fork server."""
+
+    def __init__(self, process: WorkerProcess | None) -> None:
+        self.process = process
+        self.error: BaseException | None = None
+        self.programs_variables: set[str] = set()
+        self.files = OpenFiles()
+
+    def receive(self, greeting: Callable[[int], Any]) -> None:
+        """On another node. Under fork, the fork server stands for the program, so that its workers
+        share one copy of the globals."""
+        module_arrays.are_copies = True
+        if not greeting(2):
+            return
+        before = dict(os.environ)
+        try:
+            self.process = _receive_process(greeting)
+        except BaseException as error:
+            self.error = error
+        self.programs_variables = {name for name, _ in os.environ.items() - before.items()}
+        _drop_parents_handlers()
+        util._flush_std_streams()  # type: ignore[attr-defined]
+        _core.prepare_to_fork()
+        self.files = OpenFiles()
+
+    def enter(self, worker: _core.PoolWorker) -> WorkerProcess:
+        if self.error is not None:
+            raise self.error
+        changes, exact = worker.thread_plan()
+        kept = () if exact else self.programs_variables
+        _thread_limits.follow_core(
+            {name: changes[name] for name in changes.keys() - kept}, exactly=exact
+        )
+        return self.process or _receive_process(worker.greeting)
+
+
 def _guard(inherited: list[int], process: WorkerProcess | None, blocked: set[int]) -> int:
     """Becomes the fork server, and in each of its children a worker, whose exit status it returns.
 
     Without `process`, each worker is sent one.
     """
     try:
-        files = OpenFiles()
-        worker = _core.guard_pool(inherited, fork)
-        module_arrays.are_copies = worker.is_remote
+        inheritance = _Inheritance(process)
+        worker = _core.guard_pool(inherited, fork, inheritance.receive)
         signals.block_only(blocked - {signal.SIGTERM})
         try:
-            changes, exact = worker.thread_plan()
-            _thread_limits.follow_core(changes, exactly=exact)
-            process = process or _receive_process(worker)
+            process = inheritance.enter(worker)
         except BaseException as error:
             _fail_to_start(worker, error)
         else:
-            return process.become(worker, files)
+            return process.become(worker, inheritance.files)
     except KeyboardInterrupt:
         pass
     except BaseException:
@@ -153,11 +191,11 @@ def _guard(inherited: list[int], process: WorkerProcess | None, blocked: set[int
     return 1
 
 
-def _receive_process(worker: _core.PoolWorker) -> WorkerProcess:
+def _receive_process(greeting: Callable[[int], Any]) -> WorkerProcess:
     # With this mark, a main module that makes a pool as it is imported gets the usual advice.
     vars(multiprocessing.current_process())["_inheriting"] = True
-    spawn.prepare(worker.greeting(0))
-    process: WorkerProcess = worker.greeting(1)
+    spawn.prepare(greeting(0))
+    process: WorkerProcess = greeting(1)
     module_arrays.share(process.parents_arrays)
     del vars(multiprocessing.current_process())["_inheriting"]
     return process

@@ -26,16 +26,19 @@ struct Assignments {
       return entry.is_pack ? ((settled >> position) & 1U) == 0 : index >= entry.next_index;
     }
   };
-  /// By the job's id and the task's first item.
-  using Table = std::map<std::pair<std::uint64_t, std::uint64_t>, Held>;
+  /// By the job's id and the task's first item. A pack's item that was handed back may return as a
+  /// task of its own, while the pack is still here.
+  using Table = std::multimap<std::pair<std::uint64_t, std::uint64_t>, Held>;
 
   /// The task in which that item is still unsettled, or the table's end.
   template <class Tasks>
   static auto find(Tasks& tasks, std::uint64_t job, std::uint64_t index) {
-    auto found = tasks.upper_bound({job, index});
-    if (found == tasks.begin()) return tasks.end();
-    --found;
-    return found->first.first == job && found->second.has(index) ? found : tasks.end();
+    for (auto found = tasks.upper_bound({job, index}); found != tasks.begin();) {
+      if ((--found)->first.first != job) break;
+      if (found->second.has(index)) return found;
+      if (index - found->first.second >= largest_pack) break;
+    }
+    return tasks.end();
   }
 
   void list_running(std::uint64_t job, std::vector<WorkersLap>& laps) const {

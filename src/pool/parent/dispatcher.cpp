@@ -113,13 +113,12 @@ void Dispatcher::add(Job& job, MessageWriter& items, bool are_last) {
   settle(job);
 }
 
-// Copying a shared array for each single call would cost far more than the call.
 void Dispatcher::take_snapshots(Job& job, const MessageWriter& messages) {
-  if (!job.options.stays_here->load(std::memory_order_relaxed)) {
-    if (job.options.is_map) return snapshots_.take(messages, job.abroad->snapshots);
-    if (!snapshots_.are_needed_for(messages)) return;
+  if (job.options.stays_here->load(std::memory_order_relaxed)) {
+    job.options.stays_here = nullptr;
+  } else {
+    snapshots_.take(messages, job.abroad->snapshots);
   }
-  job.options.stays_here = nullptr;
 }
 
 void Dispatcher::on_news_for_nodes(std::function<void()> alert) {
@@ -354,12 +353,12 @@ void Dispatcher::end_early(Job& job, const Results& cause) {
   if (job.options.is_map) {
     for (const WorkersLap& each : running_laps(job)) job.job_log.add(each);
   }
-  mark_over(job);
+  mark_over(job, std::nullopt);
 }
 
-void Dispatcher::mark_over(Job& job) {
+void Dispatcher::mark_over(Job& job, std::optional<std::uint64_t> items) {
   segment_.mark_ended(job.id);
-  if (auto log = job.job_log.close(job.submitted)) {
+  if (auto log = job.job_log.close(items)) {
     last_map_ = std::move(log);
     newer_map_.reset();
   }
@@ -396,7 +395,7 @@ void Dispatcher::settle(Job& job) {
                     std::memory_order_relaxed);
   if (job.has_failed && job.options.fails_fast) end_early(job, {});
   intake_.review(job);
-  if (!is_over(job) && job.is_sealed && job.tasks == 0) mark_over(job);
+  if (!is_over(job) && job.is_sealed && job.tasks == 0) mark_over(job, job.submitted);
   if (!is_over(job) && !job.results.empty() && (job.options.is_prompt || job.results.is_large())) {
     tell_news(job);
   }

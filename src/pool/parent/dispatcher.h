@@ -121,7 +121,7 @@ class Dispatcher {
   void take_snapshots(Job& job, const MessageWriter& messages);
   std::vector<WorkersLap> running_laps(const Job& job);
   void end_early(Job& job, const Results& cause);
-  void mark_over(Job& job);
+  void mark_over(Job& job, std::optional<std::uint64_t> items);
   void tell_news(Job& job);
   void report_if_watched(const Job& job);
   void stop_all(Results cause);

@@ -88,7 +88,7 @@ std::shared_ptr<const sched::RunLog> JobLog::so_far(std::span<const WorkersLap> 
   return copy;
 }
 
-std::shared_ptr<const sched::RunLog> JobLog::close(std::uint64_t items) {
+std::shared_ptr<const sched::RunLog> JobLog::close(std::optional<std::uint64_t> items) {
   for (const auto& [worker, chunk] : std::exchange(open_chunks_, {})) trace::record(chunk);
   if (log_) {
     log_->finish(items, os::now());

@@ -40,7 +40,8 @@ class JobLog {
   [[nodiscard]] std::shared_ptr<const sched::RunLog> so_far(
       std::span<const WorkersLap> running) const;
   /// Returns the log, which no longer changes, or null.
-  std::shared_ptr<const sched::RunLog> close(std::uint64_t items);
+  /// Without `items`, it has ended early.
+  std::shared_ptr<const sched::RunLog> close(std::optional<std::uint64_t> items);
 
  private:
   [[nodiscard]] trace::Event chunk_after(const WorkersLap& each) const;

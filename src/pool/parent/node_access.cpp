@@ -49,7 +49,7 @@ void Assigning::assign(
     Outbound items{task.is(Task::in_place)
                        ? std::string_view(task.inline_items.data(), task.inline_items.size())
                        : dispatcher_.arena_.read(task.items, holder),
-                   entry.block->holds, entry.block->kept.get()};
+                   entry.block->holds, entry.block->kept.get(), entry.attempts};
     for (std::uint32_t position = 0; position < task.done; ++position) {
       items.holds = items.holds.subspan(MessageReader(items.wire).attachment_count());
     }
@@ -188,9 +188,13 @@ void Assigning::commit() {
   for (const auto& job : std::exchange(dispatcher_.changed_, {})) dispatcher_.settle(*job);
 }
 
-void Hosting::submit(Job& job, std::uint64_t first, MessageWriter& items) {
+void Hosting::submit(Job& job, std::uint64_t first, int attempts, MessageWriter& items) {
   job.submitted = first;
   dispatcher_.add(job, items, false);
+  if (attempts == 0) return;
+  dispatcher_.task_table_.for_each_of(job, [&](TaskTable::Entry& entry) {
+    if (entry.next_index == first) entry.attempts = attempts;
+  });
 }
 
 std::vector<std::uint64_t> Hosting::jobs_with_news() {

@@ -20,6 +20,7 @@ struct Outbound {
   std::string_view wire;
   std::span<const Hold> holds;
   const Kept* kept = nullptr;
+  int attempts = 0;  ///< How often the first has been tried.
 };
 
 /// On the program's node: gives tasks to one other node, and takes its results.
@@ -77,7 +78,7 @@ class Hosting {
   explicit Hosting(Dispatcher& dispatcher) : dispatcher_(dispatcher), lock_(dispatcher.mutex_) {}
 
   /// Like Dispatcher::submit(), for the items from the index `first` on.
-  void submit(Job& job, std::uint64_t first, MessageWriter& items);
+  void submit(Job& job, std::uint64_t first, int attempts, MessageWriter& items);
   /// The ids of the watched jobs that have results or are over.
   std::vector<std::uint64_t> jobs_with_news();
   /// Replaces both with what has come.

@@ -35,10 +35,6 @@ Snapshots::Taken Snapshots::set_standing(const MessageWriter& greeting) {
   return taken;
 }
 
-bool Snapshots::are_needed_for(const MessageWriter& messages) const {
-  return !standing_.empty() || !arrays_in(messages).empty();
-}
-
 void Snapshots::take(const MessageWriter& messages, Taken& taken) {
   for (const Arrays& arrays : {standing_, arrays_in(messages)}) {
     for (const auto& array : arrays) {

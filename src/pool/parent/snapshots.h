@@ -19,7 +19,6 @@ class Snapshots {
   /// The workers keep these from their start, so every map needs them. Returns their contents.
   Taken set_standing(const MessageWriter& greeting);
 
-  [[nodiscard]] bool are_needed_for(const MessageWriter& messages) const;
   /// Adds to `taken` the standing arrays and those of `messages`, unless it has them.
   void take(const MessageWriter& messages, Taken& taken);
   void forget_dropped_arrays();

@@ -80,7 +80,8 @@ void Agent::accept_for_pool(const Notice& notice, std::string_view frames) {
                        [this](auto engine) { start(std::move(engine)); });
   }
   const auto found = pools_.find(notice.pool);
-  if (found == pools_.end()) return;
+  if (found == pools_.end())
+    return line_->send(0, {.kind = Notice::Kind::ended, .pool = notice.pool});
   Mirror& pool = found->second;
   try {
     if (notice.kind == Notice::Kind::frames) pool.receive(frames);

@@ -80,10 +80,11 @@ void Mirror::open_job(std::uint64_t id, const RemoteJob& options, MessageWriter&
 
 void Mirror::submit(std::uint64_t id, std::string_view bytes) {
   const auto first = take<std::uint64_t>(bytes);
+  const auto attempts = take<int>(bytes);
   MessageWriter items = engine_->writer();
   imports_->read_pieces(bytes, items);
   while (!bytes.empty()) imports_->read_message(bytes, items);
-  Hosting(engine_->dispatcher()).submit(*jobs_.at(id), first, items);
+  Hosting(engine_->dispatcher()).submit(*jobs_.at(id), first, attempts, items);
 }
 
 void Mirror::end_job(std::uint64_t id, bool is_answer_wanted) {

@@ -48,6 +48,12 @@ sched::Pace& Proxy::pace_of(const Job& job) {
   return known != jobs_.end() ? known->second.pace : unknown_;
 }
 
+// A single call that waits there can no longer be cancelled.
+std::uint64_t Proxy::tasks_to_hold(const Job& job) {
+  const std::uint64_t tasks = pace_of(job).tasks_to_hold(ready_, trip());
+  return job.options.is_map ? tasks : std::min(tasks, 2 * ready_);
+}
+
 // The workers here may finish what waits before a task could be there and back. That is only a
 // guess, so they get the time of one trip to prove it.
 bool Proxy::is_worth_a_trip(const Job& job, std::uint64_t waiting, double now) {
@@ -84,7 +90,7 @@ void Proxy::assign(Assigning& accounts, std::uint64_t surplus) {
       std::max(std::min(idle, surplus), os::divide_up(surplus * ready_, all_workers_));
   const auto wants = [&](const Job& job) {
     const std::uint64_t held = accounts.held();
-    has_room_ = held - before < share && held < pace_of(job).tasks_to_hold(ready_, trip()) &&
+    has_room_ = held - before < share && held < tasks_to_hold(job) &&
                 streams_.out.backlog() + run_.contents.size() < FrameWriter::window &&
                 (held == 0 || exports_.has_standing_of(job.abroad->snapshots)) &&
                 is_worth_a_trip(job, surplus - (held - before), now);
@@ -107,7 +113,8 @@ void Proxy::send(Assigning& accounts, const std::shared_ptr<Job>& job, ItemRange
   const Snapshots::Taken& arrays = job->abroad->snapshots;
   const bool continues = job->options.chunk == 0 && run_.items.job == items.job &&
                          run_.items.first + run_.items.count == items.first &&
-                         run_.kept == messages.kept && messages.holds.empty();
+                         run_.kept == messages.kept && messages.holds.empty() &&
+                         messages.attempts == 0;
   if (!continues) send_run();
   const std::uint64_t start = streams_.out.written() + run_.contents.size();
   if (!continues) exports_.refill_standing(arrays);
@@ -122,7 +129,7 @@ void Proxy::send(Assigning& accounts, const std::shared_ptr<Job>& job, ItemRange
   if (!continues) {
     run_.items = {items.job, items.first, 0};
     run_.kept = messages.kept;
-    run_.contents.put(items.first);
+    run_.contents.put(items.first, messages.attempts);
     exports_.write(messages.kept, arrays, run_.contents);
   }
   const std::uint64_t before_items = streams_.out.written() + run_.contents.size();

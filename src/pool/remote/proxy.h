@@ -61,6 +61,7 @@ class Proxy {
 
   [[nodiscard]] double trip() const { return trip_there_ + trip_back_; }
   sched::Pace& pace_of(const Job& job);
+  std::uint64_t tasks_to_hold(const Job& job);
   bool is_worth_a_trip(const Job& job, std::uint64_t waiting, double now);
   void assign(Assigning& accounts, std::uint64_t surplus);
   void send(Assigning& accounts, const std::shared_ptr<Job>& job, ItemRange items,

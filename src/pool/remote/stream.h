@@ -23,7 +23,7 @@ enum class FrameKind : std::uint8_t {
   piece,    ///< An object: its offset in the program's store, the pieces it needs, and its message.
   drop,     ///< Of an object.
   job,      ///< RemoteJob, and the function's message if there is one.
-  tasks,    ///< The first index, the pieces that they need, and a message for each item.
+  tasks,    ///< The first index and its attempts, the pieces needed, and a message for each item.
   end_job,  ///< Any contents ask for `forgotten`.
   recall,   ///< `id` tasks are wanted back.
   // To it.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <optional>
+#include <thread>
 
 #include "env/launcher.h"
 #include "os/child.h"
@@ -45,6 +46,23 @@ class ForkServer {
     for (int worker = 0; worker < segment_->workers(); ++worker) {
       commands_.push_back({.kind = Kind::start, .worker = static_cast<std::uint16_t>(worker)});
     }
+    os::SharedMemory::borrow_from(segment_->settings().parent,
+                                  [segment = segment_, requests = requests_](std::uint64_t inode) {
+                                    return borrow_file(*segment, *requests, inode);
+                                  });
+  }
+
+  // Imports may take long, and the pool's end must not wait for them.
+  void greet(os::FunctionRef<void(const Greeting&)> prepare) {
+    if (!segment_->settings().is_remote()) return;
+    const std::jthread watcher([&](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
+        if (segment_->is_stopping() || !os::Process::ended({&parent_, 1}).empty()) {
+          os::finish_guarding(0);
+        }
+      }
+    });
+    prepare({segment_, std::make_shared<BlobStore>(os::duplicate(stores_[0]))});
   }
 
   // Returns a context in a new worker, and nothing when all descendants must end.
@@ -84,10 +102,6 @@ class ForkServer {
   }
 
   WorkerContext context(int worker) {
-    os::SharedMemory::borrow_from(segment_->settings().parent,
-                                  [segment = segment_, requests = requests_](std::uint64_t inode) {
-                                    return borrow_file(*segment, *requests, inode);
-                                  });
     os::Fd& own = stores_[1 + static_cast<std::size_t>(worker)];
     return {worker, std::move(segment_), std::make_shared<BlobStore>(std::move(stores_[0])),
             std::make_shared<BlobStore>(std::move(own)), plan_};
@@ -172,13 +186,16 @@ class ForkServer {
 
 }  // namespace
 
-WorkerContext run_fork_server(std::span<const int> inherited, os::FunctionRef<int()> fork) {
+WorkerContext run_fork_server(std::span<const int> inherited, os::FunctionRef<int()> fork,
+                              os::FunctionRef<void(const Greeting&)> prepare) {
   // A signal that a batch system sends to all processes is for the parent and the workers.
   const os::AllSignalsBlocked until_this_is_a_worker;
   const std::string name = os::process_name();
   os::become_guardian();
   try {
-    if (auto context = ForkServer(inherited, fork).run()) {
+    ForkServer server(inherited, fork);
+    server.greet(prepare);
+    if (auto context = server.run()) {
       os::set_process_name(name);
       return std::move(*context);
     }

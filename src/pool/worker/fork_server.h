@@ -10,6 +10,7 @@
 #include "pool/shared/blob_store.h"
 #include "pool/shared/control.h"
 #include "pool/shared/segment.h"
+#include "pool/worker/greeting.h"
 
 namespace shoal::pool {
 
@@ -25,6 +26,9 @@ struct WorkerContext {
 /// Makes this process, which has one thread, the pool's fork server. It starts each worker and each
 /// replacement with `fork`, and reports their ends. It ends all its descendants if the parent
 /// orders that or dies. Returns only in a new worker.
-WorkerContext run_fork_server(std::span<const int> inherited, os::FunctionRef<int()> fork);
+///
+/// On another node than the program's, it first calls `prepare`, unless the pool ends meanwhile.
+WorkerContext run_fork_server(std::span<const int> inherited, os::FunctionRef<int()> fork,
+                              os::FunctionRef<void(const Greeting&)> prepare);
 
 }  // namespace shoal::pool

@@ -26,15 +26,6 @@ constexpr std::uint64_t most_unreceived_bytes = std::uint64_t{4} << 20U;
 
 Worker::Worker(WorkerContext context) : context_(std::move(context)) {}
 
-void Worker::read_greeting(std::size_t position, os::FunctionRef<void(const Message&)> read) {
-  MappedBlob holder;
-  std::vector<MappedBlob> buffers;
-  std::string_view wire = bytes_of(segment_.header().greeting, holder);
-  MessageReader reader(wire);
-  for (; position > 0; --position) reader = MessageReader(wire);
-  read(open(reader, buffers));
-}
-
 void Worker::fail_to_start(os::FunctionRef<void(MessageWriter&)> write) {
   write(result_);
   result_.finish_message();
@@ -223,12 +214,10 @@ MappedBlob Worker::open_stored(Blob blob) const {
 }
 
 Message Worker::open(const MessageReader& reader, std::vector<MappedBlob>& buffers) {
-  reader.open(buffers, [&](Blob blob) { return context_.inputs->open(blob); });
+  open_attachments(reader, segment_, *context_.inputs, buffers);
   for (const MappedBlob& buffer : buffers) {
     auto region = os::SharedMemory::containing(buffer.memory.get());
-    if (!region) continue;
-    if (is_remote()) os::forbid_writes(region->data(), region->size());  // It is only a copy.
-    mappings_.keep(std::move(region));
+    if (region) mappings_.keep(std::move(region));
   }
   return reader.message(buffers);
 }

@@ -43,8 +43,7 @@ class Worker {
   [[nodiscard]] bool is_remote() const { return segment_.settings().is_remote(); }
   [[nodiscard]] const env::ThreadPlan& plan() const { return context_.plan; }
 
-  /// Reads one of the messages of Dispatcher::greet().
-  void read_greeting(std::size_t position, os::FunctionRef<void(const Message&)> read);
+  [[nodiscard]] Greeting greeting() const { return {context_.segment, context_.inputs}; }
   /// Breaks the pool with the error that `write` writes.
   void fail_to_start(os::FunctionRef<void(MessageWriter&)> write);
 

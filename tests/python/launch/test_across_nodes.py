@@ -9,6 +9,7 @@ import pytest
 import shoal._core
 from jobs import ROOT, mpirun, output_of, run
 from nodes import across, by_hand, mpich, open_mpi, torchrun
+from slurm import srun_on_two_nodes
 from surroundings import with_mounts
 
 PLACES = """
@@ -37,18 +38,16 @@ def test_ranks_know_their_places_and_bits_do_not_depend_on_the_cut(script, launc
     assert places_in(out) == (IN_BLOCKS if launcher is torchrun else DEALT)
 
 
-def srun(in_slurm, mpi):
-    settings = ["OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,tcp"]
-    return [*in_slurm, *settings, *f"srun -p two -N 2 -n 3 -m cyclic --mpi={mpi}".split()]
-
-
 @pytest.mark.parametrize("mpi", ["pmix", "pmi2"])
 def test_srun_spans_nodes(script, in_slurm, mpi):
-    assert places_in(output_of(*srun(in_slurm, mpi), sys.executable, script(PLACES))) == DEALT
+    assert (
+        places_in(output_of(*srun_on_two_nodes(in_slurm, mpi), sys.executable, script(PLACES)))
+        == DEALT
+    )
 
 
 def test_a_job_without_a_network_is_told_what_to_install(script, in_slurm):
-    result = run(*srun(in_slurm, "none"), sys.executable, script(PLACES))
+    result = run(*srun_on_two_nodes(in_slurm, "none"), sys.executable, script(PLACES))
     assert result.returncode != 0
     assert "nothing connects the nodes. Install Open MPI or MPICH" in result.stderr
 
@@ -57,7 +56,9 @@ def test_srun_falls_back_on_gloo_without_a_plug_in(script, in_slurm):
     plug_in = Path(shoal._core.__file__).with_name("libshoal_openmpi.so")
     hidden = with_mounts(["mount", "--bind", "/dev/null", plug_in])
     master = ["env", "MASTER_ADDR=node0", "MASTER_PORT=29511", "GLOO_SOCKET_IFNAME=eth0"]
-    out = output_of(*srun(in_slurm, "pmix"), *hidden, *master, sys.executable, script(PLACES))
+    out = output_of(
+        *srun_on_two_nodes(in_slurm, "pmix"), *hidden, *master, sys.executable, script(PLACES)
+    )
     assert places_in(out) == DEALT
 
 

@@ -242,6 +242,64 @@ def test_a_killed_job_leaves_its_trace(tmp_path, script):
     assert [len(named(slices, "barrier")) for slices in load(path).values()] == [5, 5]
 
 
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGSEGV, signal.SIGKILL])
+def test_a_trace_survives_its_process_with_the_items_that_were_running(tmp_path, script, ending):
+    program = script("""
+        import shoal
+        with shoal.trace(sys.argv[1]), shoal.Pool(2) as pool:
+            pool.map(time.sleep, [0.01] * 6)
+            pool.map_async(time.sleep, [600])
+            time.sleep(0.7)
+            say("slow")
+            time.sleep(600)
+    """)
+    with Job(sys.executable, program, path := tmp_path / "run.json") as job:
+        job.read_lines(1)
+        os.killpg(job.process.pid, ending)
+        assert job.process.wait() == -ending
+        assert ending == signal.SIGKILL or path.stat().st_size > 0
+        job.finish()
+    chunks = [each for slices in load(path).values() for each in slices]
+    assert sum(each["args"]["items"] for each in chunks) == 7
+    assert max(each["dur"] for each in chunks) > 200_000
+
+
+def test_a_programs_own_handler_of_sigterm_stays(tmp_path, script):
+    program = script("""
+        import shoal
+        signal.signal(signal.SIGTERM, lambda *_: say("handled"))
+        with shoal.trace(sys.argv[1]):
+            signal.raise_signal(signal.SIGTERM)
+            shoal.world().barrier()
+    """)
+    assert output_of(sys.executable, program, tmp_path / "run.json") == "handled\n"
+    assert len(named(load(tmp_path / "run.json")["main"], "barrier")) == 1
+
+
+def test_a_pool_of_several_nodes_has_one_trace_on_one_clock(tmp_path, script):
+    program = script("""
+        import socket, shoal
+        def meet(path):
+            open(f"{path}.{socket.gethostname()}", "w").close()
+            while not (os.path.exists(f"{path}.node0") and os.path.exists(f"{path}.node1")):
+                time.sleep(0.001)
+            return time.monotonic()
+        with shoal.Pool(2) as pool:
+            first, second = pool.map(meet, [__file__] * 2)
+            say(round(abs(first - second), -2))
+        os.kill(os.getpid(), signal.SIGTERM)
+    """)
+    clock = '[ $(hostname) = node0 ] || set -- unshare --time --monotonic 5000 "$@"; exec "$@"'
+    command = ["sh", "-c", clock, "sh", SHOAL, "pool", "--trace", tmp_path / "run.json", program]
+    result = run(*across(open_mpi, 2, 2, *command))
+    assert result.stdout.startswith("5000.0\n"), result.stderr
+    lanes = load(tmp_path / "run.json")
+    (here,), (there,) = (
+        slices for node in ("node0", "node1") for name, slices in lanes.items() if node in name
+    )
+    assert here["ts"] + here["dur"] == pytest.approx(there["ts"] + there["dur"], abs=200_000)
+
+
 def test_a_forked_child_neither_records_nor_writes(tmp_path, script):
     program = script("""
         import shoal

@@ -127,8 +127,9 @@ def test_calls_that_have_a_worker_to_themselves_survive_cancel_futures():
     assert [each.result() for each in calls[:2]] == [0, 1]
 
 
+@pytest.mark.own_node
 def test_a_map_that_is_left_or_fails_starts_no_more_items():
-    ran, gate = shoal.shared_array((2, 100), bool), shoal.shared_array(2, bool)
+    ran, gate = pools.tally((2, 100), bool), pools.tally(2, bool)
 
     def work(row, x):
         ran[row, x] = True
@@ -145,6 +146,7 @@ def test_a_map_that_is_left_or_fails_starts_no_more_items():
     assert ran.sum() <= 4
 
 
+@pytest.mark.own_node
 def test_a_program_may_end_the_workers_through_their_processes(make):
     with make(1) as executor:
         worker = executor.submit(pid_of).result()

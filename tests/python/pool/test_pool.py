@@ -35,7 +35,7 @@ def test_lambdas_closures_and_local_classes_work(method):
 @pytest.mark.parametrize("instant", [5000, 200_003])
 @pytest.mark.parametrize("method", ["map", "imap"])
 def test_slow_items_after_thousands_of_instant_ones_are_spread(instant, method):
-    arrived = shoal.shared_array(4, int)
+    arrived = pools.tally(4, int)
 
     def meet(x):
         if instant <= x < instant + 4:
@@ -60,7 +60,7 @@ def test_a_function_is_loaded_once_per_worker_and_map():
 
 
 def test_a_map_runs_every_item_and_raises_the_first_error():
-    ran = shoal.shared_array(3000, bool)
+    ran = pools.tally(3000, bool)
 
     def fail(x):
         ran[x] = True
@@ -132,7 +132,7 @@ def test_every_error_of_a_map_names_its_item():
 @pytest.mark.parametrize("chunksize", [None, 50])
 @pytest.mark.parametrize("fault", [lambda: 1 / 0, pools.die], ids=["error", "crash"])
 def test_fail_fast_ends_a_map_at_its_first_error(chunksize, fault):
-    ran, gate = shoal.shared_array(1000, bool), shoal.shared_array(1, bool)
+    ran, gate = pools.tally(1000, bool), pools.tally(1, bool)
 
     def work(x):
         ran[x] = True
@@ -186,6 +186,7 @@ def test_a_dropped_pool_finishes_its_calls_and_ends():
     wait_for(lambda: seen == [4])
 
 
+@pytest.mark.own_node
 def test_a_task_may_have_a_pool_of_its_own_but_not_its_parents():
     def nested(count):
         with shoal.Pool() as inner, multiprocessing.Pool(1) as standard:

@@ -85,7 +85,7 @@ def test_a_crash_fails_only_its_own_item(method, chunksize):
 @pytest.mark.parametrize("retries", [0, 1])
 def test_a_crash_among_tiny_items_fails_only_its_own(retries):
     count, crashing = 300_000, {100_001, 100_002, 200_000, 299_990}
-    starts = shoal.shared_array(count, "u1")
+    starts = pools.tally(count, "u1")
 
     def work(x, counts=[]):  # noqa: B006
         counts or counts.append(memoryview(starts))
@@ -169,7 +169,7 @@ def test_a_failed_initializer_reaches_the_caller(method, initializer, kind, mess
 
 @pytest.mark.parametrize("chunksize", [None, 4])
 def test_retries_count_for_each_item(chunksize):
-    starts = shoal.shared_array(5, int)
+    starts = pools.tally(5, int)
 
     def crash_so_often(times):
         starts[times] += 1
@@ -214,7 +214,7 @@ def test_a_killed_guardian_is_an_error():
 
 @pytest.mark.parametrize(("count", "chunksize"), [(60_000, None), (60_000, 500), (300, None)])
 def test_random_kills_lose_no_other_item(count, chunksize):
-    starts, pids = shoal.shared_array(count, "u1"), shoal.shared_array(8, int)
+    starts, pids = pools.tally(count, "u1"), pools.tally(8, int)
     is_large = count < 1000
 
     def work(x):

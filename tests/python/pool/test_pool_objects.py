@@ -370,6 +370,7 @@ def test_a_graph_whose_edges_are_tuples_is_stored_once():
     assert Counted.reductions <= 3
 
 
+@pytest.mark.own_node
 @pytest.mark.parametrize("is_in_settings", [False, True])
 def test_a_connection_beside_a_repeated_object_is_sent_once_for_each_item(is_in_settings):
     pipes = [multiprocessing.Pipe(False) for _ in range(1 if is_in_settings else 6)]

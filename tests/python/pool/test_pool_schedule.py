@@ -1,4 +1,4 @@
-"""What a pool says about its last map."""
+"""What a pool says about its latest map."""
 
 import functools
 import time
@@ -8,6 +8,7 @@ import pytest
 
 import pools
 import shoal
+from jobs import wait_for
 
 pytestmark = pytest.mark.usefixtures("leaves_nothing")
 
@@ -74,6 +75,74 @@ def test_a_quick_function_s_slow_unpacking_is_overhead():
     assert costs[250] < schedule.makespan / 1000 / 10
 
 
+def test_a_map_shows_what_has_run_while_it_runs_and_after_it_was_left():
+    with shoal.Pool(2) as pool:
+        results = pool.imap(time.sleep, [600] + [0.002] * 5000)
+        wait_for(lambda: pool.schedule().items > 50)
+        running = pool.schedule()
+        assert running.is_running
+        assert running.slowest(1)[0][0] == 0
+        assert min(running.busy) > 0.5
+        del results
+    left = pool.schedule()
+    assert not left.is_running
+    assert running.items <= left.items < 5000
+    assert left.last_chunk == 1
+
+
+def spin(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+
+
+def test_busy_is_told_from_blocked():
+    with shoal.Pool(2) as pool:
+        pool.map(time.sleep, [0.05] * 8)
+        blocked = pool.schedule()
+        pool.map(spin, [0.05] * 8)
+        busy = pool.schedule()
+    assert sum(blocked.cpu) < 0.05
+    assert sum(busy.cpu) == pytest.approx(0.4, abs=0.05)
+    assert blocked.advice.startswith("Waiting limits this map")
+    assert busy.advice.startswith(("The function's own work", "A lack of CPUs"))
+    assert str(blocked).endswith(blocked.advice)
+
+
+def test_bytes_and_the_parents_pickling_are_counted():
+    with shoal.Pool(2) as pool:
+        pool.map(lambda data: data[:100_000], [bytes([x]) * 1_000_000 for x in range(20)])
+        moved = pool.schedule()
+        pool.map(abs, [SlowToSend() for _ in range(3)])
+        slow = pool.schedule()
+    assert moved.bytes_sent == pytest.approx(20e6, rel=0.01)
+    assert moved.bytes_received == pytest.approx(2e6, rel=0.01)
+    assert slow.pickling >= 0.6
+    assert slow.advice.startswith("The parent limits this map")
+
+
+def slowly(count):
+    for _ in range(count):
+        time.sleep(0.1)
+        yield 0
+
+
+@pytest.mark.parametrize(
+    ("items", "chunksize", "limit"),
+    [
+        ([0.3], None, "The number of items"),
+        ([0.001] * 8 + [0.4], None, "The longest items"),
+        ([0.05] * 8, 8, "The chunks"),
+        (slowly(4), None, "The input"),
+    ],
+)
+def test_the_advice_names_why_workers_were_idle(items, chunksize, limit):
+    with shoal.Pool(4) as pool:
+        pool.map(time.sleep, [0.01] * 8)
+        list(pool.imap(time.sleep, items, chunksize))
+        assert pool.schedule().advice.startswith(limit)
+
+
 def test_every_kind_of_map_has_one_however_it_ends():
     with shoal.Pool(2) as pool:
         with pytest.raises(shoal.Error, match="no map"):
@@ -87,7 +156,7 @@ def test_every_kind_of_map_has_one_however_it_ends():
         pool.map(lambda x: x or pools.die(), [1, 0, 2, 3], return_exceptions=True)
         assert pool.schedule().slowest(4)[-1] == (1, 0)
         pool.map_async(pools.stall, range(9))
-    assert "9 items" in str(pool.schedule())
+    assert pool.schedule().items <= 2
     with shoal.ProcessPoolExecutor(2) as executor:
         list(executor.map(abs, range(10), chunksize=4))
     assert (executor.schedule().chunk_count, executor.schedule().last_chunk) == (3, 2)

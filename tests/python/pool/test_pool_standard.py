@@ -181,6 +181,7 @@ def test_threads_share_a_pool(pool):
         assert list(threads.map(use, range(18))) == [k * k for k in range(18)]
 
 
+@pytest.mark.own_node
 def test_a_connection_reaches_the_workers(pool, context):
     ours, theirs = context.Pipe()
     pool.map(functools.partial(pools.send_on, theirs), range(20))
@@ -228,6 +229,7 @@ def test_leaving_the_block_ends_busy_workers(make):
     assert worker not in pools.descendants()
 
 
+@pytest.mark.own_node
 def test_workers_are_among_the_active_children_until_they_end(make):
     before = set(multiprocessing.active_children())
 

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("leaves_nothing")
 MIB = 1 << 20
 
 
-@pytest.mark.parametrize(("size", "bound"), [(0, 1024), (8 << 20, 6)])
+@pytest.mark.parametrize(("size", "bound"), [(0, 512), (8 << 20, 3)])
 def test_imap_reads_a_bounded_amount_ahead(size, bound):
     read = itertools.count()
     with shoal.Pool(2) as pool:
@@ -31,7 +31,7 @@ def test_imap_reads_a_bounded_amount_ahead(size, bound):
             next(results)
             time.sleep(0.02)
             if time.monotonic() > deadline:
-                assert used < next(read) <= used + bound
+                assert used < next(read) <= used + bound * pool.schedule().workers
                 break
 
 
@@ -56,7 +56,7 @@ def test_results_that_turn_large_hold_back_the_items_that_are_queued(method, sma
 
 @pytest.mark.parametrize("end", ["close", "drop", "terminate"])
 def test_items_that_were_held_back_run_or_end_with_their_stream(end):
-    ran = shoal.shared_array(600, bool)
+    ran = pools.tally(600, bool)
 
     def make(x):
         ran[x] = True
@@ -78,7 +78,7 @@ def test_items_that_were_held_back_run_or_end_with_their_stream(end):
 
 @pytest.mark.parametrize("used", [0, 1])
 def test_an_imap_that_nobody_reads_still_runs(used):
-    ran = shoal.shared_array((2, 5000), bool)
+    ran = pools.tally((2, 5000), bool)
     with shoal.Pool(2) as pool:
         kept = pool.imap(lambda x: ran[0].put(x, True), iter(range(5000)))
         assert list(itertools.islice(kept, used)) == [None] * used
@@ -88,7 +88,7 @@ def test_an_imap_that_nobody_reads_still_runs(used):
 
 
 def test_a_slow_item_does_not_stop_those_far_behind_it():
-    ran = shoal.shared_array(20_000, bool)
+    ran = pools.tally(20_000, bool)
 
     def work(x):
         ran[x] = True

@@ -5,10 +5,13 @@ import gc
 import multiprocessing
 import os
 import signal
+import tempfile
 import threading
 import time
 from multiprocessing import forkserver, resource_sharer, resource_tracker
 from pathlib import Path
+
+import numpy as np
 
 from jobs import wait_for
 
@@ -73,6 +76,27 @@ def die(how=signal.SIGKILL):
 
 def stall(*_):
     time.sleep(3600)
+
+
+class Tally(np.ndarray):
+    def __reduce__(self):
+        return _open_tally, self.place
+
+
+def _open_tally(*place):
+    path, shape, dtype = place
+    tally = np.memmap(path, dtype, "r+", shape=shape).view(Tally)
+    tally.place = place
+    return tally
+
+
+def tally(shape, dtype):
+    """Zeros that workers can write to on any node, since made-up nodes share their files."""
+    file = tempfile.NamedTemporaryFile()  # noqa: SIM115
+    file.truncate(np.empty(shape, dtype).nbytes)
+    made = _open_tally(file.name, shape, dtype)
+    made.file = file
+    return made
 
 
 def descendants(pid=None):

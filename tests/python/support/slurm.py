@@ -73,3 +73,9 @@ def cluster(home):
             yield inside
         finally:
             os.killpg(job.process.pid, signal.SIGKILL)
+
+
+def srun_on_two_nodes(inside, mpi):
+    """Three ranks, dealt in turn."""
+    settings = ["OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,tcp"]
+    return [*inside, *settings, *f"srun -p two -N 2 -n 3 -m cyclic --mpi={mpi}".split()]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
-import os
 import pickle
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -12,7 +10,7 @@ import numpy as np
 
 from shoal._pool.interrupts import is_interruption
 from shoal._pool.joblib.large_arrays import LargeArrays
-from shoal._pool.values.arrays import address_of, is_shared
+from shoal._pool.values.arrays import is_shared, reduce_mapped
 from shoal._pool.values.definitions import Definitions
 from shoal._pool.values.pickling import Pickler
 
@@ -40,7 +38,9 @@ class JoblibPickler(Pickler):
         return False  # Its globals go along, as under joblib's own backend.
 
     def _reduce_array(self, array: Any) -> Any:
-        if mapped := _reduce_mapped(array):
+        if mapped := reduce_mapped(array):
+            if self.keep_here is not None and array.flags.writeable:
+                self.keep_here("a mapped file that it may write to")
             return mapped
         if is_shared(array) or (stored := self._large_arrays.find(array)) is None:
             return super()._reduce_array(array)
@@ -50,28 +50,4 @@ class JoblibPickler(Pickler):
 
 def return_mapped_files_by_name() -> None:
     """For a worker. Its results are pickled with multiprocessing's reducers."""
-    ForkingPickler.register(np.memmap, lambda array: _reduce_mapped(array) or array.__reduce__())
-
-
-def _reduce_mapped(array: Any) -> Any:
-    """Nothing unless another process can map the same memory from a file."""
-    whole = array
-    while isinstance(whole.base, np.ndarray):
-        whole = whole.base
-    is_mapped = isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap)
-    if not is_mapped or whole.mode == "c" or array.size == 0:
-        return None
-    if whole.filename is None or not os.path.exists(whole.filename):
-        return None
-    offset = whole.offset + address_of(array) - address_of(whole)
-    mode = "r+" if array.flags.writeable else "r"
-    layout = (array.shape, array.dtype, offset, array.strides)
-    return _view_of_file, (whole.filename, mode, type(array), *layout)
-
-
-def _view_of_file(path: str, mode: Any, kind: Any, shape: Any, dtype: Any, *place: Any) -> Any:
-    whole = np.memmap(path, np.uint8, mode)
-    view = np.ndarray.__new__(kind, shape, dtype, whole, *place)
-    if isinstance(view, np.memmap):
-        view.__array_finalize__(whole)
-    return view
+    ForkingPickler.register(np.memmap, lambda array: reduce_mapped(array) or array.__reduce__())

@@ -41,6 +41,13 @@ def drop_parents_handlers() -> None:
             disregard(number)
 
 
+def drop_libraries_handlers() -> None:
+    """MPI libraries take some signals for their diagnostics. Python still knows what those were."""
+    for number in (*_FATAL, signal.SIGHUP):
+        if (handler := signal.getsignal(number)) is not None:
+            signal.signal(number, handler)
+
+
 def disregard(number: int) -> None:
     """Unlike SIG_IGN, this does not pass on to the programs that a task runs."""
     signal.signal(number, _do_nothing)

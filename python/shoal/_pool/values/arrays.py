@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
+import mmap
+import os
 import pickle
 import sys
 from typing import Any
@@ -76,3 +79,41 @@ def _view_of(
     array = np.ndarray(shape, dtype, memory, offset, strides)
     array.flags.writeable = writable and not (module_arrays.are_copies and is_shared(array))
     return array if kind is np.ndarray else array.view(kind)
+
+
+def may_be_seen_by_a_fork(array: Any) -> bool:
+    """Whether it lies in a mapping, or in other memory that processes may have in common."""
+    owner = array
+    while (
+        next_one := getattr(owner, "obj" if type(owner) is memoryview else "base", None)
+    ) is not None:
+        if isinstance(owner, np.memmap) and owner.mode == "c":
+            return False
+        owner = next_one
+    torch = sys.modules.get("torch")
+    is_shared_tensor = torch is not None and isinstance(owner, torch.Tensor) and owner.is_shared()
+    return is_shared_tensor or isinstance(owner, mmap.mmap | ctypes.Array)
+
+
+def reduce_mapped(array: Any) -> Any:
+    """Nothing unless another process can map the same memory from a file."""
+    whole = array
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    is_mapped = isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap)
+    if not is_mapped or whole.mode == "c" or array.size == 0:
+        return None
+    if whole.filename is None or not os.path.exists(whole.filename):
+        return None
+    offset = whole.offset + address_of(array) - address_of(whole)
+    mode = "r+" if array.flags.writeable else "r"
+    layout = (array.shape, array.dtype, offset, array.strides)
+    return _view_of_file, (whole.filename, mode, type(array), *layout)
+
+
+def _view_of_file(path: str, mode: Any, kind: Any, shape: Any, dtype: Any, *place: Any) -> Any:
+    whole = np.memmap(path, np.uint8, mode)
+    view = np.ndarray.__new__(kind, shape, dtype, whole, *place)
+    if isinstance(view, np.memmap):
+        view.__array_finalize__(whole)
+    return view

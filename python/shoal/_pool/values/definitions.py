@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import dis
 import functools
+import gc
 import sys
 import threading
 import tokenize
@@ -116,11 +117,19 @@ class Definitions:
         return True
 
     def named_by(self, definition: Any) -> set[str]:
-        """The globals that a function or a class reads, directly or not, and its own name."""
-        definition = _function_in(definition)
-        members = vars(definition).values() if isinstance(definition, type) else [definition]
-        functions = (each for start in members for each in self._reached_from(_function_in(start)))
-        names = set().union(*(_globals_of(each.__code__, "LOAD_GLOBAL") for each in functions))
+        """The globals that a function or a class may read, by any way, and its own name."""
+        names: set[str] = set()
+        seen: dict[int, object] = {}
+        waiting = [definition]
+        while waiting:
+            if id(each := waiting.pop()) in seen:
+                continue
+            seen[id(each)] = each
+            if type(each) is types.FunctionType and each.__globals__ is self.namespace:
+                read = _globals_of(each.__code__, "LOAD_GLOBAL")
+                names |= read
+                waiting += map(self.namespace.get, read)
+            waiting += filter(gc.is_tracked, _parts_of(each))
         if is_definition(definition):
             names.add(definition.__qualname__.partition(".")[0])
         return names - self._set_at_start
@@ -144,6 +153,16 @@ class Definitions:
 def is_definition(value: Any) -> bool:
     kinds = (types.FunctionType, type, CachedFunction)
     return issubclass(type(value), kinds) and value.__module__ == "__main__"
+
+
+def _parts_of(value: Any) -> Iterable[object]:
+    """Short of modules, and of the classes and globals of any but the main one."""
+    kind = type(value)
+    if kind is types.FunctionType:
+        return value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)
+    if issubclass(kind, type):
+        return (*vars(value).values(), *value.__bases__) if is_definition(value) else ()
+    return () if issubclass(kind, types.ModuleType | types.FrameType) else gc.get_referents(value)
 
 
 def _function_in(value: Any) -> object:

@@ -6,22 +6,43 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from shoal._pool.interrupts import is_interruption
+from shoal._pool.values import module_state
 from shoal._pool.values.definitions import Definitions, is_definition
-from shoal._pool.values.pickling import InitializerPickler, writes_to_file
+from shoal._pool.values.pickling import InitializerPickler, Reduced, _arrays, writes_to_file
+
+# These have no identity to keep.
+_VALUES = (type(None), bool, int, float, complex, str, bytes, tuple, frozenset)
 
 
 class MainPickler(InitializerPickler):
-    """It leaves out each global that cannot cross."""
+    """It leaves out each global that cannot cross. Unless `is_fork`, it copies no module."""
 
-    def __init__(self, definitions: Definitions) -> None:
+    def __init__(self, definitions: Definitions, *, is_fork: bool) -> None:
         super().__init__(definitions)
         self.withheld: set[str] = set()
-        self._seen: dict[str, Any] = {}
+        self.has_sent_shared_array = False
         self.keep_here = _refuse
+        self._is_fork = is_fork
+        self._seen: dict[str, Any] = {}
+        self._variables = dict(module_state.variables()) if is_fork else {}
+        self._homes = {
+            id(value): place
+            for place, value in self._variables.items()
+            if type(value) not in _VALUES and not callable(value)
+        }
+
+    def modules(self) -> object:
+        """Unpickling it restores the state of the program's other modules."""
+        return Reduced(module_state.restore, self._variables)
 
     def definitions(self) -> object:
         """Is unpickled as a dict of them."""
-        return _Definitions(self)
+        return _Later(self._reduce_definitions)
+
+    def _reduce_definitions(self) -> tuple[Any, ...]:
+        names = self._definitions.namespace.copy()
+        own = {name: value for name, value in names.items() if is_definition(value)}
+        return dict, (self._globals_to_send(own),)
 
     def dumps(self, value: object) -> tuple[bytes, list[memoryview]]:
         while True:
@@ -29,15 +50,31 @@ class MainPickler(InitializerPickler):
                 return self._dump_once(value)
             except Exception as error:
                 # A definition may fail only because of a variable, so those go first.
-                if is_interruption(error) or not (self._withhold(False) or self._withhold(True)):
+                steps = (self._withhold_variables, self._withhold_definitions)
+                if is_interruption(error) or not any(each() for each in steps):
                     raise
 
-    def _withhold(self, definitions: bool) -> bool:
-        suspects = [each for each in self._seen.items() if is_definition(each[1]) == definitions]
+    def _withhold_variables(self) -> bool:
+        return self._withhold_globals(definitions=False)
+
+    def _withhold_definitions(self) -> bool:
+        refused = [
+            place
+            for place, value in self._variables.items()
+            if type(value) not in _VALUES[:-2] and not self._can_dump(value)
+        ]
+        for place in refused:
+            kind = type(self._variables[place]).__qualname__
+            self._variables[place] = module_state.Withheld(kind)
+        return bool(refused) or self._withhold_globals(definitions=True)
+
+    def _withhold_globals(self, *, definitions: bool) -> bool:
         refused = {
             name
-            for name, value in suspects
-            if name not in self.withheld and not self._can_dump(value)
+            for name, value in list(self._seen.items())
+            if is_definition(value) == definitions
+            and name not in self.withheld
+            and not self._can_dump(value)
         }
         self.withheld |= refused
         return bool(refused)
@@ -48,17 +85,29 @@ class MainPickler(InitializerPickler):
             {name: used[name] for name in used if name not in self.withheld}
         )
         self._seen.update(sent)
-        return sent
+        return {name: self._from_its_home(value) for name, value in sent.items()}
+
+    def _from_its_home(self, value: Any) -> Any:
+        """What was imported from another module stays one object with that module's."""
+        place = self._homes.get(id(value)) or module_state.find_marker(value)
+        return value if place is None else Reduced(module_state.look_up, place)
+
+    def _reduce_array(self, array: Any) -> Any:
+        if _arrays().is_shared(array):
+            self.has_sent_shared_array = True
+        elif self._is_fork and _arrays().may_be_seen_by_a_fork(array):
+            return (not array.flags.writeable and _arrays().reduce_mapped(array)) or _refuse(
+                "an array in memory that only this node shares"
+            )
+        return super()._reduce_array(array)
 
 
-class _Definitions:
-    def __init__(self, pickler: MainPickler) -> None:
-        self._pickler = pickler
+class _Later:
+    def __init__(self, reduce: Any) -> None:
+        self._reduce = reduce
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        names = self._pickler._definitions.namespace.copy()
-        own = {name: value for name, value in names.items() if is_definition(value)}
-        return dict, (self._pickler._globals_to_send(own),)
+    def __reduce__(self) -> Any:
+        return self._reduce()
 
 
 def _refuse(what: str) -> NoReturn:

@@ -78,6 +78,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Whether it is an error if a task changes a tensor from this pickler, and returns None."""
     keep_here: Callable[[str], None] | None = None
     """In a pool of several nodes: is told of each thing that cannot leave this one."""
+    shared_arrays_stay: str | None = None
+    """If they are among those things, what to call one."""
 
     def __init__(self, definitions: Definitions) -> None:
         self._definitions = definitions
@@ -156,7 +158,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             or issubclass(kind, (type, numpy.ndarray) if numpy else type)
             or kind in _HANDLE_REDUCERS
             or kind in by_value.REDUCERS
-            or (self.keep_here is not None and _is_proxy(kind))
+            or (self.keep_here is not None and (_is_proxy(kind) or _is_named_memory(kind)))
         )
 
     def reducer_override(self, value: Any) -> Any:
@@ -185,6 +187,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 keep_here(f"the global {min(names)!r}, which cannot be copied")
         elif _is_proxy(kind) and not isinstance(value._token.address, tuple):
             keep_here("a manager that has no network address")
+        elif _is_named_memory(kind):
+            keep_here(f"a {kind.__name__}")
         elif kind in _HANDLE_REDUCERS and kind not in _NOT_HANDLES:
             is_tensor = kind.__module__.startswith("torch")
             if not is_tensor or _is_shared(value) or _is_on_shared_array(value):
@@ -201,6 +205,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _reduce_array(self, array: Any) -> Any:
         if reduced := _arrays().reduce_shared(array):
+            if self.keep_here is not None and self.shared_arrays_stay is not None:
+                self.keep_here(self.shared_arrays_stay)
             self._out_of_band.add(reduced[1][0], reduced[1][0].raw())
             return reduced
         return _arrays().reduce_private(array)
@@ -409,6 +415,10 @@ def _is_on_shared_array(value: Any) -> bool:
 def _is_proxy(kind: type) -> bool:
     managers = sys.modules.get("multiprocessing.managers")
     return managers is not None and issubclass(kind, managers.BaseProxy)
+
+
+def _is_named_memory(kind: type) -> bool:
+    return kind.__module__ == "multiprocessing.shared_memory"
 
 
 def writes_to_file(value: Any) -> bool:

@@ -1,0 +1,43 @@
+"""The pool's tests pass under `shoal pool` on two nodes.
+
+Each launcher gets some of them. With SHOAL_TEST_WHOLE, each gets all, in both ways.
+"""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+import nodes
+import slurm
+from jobs import ROOT, SHOAL, output_of
+
+SHARES = {
+    "open_mpi": ["pool_streams"],
+    "mpich": ["pool", "pool_pickling"],
+    "srun": ["pool_standard", "executor"],
+    "torchrun": ["pool_faults"],
+}
+ALL = [*(name for share in SHARES.values() for name in share), "pool_objects"]
+IS_WHOLE = bool(os.environ.get("SHOAL_TEST_WHOLE"))
+WAYS = {"far": ["-p", "far_workers"]} | ({"mixed": []} if IS_WHOLE else {})
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("launcher", SHARES)
+def test_the_suites_of_one_node_pass(request, tmp_path, launcher, way):
+    names = ALL if IS_WHOLE else SHARES[launcher]
+    command = [
+        *(SHOAL, "pool", "-m", "pytest", "--color=no", "-p", "no:cacheprovider", *WAYS[way]),
+        *("--basetemp", tmp_path, "--exitfirst", "--timeout=100", "-m", "not own_node"),
+        *("-k", "not [standard and not concurrent"),
+        *(Path(__file__).with_name(f"test_{name}.py") for name in names),
+    ]
+    if launcher == "srun":
+        job = [*slurm.srun_on_two_nodes(request.getfixturevalue("in_slurm"), "pmix"), *command]
+    else:
+        job = nodes.across(getattr(nodes, launcher), 3, 2, *command)
+    out = output_of(*job, env={"PYTHONPATH": str(ROOT / "tests/python/support")})
+    assert int(re.search(r"(\d+) passed", out)[1]) > 15
+    assert "goes on without" not in out
