@@ -1,4 +1,4 @@
-"""shoal.Pool beside multiprocessing.Pool, ProcessPoolExecutor, joblib and mpire."""
+"""shoal.Pool beside multiprocessing.Pool, ProcessPoolExecutor, joblib and mpire, and on two nodes."""
 
 import argparse
 import contextlib
@@ -27,7 +27,7 @@ from bench.common import (
     print_table,
     run_parts,
 )
-from bench.pool import switching, work
+from bench.pool import on_nodes, switching, work
 from bench.pool.contenders import CONTENDERS, Map
 
 Times = dict[str, float]
@@ -177,7 +177,7 @@ def growth(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = (idle, schedules, speed, *switching.PARTS, growth)
+    parts = (idle, schedules, speed, *switching.PARTS, growth, *on_nodes.PARTS)
     run_parts(parser_for("pool", __doc__, *parts).parse_args())
 
 

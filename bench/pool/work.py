@@ -16,6 +16,10 @@ def spin(seconds: float) -> float:
     return seconds
 
 
+def each_of(function: Any, items: Any) -> list[Any]:
+    return list(map(function, items))
+
+
 def square(x: int) -> int:
     return x * x
 

@@ -84,8 +84,10 @@ void Agent::accept_for_pool(const Notice& notice, std::string_view frames) {
     return line_->send(0, {.kind = Notice::Kind::ended, .pool = notice.pool});
   Mirror& pool = found->second;
   try {
-    if (notice.kind == Notice::Kind::frames) pool.receive(frames);
-    if (notice.kind == Notice::Kind::credit) pool.streams().out.confirm(notice.number);
+    if (notice.kind == Notice::Kind::frames) {
+      pool.streams().note(notice);
+      pool.receive(frames);
+    }
     if (notice.kind == Notice::Kind::close) pool.close();
     if (notice.kind == Notice::Kind::terminate) pool.terminate(notice.number != 0);
   } catch (const std::exception& error) {

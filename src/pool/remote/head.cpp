@@ -8,12 +8,15 @@
 namespace shoal::pool {
 namespace {
 
-constexpr os::Seconds busy_interval{0.004};
-constexpr os::Seconds idle_interval{0.05};
 // The first beats follow each other at once, so that the first map has a good estimate.
 constexpr int quick_beats = 8;
 // Clocks drift apart, so an old estimate gets worse. Quartz keeps within this.
 constexpr double drift = 100e-6;
+
+os::Seconds nap_for(const Wishes& wishes) {
+  if (wishes.hesitates) return os::Seconds(0.001);
+  return os::Seconds(wishes.has_tasks ? 0.004 : 0.05);
+}
 
 }  // namespace
 
@@ -76,7 +79,7 @@ bool Head::have_all_lasted() const { return std::ranges::none_of(watches_, &Watc
 
 void Head::run() {
   Wishes wishes;
-  for (os::Seconds nap{0};; nap = wishes.has_tasks ? busy_interval : idle_interval) {
+  for (os::Seconds nap{0};; nap = nap_for(wishes)) {
     line_->receive(nap, wishes.has_room || !wishes.has_tasks,
                    [&](std::size_t peer, const Notice& notice, std::string_view frames) {
                      const std::scoped_lock lock(mutex_);

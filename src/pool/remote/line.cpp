@@ -7,6 +7,7 @@ namespace shoal::pool {
 namespace {
 
 constexpr std::size_t largest_part = (std::size_t{256} << 10U) - sizeof(Notice);
+constexpr std::size_t large_packet = std::size_t{32} << 10U;
 
 }  // namespace
 
@@ -20,20 +21,33 @@ void Line::send(std::size_t peer, const Notice& notice) const {
              link_.make(comm::PacketKind::mail, comm::View::bytes_of(notice)));
 }
 
-void Line::flush(Streams& streams) const {
-  if (streams.credited < streams.in.count()) {
+void Line::flush(Streams& streams) {
+  hurried_at_ = std::max(hurried_at_, streams.job_changed_at);
+  streams.owes_credit |= streams.in.count() - streams.credited >= large_packet;
+  for (std::size_t bytes = 0;
+       (bytes = streams.out.ready(largest_part)) > 0 || streams.owes_credit;) {
+    streams.owes_credit = false;
     streams.credited = streams.in.count();
-    send(streams.peer,
-         {.kind = Notice::Kind::credit, .pool = streams.pool, .number = streams.credited});
-  }
-  const Notice notice{.kind = Notice::Kind::frames, .pool = streams.pool};
-  while (const std::size_t bytes = streams.out.ready(largest_part)) {
+    const bool is_last = streams.out.ready(largest_part + 1) == bytes;
+    const Notice notice{
+        .kind = Notice::Kind::frames,
+        .pool = streams.pool,
+        .number = streams.credited,
+        .asked_at = is_last && std::exchange(streams.wants_credit, false) ? 1. : 0.};
     const comm::Packet packet = link_.make(comm::PacketKind::mail, sizeof(notice) + bytes);
     std::byte* const payload = comm::payload_of(packet).data();
     std::memcpy(payload, &notice, sizeof(notice));
     streams.out.take({payload + sizeof(notice), bytes});
     link_.send(static_cast<int>(streams.peer), packet);
+    if (bytes >= large_packet) hurried_at_ = os::now();
   }
+}
+
+// Each poll takes a CPU from a worker. The longer a job has run, the less a late answer costs it.
+os::Seconds Line::poll() {
+  const os::Seconds nap = link_.poll();
+  const os::Seconds least(std::min((os::now() - hurried_at_) / 50, 2e-3));
+  return nap.count() > 0 ? std::max(nap, least) : nap;
 }
 
 bool Line::fetch() {
@@ -53,11 +67,12 @@ void Line::receive(os::Seconds longest, bool heeds_alerts, Accept accept) {
            (heeds_alerts && (was_alerted || is_alerted_.load(std::memory_order_acquire)));
   };
   const os::Checks since;
-  while (!bell_.sleep_unless(has_news, std::min(link_.poll(), longest - since.elapsed())) &&
+  while (!bell_.sleep_unless(has_news, std::min(poll(), longest - since.elapsed())) &&
          since.elapsed() < longest) {
   }
   for (const auto& [peer, packet] : std::exchange(fetched_, {})) {
     const auto payload = packet.payload().subspan(sizeof(Notice));
+    if (payload.size() >= large_packet) hurried_at_ = os::now();
     accept(peer, comm::value_in<Notice>(packet), as_text(payload));
   }
 }

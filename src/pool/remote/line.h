@@ -14,8 +14,7 @@ namespace shoal::pool {
 /// The front of each packet. Only `frames` has more, and the other kinds overtake those that wait.
 struct Notice {
   enum class Kind : std::uint8_t {
-    frames,
-    credit,     ///< `number` bytes of frames have come in all.
+    frames,     ///< `number` bytes of frames have come in all. Any `asked_at` asks for that too.
     beat,       ///< The program's node gives its time. The answer adds the other's.
     close,      ///< The pool has done its work.
     terminate,  ///< `number` says whether that is because of Ctrl-C.
@@ -37,6 +36,15 @@ struct Streams {
   FrameWriter out{};
   FrameReader in{};
   std::uint64_t credited = 0;
+  bool owes_credit = false;   ///< At once, and not only with the next frames.
+  bool wants_credit = false;  ///< Likewise, from the peer.
+  double job_changed_at = 0;  ///< When one last began or ended.
+
+  /// Of a notice of frames.
+  void note(const Notice& notice) {
+    out.confirm(notice.number);
+    owes_credit |= notice.asked_at != 0;
+  }
 };
 
 /// The way between the program's node and the others, which are its peers from 1 on. To each of
@@ -51,7 +59,7 @@ class Line final : comm::GroupState {
 
   void send(std::size_t peer, const Notice& notice) const;
   /// Sends as much as the window allows, and confirms what has come.
-  void flush(Streams& streams) const;
+  void flush(Streams& streams);
 
   /// Waits for packets, for up to `longest`. With `heeds_alerts`, alert() ends the wait too.
   void receive(os::Seconds longest, bool heeds_alerts, Accept accept);
@@ -67,12 +75,14 @@ class Line final : comm::GroupState {
   bool adopt(const comm::Failure& /*failure*/) override { return false; }
 
   bool fetch();
+  os::Seconds poll();
 
   std::size_t first_peer_;
   std::size_t end_of_peers_;
   os::Bell bell_;
   comm::GroupLink link_;
   std::atomic<bool> is_alerted_{false};
+  double hurried_at_ = 0;  ///< By a job that began or ended, or by a large packet.
   std::vector<std::pair<std::size_t, comm::Packet>> fetched_;
 };
 

@@ -74,6 +74,7 @@ void Mirror::open_job(std::uint64_t id, const RemoteJob& options, MessageWriter&
                                                .fails_fast = options.fails_fast != 0},
                                               "", function);
   jobs_[id] = job;
+  streams_.job_changed_at = os::now();
   ids_there_[job->id] = id;
   engine_->dispatcher().watch(*job);
 }
@@ -88,6 +89,7 @@ void Mirror::submit(std::uint64_t id, std::string_view bytes) {
 }
 
 void Mirror::end_job(std::uint64_t id, bool is_answer_wanted) {
+  streams_.job_changed_at = os::now();
   const auto found = jobs_.find(id);
   ids_there_.erase(found->second->id);
   engine_->dispatcher().cancel(*found->second);

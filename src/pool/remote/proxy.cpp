@@ -48,17 +48,20 @@ sched::Pace& Proxy::pace_of(const Job& job) {
   return known != jobs_.end() ? known->second.pace : unknown_;
 }
 
-// A single call that waits there can no longer be cancelled.
-std::uint64_t Proxy::tasks_to_hold(const Job& job) {
-  const std::uint64_t tasks = pace_of(job).tasks_to_hold(ready_, trip());
-  return job.options.is_map ? tasks : std::min(tasks, 2 * ready_);
+// While there is plenty to do, a longer lead costs nothing, and covers a run of quick items. A
+// single call that waits there can no longer be cancelled.
+std::uint64_t Proxy::tasks_to_hold(const Job& job, std::uint64_t share) {
+  const sched::Pace& pace = pace_of(job);
+  const std::uint64_t least = pace.tasks_to_hold(ready_, trip());
+  if (!job.options.is_map) return std::min(least, 2 * ready_);
+  return std::clamp(share / 2, least, pace.tasks_to_hold(ready_, 4 * trip()));
 }
 
 // The workers here may finish what waits before a task could be there and back. That is only a
 // guess, so they get the time of one trip to prove it.
 bool Proxy::is_worth_a_trip(const Job& job, std::uint64_t waiting, double now) {
   const auto seconds = pace_of(job).task_seconds();
-  if (!seconds) return now - job.abroad->opened_at >= trip();
+  if (!seconds) return now - job.abroad->opened_at >= peer_.round_trip / 2;
   const double left = *seconds * static_cast<double>(waiting) / static_cast<double>(workers_here_);
   if (!job.is_sealed || left >= trip()) {
     hesitating_since_.reset();
@@ -90,7 +93,7 @@ void Proxy::assign(Assigning& accounts, std::uint64_t surplus) {
       std::max(std::min(idle, surplus), os::divide_up(surplus * ready_, all_workers_));
   const auto wants = [&](const Job& job) {
     const std::uint64_t held = accounts.held();
-    has_room_ = held - before < share && held < tasks_to_hold(job) &&
+    has_room_ = held - before < share && held < tasks_to_hold(job, share) &&
                 streams_.out.backlog() + run_.contents.size() < FrameWriter::window &&
                 (held == 0 || exports_.has_standing_of(job.abroad->snapshots)) &&
                 is_worth_a_trip(job, surplus - (held - before), now);
@@ -105,7 +108,10 @@ void Proxy::assign(Assigning& accounts, std::uint64_t surplus) {
   send_run();
   if (accounts.held() == before) return;
   supplied_at_ = now;
-  if (!probe_) probe_ = {streams_.out.written(), now};
+  if (probe_ || now - probed_at_ < 8 * trip()) return;
+  probe_ = {streams_.out.written(), now};
+  probed_at_ = now;
+  streams_.wants_credit = true;
 }
 
 void Proxy::send(Assigning& accounts, const std::shared_ptr<Job>& job, ItemRange items,
@@ -119,6 +125,7 @@ void Proxy::send(Assigning& accounts, const std::shared_ptr<Job>& job, ItemRange
   const std::uint64_t start = streams_.out.written() + run_.contents.size();
   if (!continues) exports_.refill_standing(arrays);
   if (jobs_.try_emplace(job->id, Known{job}).second) {
+    streams_.job_changed_at = os::now();
     MappedBlob holder;
     Outbound function = accounts.function_of(*job, holder);
     Bytes contents;
@@ -168,9 +175,9 @@ void Proxy::recall_overdue(const Assigning& accounts) {
   streams_.out.write(FrameKind::recall, accounts.held() - ready_);
 }
 
-void Proxy::confirm(std::uint64_t bytes) {
-  streams_.out.confirm(bytes);
-  if (!probe_ || bytes < probe_->first) return;
+void Proxy::confirm(const Notice& notice) {
+  streams_.note(notice);
+  if (!probe_ || notice.number < probe_->first) return;
   smooth(trip_there_, os::now() - probe_->second);
   probe_.reset();
 }

@@ -36,7 +36,7 @@ class Proxy {
 
   /// Throws Error if the node's engine has stopped.
   void receive(Assigning& accounts, std::string_view frames);
-  void confirm(std::uint64_t bytes);
+  void confirm(const Notice& notice);
 
   /// Sends tasks, and tells of jobs that have ended. Returns whether it would take more.
   bool supply(Assigning& accounts);
@@ -61,7 +61,7 @@ class Proxy {
 
   [[nodiscard]] double trip() const { return trip_there_ + trip_back_; }
   sched::Pace& pace_of(const Job& job);
-  std::uint64_t tasks_to_hold(const Job& job);
+  std::uint64_t tasks_to_hold(const Job& job, std::uint64_t share);
   bool is_worth_a_trip(const Job& job, std::uint64_t waiting, double now);
   void assign(Assigning& accounts, std::uint64_t surplus);
   void send(Assigning& accounts, const std::shared_ptr<Job>& job, ItemRange items,
@@ -91,7 +91,8 @@ class Proxy {
   double trip_there_;
   double trip_back_;
   std::optional<std::pair<std::uint64_t, double>> probe_;  ///< A place in the stream, and its time.
-  std::optional<double> oldest_lap_;                       ///< Of the results that are to come.
+  double probed_at_ = 0;
+  std::optional<double> oldest_lap_;  ///< Of the results that are to come.
   std::optional<double> idle_since_;
   std::optional<double> hesitating_since_;
   double supplied_at_ = 0;

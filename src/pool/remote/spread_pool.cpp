@@ -29,7 +29,8 @@ void SpreadPool::accept(std::size_t peer, const Notice& notice, std::string_view
   if (notice.kind == Notice::Kind::ended) unended_.erase(peer);
   const auto found = proxies_.find(peer);
   if (found == proxies_.end()) return;
-  if (notice.kind == Notice::Kind::credit) return found->second.confirm(notice.number);
+  if (notice.kind != Notice::Kind::frames) return;
+  found->second.confirm(notice);
   try {
     Assigning accounts(engine_->dispatcher(), found->second.node());
     found->second.receive(accounts, frames);
@@ -48,7 +49,9 @@ void SpreadPool::advance(Wishes& wishes) {
     Assigning accounts(dispatcher, proxy.node());
     if (!accounts.is_open()) return;
     try {
-      wishes.has_room |= proxy.supply(accounts);
+      const bool has_room = proxy.supply(accounts);
+      wishes.has_room |= has_room;
+      wishes.hesitates |= !has_room && accounts.surplus() > 0 && proxy.has_idle_workers(accounts);
     } catch (const std::exception& error) {
       failure = {peer, error.what()};
       break;

@@ -11,13 +11,14 @@ namespace shoal::pool {
 /// What a pool needs of the line's thread until its next look.
 struct Wishes {
   bool has_tasks = false;  ///< Some of its decisions then depend on the time.
+  bool hesitates = false;  ///< Another node is idle, and may soon be given some.
   bool has_room = false;   ///< New tasks would go to another node.
 };
 
 /// One pool's proxies, by their peers.
 class SpreadPool {
  public:
-  SpreadPool(std::shared_ptr<Engine> engine, std::uint32_t id, const Line& to_nodes)
+  SpreadPool(std::shared_ptr<Engine> engine, std::uint32_t id, Line& to_nodes)
       : engine_(std::move(engine)), id_(id), line_(to_nodes) {}
   SpreadPool(const SpreadPool&) = delete;
   SpreadPool& operator=(const SpreadPool&) = delete;
@@ -42,7 +43,7 @@ class SpreadPool {
 
   std::shared_ptr<Engine> engine_;
   std::uint32_t id_;
-  const Line& line_;
+  Line& line_;
   std::map<std::size_t, Proxy> proxies_;
   std::set<std::size_t> unended_;  ///< The peers on which it may still have processes.
   Told told_ = Told::nothing;
