@@ -60,4 +60,22 @@ std::uint64_t Pace::tasks_to_hold(std::uint64_t workers, double trip) const {
   return workers + static_cast<std::uint64_t>(ahead);
 }
 
+double Pace::rest_with(std::uint64_t held, std::uint64_t workers, double age) const {
+  const double ahead = static_cast<double>(held - workers) / static_cast<double>(workers);
+  const double rest = std::min(ahead * task_seconds_ / 6, longest_rest(age));
+  return rest >= 2e-3 ? rest : 0;
+}
+
+bool Swiftness::is_too_swift(std::uint64_t job, std::uint64_t finished, double now) {
+  constexpr double crossing_seconds = 1e-6;
+  constexpr double window = 0.01;  // Results are counted in batches.
+  if (job == job_ && now - since_ < window) return verdict_;
+  const double items = static_cast<double>(finished) - static_cast<double>(finished_);
+  verdict_ = job == job_ && items * crossing_seconds > now - since_;
+  job_ = job;
+  finished_ = finished;
+  since_ = now;
+  return verdict_;
+}
+
 }  // namespace shoal::sched

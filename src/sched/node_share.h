@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -30,6 +31,9 @@ class Pace {
   /// How many tasks the node should hold: one for each worker, and as many more as they finish
   /// while the next are on their way. `trip` is the time from a result there to a task in reply.
   [[nodiscard]] std::uint64_t tasks_to_hold(std::uint64_t workers, double trip) const;
+  /// How long it can do without messages if it has `held` tasks of a map of that `age`. May be
+  /// zero.
+  [[nodiscard]] double rest_with(std::uint64_t held, std::uint64_t workers, double age) const;
 
  private:
   double seen_ = 0;
@@ -37,7 +41,22 @@ class Pace {
   std::uint64_t recent_bytes_ = 1;  ///< The largest, fading with each later task.
 };
 
+/// Tells whether a job's items end faster than the first node could send them anywhere.
+class Swiftness {
+ public:
+  bool is_too_swift(std::uint64_t job, std::uint64_t finished, double now);
+
+ private:
+  std::uint64_t job_ = 0;
+  std::uint64_t finished_ = 0;
+  double since_ = 0;
+  bool verdict_ = false;
+};
+
 /// How far ahead of need a node is supplied, to cover a trip that is slower than most.
 constexpr double lead_for(double trip) { return (2 * trip) + 2e-3; }
+
+/// A change in the items then goes unnoticed for only a small part of the map's time.
+constexpr double longest_rest(double age) { return std::min(age / 20, 0.025); }
 
 }  // namespace shoal::sched

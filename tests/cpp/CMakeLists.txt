@@ -41,6 +41,7 @@ add_executable(shoal_tests
   os/cgroup_test.cpp
   pool/campaign_test.cpp
   pool/pool_test.cpp
+  pool/remote_test.cpp
   pool/room_map_test.cpp
   sched/schedule_test.cpp
   support/campaign.cpp

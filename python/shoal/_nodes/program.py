@@ -9,12 +9,12 @@ import os
 import runpy
 import sys
 
-import shoal
+from shoal import _trace
 
 
 def run(words: list[str], trace: str) -> None:
     """`words` are a script or "-m" and a module, and then the arguments."""
-    with shoal.trace(trace) if trace else contextlib.nullcontext():
+    with _trace.trace(trace) if trace else contextlib.nullcontext():
         if words[0] == "-m":
             sys.argv[:] = "-m", *words[2:]
             sys.path.insert(0, os.getcwd())

@@ -252,6 +252,11 @@ void Dispatcher::receive() {
   receive_all();
   if (!batches_.empty()) submit_batches();
   task_table_.requeue();
+  const auto is_holding = [](const Assignments& node) { return node.count > 0; };
+  if (task_table_.tasks() < nodes_->front().workers &&
+      std::ranges::any_of(assignments_, is_holding) && alert_) {
+    alert_();  // A worker here is idle.
+  }
   if (task_table_.has_packs() && cause_.empty()) {
     task_table_.cut_slow_packs();
     segment_.announce_results_soon();
@@ -396,9 +401,9 @@ void Dispatcher::settle(Job& job) {
   if (job.has_failed && job.options.fails_fast) end_early(job, {});
   intake_.review(job);
   if (!is_over(job) && job.is_sealed && job.tasks == 0) mark_over(job, job.submitted);
-  if (!is_over(job) && !job.results.empty() && (job.options.is_prompt || job.results.is_large())) {
+  const bool is_wanted = job.options.is_prompt || segment_.settings().is_remote();
+  if (!is_over(job) && !job.results.empty() && (is_wanted || job.results.is_large()))
     tell_news(job);
-  }
   offer_room();
   const auto listed = is_over(job) && job.tasks == 0 ? jobs_.find(job.id) : jobs_.end();
   if (listed == jobs_.end()) return;

@@ -198,11 +198,11 @@ void Hosting::submit(Job& job, std::uint64_t first, int attempts, MessageWriter&
 }
 
 std::vector<std::uint64_t> Hosting::jobs_with_news() {
+  dispatcher_.receive_all();
   return std::exchange(dispatcher_.jobs_with_news_, {});
 }
 
 void Hosting::take(Job& job, Results& results, std::vector<WorkersLap>& laps) {
-  if (dispatcher_.segment_.take_announcement()) dispatcher_.receive_all();
   results.clear();
   laps.clear();
   std::swap(results, job.results);

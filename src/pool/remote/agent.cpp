@@ -44,7 +44,7 @@ void Agent::start(std::shared_ptr<Engine> engine) {
 void Agent::run() {
   for (os::Seconds nap{0}; !ending_ || !pools_.empty(); nap = report()) {
     if (is_abandoned_.load(std::memory_order_relaxed)) return end(Ending::program_was_lost);
-    line_->receive(nap, true,
+    line_->receive(nap, is_resting(), true,
                    [&](std::size_t /*peer*/, const Notice& notice, std::string_view frames) {
                      accept(notice, frames);
                    });
@@ -54,6 +54,11 @@ void Agent::run() {
     }
   }
   line_->send(0, {.kind = Notice::Kind::leave});
+}
+
+bool Agent::is_resting() const {
+  return !pools_.empty() &&
+         std::ranges::all_of(pools_, [](const auto& each) { return each.second.is_resting(); });
 }
 
 void Agent::end(Ending how) {
@@ -86,6 +91,7 @@ void Agent::accept_for_pool(const Notice& notice, std::string_view frames) {
   try {
     if (notice.kind == Notice::Kind::frames) {
       pool.streams().note(notice);
+      pool.streams().rest = notice.rest;
       pool.receive(frames);
     }
     if (notice.kind == Notice::Kind::close) pool.close();

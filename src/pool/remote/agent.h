@@ -35,6 +35,7 @@ class Agent {
   void accept_for_pool(const Notice& notice, std::string_view frames);
   void start(std::shared_ptr<Engine> engine);
   os::Seconds report();
+  [[nodiscard]] bool is_resting() const;
   void end(Ending how);
 
   std::shared_ptr<Line> line_;

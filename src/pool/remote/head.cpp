@@ -15,7 +15,7 @@ constexpr double drift = 100e-6;
 
 os::Seconds nap_for(const Wishes& wishes) {
   if (wishes.hesitates) return os::Seconds(0.001);
-  return os::Seconds(wishes.has_tasks ? 0.004 : 0.05);
+  return os::Seconds(wishes.has_tasks ? std::max(wishes.rest, busy_seconds) : 0.05);
 }
 
 }  // namespace
@@ -80,7 +80,8 @@ bool Head::have_all_lasted() const { return std::ranges::none_of(watches_, &Watc
 void Head::run() {
   Wishes wishes;
   for (os::Seconds nap{0};; nap = nap_for(wishes)) {
-    line_->receive(nap, wishes.has_room || !wishes.has_tasks,
+    const bool is_resting = wishes.has_tasks && wishes.rest > 0;
+    line_->receive(nap, is_resting, is_resting || wishes.has_room || !wishes.has_tasks,
                    [&](std::size_t peer, const Notice& notice, std::string_view frames) {
                      const std::scoped_lock lock(mutex_);
                      accept(peer, notice, frames);
@@ -123,7 +124,7 @@ void Head::accept_beat(std::size_t peer, const Notice& notice) {
   if (trip / 2 <= watch.clock_error) {
     watch.clock_error = trip / 2;
     peers_[peer].clock_offset = notice.answered_at - std::midpoint(notice.asked_at, now);
-    peers_[peer].round_trip = std::max(trip, Peer().round_trip);
+    if (watch.answers < quick_beats) peers_[peer].round_trip = std::max(trip, Peer().round_trip);
   }
   if (++watch.answers < quick_beats) line_->send(peer, {.kind = notice.kind, .asked_at = now});
 }

@@ -7,7 +7,7 @@ namespace shoal::pool {
 namespace {
 
 constexpr std::size_t largest_part = (std::size_t{256} << 10U) - sizeof(Notice);
-constexpr std::size_t large_packet = std::size_t{32} << 10U;
+constexpr std::size_t large_packet = std::size_t{128} << 10U;
 
 }  // namespace
 
@@ -29,11 +29,11 @@ void Line::flush(Streams& streams) {
     streams.owes_credit = false;
     streams.credited = streams.in.count();
     const bool is_last = streams.out.ready(largest_part + 1) == bytes;
-    const Notice notice{
-        .kind = Notice::Kind::frames,
-        .pool = streams.pool,
-        .number = streams.credited,
-        .asked_at = is_last && std::exchange(streams.wants_credit, false) ? 1. : 0.};
+    const Notice notice{.kind = Notice::Kind::frames,
+                        .pool = streams.pool,
+                        .number = streams.credited,
+                        .asked_at = is_last && std::exchange(streams.wants_credit, false) ? 1. : 0.,
+                        .rest = streams.rest};
     const comm::Packet packet = link_.make(comm::PacketKind::mail, sizeof(notice) + bytes);
     std::byte* const payload = comm::payload_of(packet).data();
     std::memcpy(payload, &notice, sizeof(notice));
@@ -44,9 +44,11 @@ void Line::flush(Streams& streams) {
 }
 
 // Each poll takes a CPU from a worker. The longer a job has run, the less a late answer costs it.
-os::Seconds Line::poll() {
+os::Seconds Line::poll(os::Seconds rest) {
   const os::Seconds nap = link_.poll();
-  const os::Seconds least(std::min((os::now() - hurried_at_) / 50, 2e-3));
+  const os::Seconds calm(os::now() - hurried_at_);
+  const os::Seconds least =
+      std::max(std::min(calm / 50, os::Seconds(2e-3)), std::min(calm / 8, rest));
   return nap.count() > 0 ? std::max(nap, least) : nap;
 }
 
@@ -59,15 +61,16 @@ bool Line::fetch() {
   return !fetched_.empty();
 }
 
-void Line::receive(os::Seconds longest, bool heeds_alerts, Accept accept) {
+void Line::receive(os::Seconds longest, bool is_resting, bool heeds_alerts, Accept accept) {
   // While the flag stays set, an alert costs no wake-up.
   const bool was_alerted = is_alerted_.exchange(!heeds_alerts, std::memory_order_acq_rel);
   const auto has_news = [&] {
     return fetch() ||
            (heeds_alerts && (was_alerted || is_alerted_.load(std::memory_order_acquire)));
   };
+  const os::Seconds rest = is_resting ? longest : os::Seconds(0);
   const os::Checks since;
-  while (!bell_.sleep_unless(has_news, std::min(poll(), longest - since.elapsed())) &&
+  while (!bell_.sleep_unless(has_news, std::min(poll(rest), longest - since.elapsed())) &&
          since.elapsed() < longest) {
   }
   for (const auto& [peer, packet] : std::exchange(fetched_, {})) {

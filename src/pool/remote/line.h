@@ -27,6 +27,7 @@ struct Notice {
   std::uint64_t number = 0;
   double asked_at = 0;
   double answered_at = 0;
+  double rest = 0;  ///< With frames from the program's node: as in Streams.
 };
 
 /// Both directions of one pool between two nodes.
@@ -39,6 +40,8 @@ struct Streams {
   bool owes_credit = false;   ///< At once, and not only with the next frames.
   bool wants_credit = false;  ///< Likewise, from the peer.
   double job_changed_at = 0;  ///< When one last began or ended.
+  /// The node holds so many tasks that both ends may sleep this long. The program's node sets it.
+  double rest = 0;
 
   /// Of a notice of frames.
   void note(const Notice& notice) {
@@ -62,7 +65,8 @@ class Line final : comm::GroupState {
   void flush(Streams& streams);
 
   /// Waits for packets, for up to `longest`. With `heeds_alerts`, alert() ends the wait too.
-  void receive(os::Seconds longest, bool heeds_alerts, Accept accept);
+  /// If `is_resting`, packets need not be noticed before that.
+  void receive(os::Seconds longest, bool is_resting, bool heeds_alerts, Accept accept);
   void alert();
 
   /// How the peer has gone, if the network knows of that.
@@ -75,7 +79,7 @@ class Line final : comm::GroupState {
   bool adopt(const comm::Failure& /*failure*/) override { return false; }
 
   bool fetch();
-  os::Seconds poll();
+  os::Seconds poll(os::Seconds rest);
 
   std::size_t first_peer_;
   std::size_t end_of_peers_;
@@ -103,5 +107,7 @@ class Silence {
 };
 
 inline constexpr double beat_seconds = 0.25;
+/// How often each end looks at a pool that has tasks, unless it rests.
+inline constexpr double busy_seconds = 0.005;
 
 }  // namespace shoal::pool

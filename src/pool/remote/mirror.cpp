@@ -10,9 +10,9 @@ namespace {
 
 // For each worker, as for the results of a stream that wait to be used.
 constexpr std::uint64_t most_unsent_bytes = std::uint64_t{16} << 20U;
-// For what gives no alert: a worker that has started, or that has left an item of a job that is
-// over.
-constexpr os::Seconds watching_interval{0.004};
+// For what gives no alert: a result while its worker stays busy, a worker that has started, or one
+// that has left an item of a job that is over.
+constexpr os::Seconds watching_interval{busy_seconds};
 
 }  // namespace
 
@@ -70,7 +70,7 @@ void Mirror::open_job(std::uint64_t id, const RemoteJob& options, MessageWriter&
   // Not a map, since its log is kept where the program is.
   const auto job = engine_->dispatcher().open({.chunk = options.chunk,
                                                .is_map = false,
-                                               .is_prompt = true,
+                                               .is_prompt = options.is_prompt != 0,
                                                .fails_fast = options.fails_fast != 0},
                                               "", function);
   jobs_[id] = job;
@@ -125,7 +125,8 @@ os::Seconds Mirror::report() {
     jobs_.erase(id);
     return true;
   });
-  return ready_ < workers || !ending_.empty() ? watching_interval : os::Seconds(beat_seconds);
+  if (ready_ < workers || !ending_.empty()) return watching_interval;
+  return os::Seconds(jobs_.size() > 1 ? std::max(streams_.rest, busy_seconds) : beat_seconds);
 }
 
 void Mirror::report_starts() {

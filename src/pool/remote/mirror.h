@@ -26,6 +26,7 @@ class Mirror {
   void receive(std::string_view frames);
   /// Writes what has happened here. Returns how soon to call it again, even without news.
   os::Seconds report();
+  [[nodiscard]] bool is_resting() const { return streams_.rest > 0 && jobs_.size() > 1; }
 
   void close();
   void terminate(bool is_interrupted);

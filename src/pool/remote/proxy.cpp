@@ -11,6 +11,8 @@ namespace {
 
 void smooth(double& mean, double sample) { mean += (std::max(sample, 0.0) - mean) / 4; }
 
+bool is_prompt(const Job& job) { return job.options.is_prompt || !job.options.is_map; }
+
 void count_crossing(const Job& job, std::uint64_t bytes) {
   if (sched::Traffic* traffic = job.job_log.traffic()) {
     traffic->bytes_between_nodes.fetch_add(bytes, std::memory_order_relaxed);
@@ -54,12 +56,31 @@ std::uint64_t Proxy::tasks_to_hold(const Job& job, std::uint64_t share) {
   const sched::Pace& pace = pace_of(job);
   const std::uint64_t least = pace.tasks_to_hold(ready_, trip());
   if (!job.options.is_map) return std::min(least, 2 * ready_);
-  return std::clamp(share / 2, least, pace.tasks_to_hold(ready_, 4 * trip()));
+  const double rests =
+      is_prompt(job) ? 0 : 3 * sched::longest_rest(os::now() - job.abroad->opened_at);
+  return std::clamp(share / 2, least, pace.tasks_to_hold(ready_, (4 * trip()) + rests));
+}
+
+// Each message takes a CPU from a worker at both ends, so a node with much to do is left alone.
+void Proxy::choose_rest(const Assigning& accounts) {
+  double rest = 0;
+  if (jobs_.size() == 1 && accounts.held() > ready_ && !is_recalling_) {
+    const Known& known = jobs_.begin()->second;
+    const double age = os::now() - known.job->abroad->opened_at;
+    if (!is_prompt(*known.job)) rest = known.pace.rest_with(accounts.held(), ready_, age);
+  }
+  if (rest > 0) rested_at_ = os::now();
+  if (rest >= streams_.rest / 2 && rest <= streams_.rest) return;
+  streams_.owes_credit |= rest < streams_.rest;
+  streams_.rest = rest;
 }
 
 // The workers here may finish what waits before a task could be there and back. That is only a
 // guess, so they get the time of one trip to prove it.
 bool Proxy::is_worth_a_trip(const Job& job, std::uint64_t waiting, double now) {
+  const std::uint64_t unfinished = job.tasks * std::max<std::uint64_t>(job.options.chunk, 1);
+  if (swiftness_.is_too_swift(job.id, job.submitted - std::min(job.submitted, unfinished), now))
+    return false;
   const auto seconds = pace_of(job).task_seconds();
   if (!seconds) return now - job.abroad->opened_at >= peer_.round_trip / 2;
   const double left = *seconds * static_cast<double>(waiting) / static_cast<double>(workers_here_);
@@ -81,6 +102,7 @@ bool Proxy::supply(Assigning& accounts) {
     idle_since_.reset();
   }
   exports_.sweep();
+  choose_rest(accounts);
   return has_room_;
 }
 
@@ -108,7 +130,7 @@ void Proxy::assign(Assigning& accounts, std::uint64_t surplus) {
   send_run();
   if (accounts.held() == before) return;
   supplied_at_ = now;
-  if (probe_ || now - probed_at_ < 8 * trip()) return;
+  if (probe_ || now - probed_at_ < 8 * trip() || streams_.rest > 0) return;
   probe_ = {streams_.out.written(), now};
   probed_at_ = now;
   streams_.wants_credit = true;
@@ -129,7 +151,8 @@ void Proxy::send(Assigning& accounts, const std::shared_ptr<Job>& job, ItemRange
     MappedBlob holder;
     Outbound function = accounts.function_of(*job, holder);
     Bytes contents;
-    contents.put(RemoteJob{job->options.chunk, job->options.fails_fast ? 1U : 0U});
+    contents.put(RemoteJob{job->options.chunk, job->options.fails_fast ? 1U : 0U,
+                           is_prompt(*job) ? 1U : 0U});
     exports_.write(function, function.wire.empty() ? 0 : 1, arrays, contents);
     streams_.out.write(FrameKind::job, job->id, contents.from(0));
   }
@@ -170,7 +193,12 @@ void Proxy::end_jobs() {
 
 void Proxy::recall_overdue(const Assigning& accounts) {
   if (is_recalling_ || accounts.held() <= ready_) return;
-  if (os::now() - supplied_at_ < 2 * sched::lead_for(trip())) return;
+  double longest = 0;
+  for (const auto& [id, known] : jobs_)
+    longest = std::max(longest, known.pace.task_seconds().value_or(0));
+  const bool is_queue_long = longest * static_cast<double>(accounts.held() - ready_) >
+                             2 * trip() * static_cast<double>(ready_);
+  if (os::now() - supplied_at_ < (is_queue_long ? trip() : 2 * sched::lead_for(trip()))) return;
   is_recalling_ = true;
   streams_.out.write(FrameKind::recall, accounts.held() - ready_);
 }
@@ -178,7 +206,7 @@ void Proxy::recall_overdue(const Assigning& accounts) {
 void Proxy::confirm(const Notice& notice) {
   streams_.note(notice);
   if (!probe_ || notice.number < probe_->first) return;
-  smooth(trip_there_, os::now() - probe_->second);
+  if (probe_->second > rested_at_) smooth(trip_there_, os::now() - probe_->second);
   probe_.reset();
 }
 
@@ -257,8 +285,9 @@ void Proxy::accept_results(Assigning& accounts, std::uint64_t job, std::string_v
     accounts.accept(job,
                     {index, outcome, {wire, bytes.data()}, std::span(buffers).first(attachments)});
   }
-  if (const auto done = std::exchange(oldest_lap_, std::nullopt))
+  if (const auto done = std::exchange(oldest_lap_, std::nullopt); done && *done > rested_at_) {
     smooth(trip_back_, os::now() - *done);
+  }
   if (const auto known = jobs_.find(job); known != jobs_.end() && count > 0) {
     const Job& its = *known->second.job;
     pace_of(its).record_bytes(crossed / count * std::max<std::uint64_t>(its.options.chunk, 1));

@@ -43,7 +43,7 @@ class Proxy {
   [[nodiscard]] bool has_idle_workers(const Assigning& accounts) const {
     return accounts.held() < ready_;
   }
-  /// For when others are idle: asks for the tasks that should have begun by now.
+  /// For when others are idle: asks for the tasks that should have begun by now, or will not soon.
   void recall_overdue(const Assigning& accounts);
 
  private:
@@ -62,6 +62,7 @@ class Proxy {
   [[nodiscard]] double trip() const { return trip_there_ + trip_back_; }
   sched::Pace& pace_of(const Job& job);
   std::uint64_t tasks_to_hold(const Job& job, std::uint64_t share);
+  void choose_rest(const Assigning& accounts);
   bool is_worth_a_trip(const Job& job, std::uint64_t waiting, double now);
   void assign(Assigning& accounts, std::uint64_t surplus);
   void send(Assigning& accounts, const std::shared_ptr<Job>& job, ItemRange items,
@@ -85,6 +86,7 @@ class Proxy {
   std::map<std::uint64_t, Known> jobs_;
   sched::Pace single_calls_;
   sched::Pace unknown_;
+  sched::Swiftness swiftness_;
   Run run_;
   std::vector<MappedBlob> buffers_;  ///< For the next result.
 
@@ -92,6 +94,7 @@ class Proxy {
   double trip_back_;
   std::optional<std::pair<std::uint64_t, double>> probe_;  ///< A place in the stream, and its time.
   double probed_at_ = 0;
+  double rested_at_ = 0;  ///< A trip that a rest has lengthened says nothing of the link.
   std::optional<double> oldest_lap_;  ///< Of the results that are to come.
   std::optional<double> idle_since_;
   std::optional<double> hesitating_since_;

@@ -58,7 +58,9 @@ void SpreadPool::advance(Wishes& wishes) {
     }
     is_one_idle |=
         accounts.surplus() < 0 || (accounts.surplus() == 0 && proxy.has_idle_workers(accounts));
-    wishes.has_tasks |= accounts.surplus() > 0 || accounts.held() > 0;
+    if (accounts.surplus() <= 0 && accounts.held() == 0) continue;
+    wishes.has_tasks = true;
+    wishes.rest = std::min(wishes.rest, proxy.streams().rest);
   }
   if (failure) fail(failure->first, failure->second);
   for (auto& [peer, proxy] : proxies_) {

@@ -10,9 +10,10 @@ namespace shoal::pool {
 
 /// What a pool needs of the line's thread until its next look.
 struct Wishes {
-  bool has_tasks = false;  ///< Some of its decisions then depend on the time.
-  bool hesitates = false;  ///< Another node is idle, and may soon be given some.
-  bool has_room = false;   ///< New tasks would go to another node.
+  bool has_tasks = false;             ///< Some of its decisions then depend on the time.
+  double rest = os::forever.count();  ///< The shortest of those of the nodes with tasks.
+  bool hesitates = false;             ///< Another node is idle, and may soon be given some.
+  bool has_room = false;              ///< New tasks would go to another node.
 };
 
 /// One pool's proxies, by their peers.

@@ -47,7 +47,8 @@ struct RemoteSettings {
 
 struct RemoteJob {
   std::uint64_t chunk;
-  std::uint64_t fails_fast;
+  std::uint32_t fails_fast;
+  std::uint32_t is_prompt;
 };
 
 struct Frame {

@@ -1,12 +1,14 @@
 """What is particular to a pool of several nodes."""
 
 import os
+import re
 import signal
 import sys
 
 import pytest
 
-from jobs import SHOAL, Job, output_of, run
+import slurm
+from jobs import ROOT, SHOAL, Job, output_of, run
 from nodes import across, mpich, open_mpi
 
 HELPERS = """
@@ -311,3 +313,32 @@ def test_under_spawn_other_nodes_import_the_script(job):
             assert everywhere(pool, is_own)
     """
     output_of(*job(source))
+
+
+def test_pictures_group_many_workers_by_node(job):
+    source = """
+    from xml.etree import ElementTree
+    with shoal.Pool(300) as pool:
+        pool.map(time.sleep, [0.1] * 900)
+        schedule = pool.schedule()
+    assert schedule.nodes == ["node0"] * 150 + ["node1"] * 150
+    texts = [each.text for each in ElementTree.fromstring(schedule._repr_svg_()).iter()]
+    for lines in str(schedule.picture()).splitlines(), list(filter(None, texts)):
+        titles = [each.partition(",")[0] for each in lines if each.startswith("node")]
+        assert titles == ["node0: 150 workers", "node1: 150 workers"], lines
+    assert len(str(schedule.picture()).splitlines()) < 40
+    """
+    output_of(*job(source))
+
+
+def test_the_manuals_batch_script_runs(in_slurm, tmp_path):
+    page = (ROOT / "docs/pool.md").read_text()
+    (tmp_path / "job.sh").write_text(re.search(r"```sh\n(#!.*?)```", page, re.S)[1])
+    (tmp_path / "squares.py").write_text(
+        "import shoal\nwith shoal.Pool() as pool:\n"
+        "    print(pool.map(abs, [-1]), sorted(set(pool.schedule().nodes)))"
+    )
+    path = f"PATH={os.path.dirname(SHOAL)}:{os.environ['PATH']}"
+    sbatch = ["sbatch", "--wait", "-p", "two", "--nodes", "2", "--output", "out", "job.sh"]
+    output_of(*in_slurm, *slurm.OVER_TCP, path, *sbatch, cwd=tmp_path)
+    assert (tmp_path / "out").read_text() == "[1] ['node0', 'node1']\n"

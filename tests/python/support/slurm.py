@@ -8,6 +8,7 @@ import subprocess
 import nodes
 from jobs import Job, cannot_run, require, wait_for
 
+OVER_TCP = ["OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,tcp"]
 CONFIG = """\
 ClusterName=test
 SlurmctldHost=node0(192.0.2.1)
@@ -77,5 +78,4 @@ def cluster(home):
 
 def srun_on_two_nodes(inside, mpi):
     """Three ranks, dealt in turn."""
-    settings = ["OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,tcp"]
-    return [*inside, *settings, *f"srun -p two -N 2 -n 3 -m cyclic --mpi={mpi}".split()]
+    return [*inside, *OVER_TCP, *f"srun -p two -N 2 -n 3 -m cyclic --mpi={mpi}".split()]
