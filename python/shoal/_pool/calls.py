@@ -96,7 +96,7 @@ class Call:
         self._error: tuple[int, BaseException] | None = None  # That with the lowest index.
         self._unsent: dict[int, BaseException] | None = None
         self._classes: object = None  # Those that went by value. Results may refer to them.
-        self._tether, self._keep_here = runtime.make_tether()
+        self._tether, self._keep_here = runtime.make_tether() if runtime.spread else (None, None)
 
     def start(self) -> None:
         """Never waits for the workers. If it raises, the caller must cancel the job."""
@@ -189,7 +189,7 @@ class SingleCall(Call):
     ) -> None:
         super().__init__(runtime)
         self._item: object = (function, args, kwargs)
-        if self._keep_here is not None and runtime.has_standing_arrays:
+        if self._keep_here is not None and runtime.spread and runtime.spread.has_standing_arrays:
             self._keep_here(_IN_SINGLE_CALL)
         name = _name_of(function) if _core.is_tracing() else "call"
         if (seeder := runtime.seeder(is_single=True)) is None:
@@ -207,7 +207,8 @@ class SingleCall(Call):
         if not self.job.has_room():
             return Feeding.BLOCKED
         pickler = self.runtime.borrow_pickler()
-        pickler.keep_here, pickler.shared_arrays_stay = self._keep_here, _IN_SINGLE_CALL
+        if self.runtime.spread:
+            pickler.keep_here, pickler.shared_arrays_stay = self._keep_here, _IN_SINGLE_CALL
         self.job.send_only_item(self._item, pickler.dumps, self._note_unsent)
         self._item, self._classes = None, pickler.sent_classes or None
         self.runtime.return_pickler(pickler)

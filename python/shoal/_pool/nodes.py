@@ -69,7 +69,13 @@ class Spread:
         settings = module_state.settings() if is_fork else []
         definitions = pickler.definitions() if copies_main else {}
         process = Reduced(
-            _make_process, method, pickler.modules(), settings, definitions, initializer
+            _make_process,
+            method,
+            pickler.modules(),
+            settings,
+            definitions,
+            initializer,
+            pickler.imports(),
         )
         self._greeting = (
             pickler.dumps(Reduced(_with_variables, _changed_variables(), preparation)),
@@ -144,8 +150,10 @@ def _make_process(
     settings: list[Callable[[], object]],
     definitions: dict[str, Any],
     initializer: worker.Initializer,
+    imports: dict[str, module_state.Place],
 ) -> worker.WorkerProcess:
     for repeat in settings:
         repeat()
-    vars(sys.modules["__main__"]).update(definitions)
+    imported = {name: module_state.look_up(place) for name, place in imports.items()}
+    vars(sys.modules["__main__"]).update(definitions | imported)
     return worker.WorkerProcess(method, initializer)

@@ -91,7 +91,7 @@ class PoolRuntime:
         initializer = worker.Initializer(
             options.initializer, tuple(options.initargs), options.logger
         )
-        self._spread = spread = (
+        self.spread = spread = (
             nodes.Spread.plan(options.processes, method, initializer, options.shares_main)
             if options.spans_nodes
             else None
@@ -100,7 +100,6 @@ class PoolRuntime:
             options.count_workers()
         processes, *settings = *options.for_core(), options.tasks_per_worker or 0
         engine = spread.make_engine(*settings) if spread else _core.PoolEngine(processes, *settings)
-        self.has_standing_arrays = spread is not None and spread.has_standing_arrays
         self.workers, self.local_workers = engine.all_workers, engine.workers
         self.definitions = start.start(engine, method, initializer, shares_main=options.shares_main)
         self.engine: _core.PoolEngine | None = engine
@@ -131,10 +130,10 @@ class PoolRuntime:
 
     def make_tether(self) -> tuple[_core.Tether, Callable[[str], None]] | tuple[None, None]:
         """For a call that may run on other nodes: its tether, and its pickler's `keep_here`."""
-        if self._spread is None or _stays_here.get():
+        if self.spread is None or _stays_here.get():
             return None, None
         tether = _core.Tether()
-        return tether, functools.partial(self._spread.keep_here, tether)
+        return tether, functools.partial(self.spread.keep_here, tether)
 
     def borrow_pickler(self) -> Pickler:
         """Making one is a good part of a short call's time."""

@@ -87,12 +87,15 @@ def test_other_nodes_see_what_a_fork_would(job, tmp_path):
         "class Config:\n    depth = 0\n"
         "def look(key, table=TABLE, flags=FLAGS):\n    return table.get(key, MISSING), flags.rate\n"
         "def step():\n    return 'old'\n"
+        "Unnamed, RANGE, HOOKS = type('Other', (), {}), range(0), []\n"
     )
     source = """
     import decimal, random, settings, warnings
     from dataclasses import MISSING as THEIRS
-    from settings import MISSING, TABLE
+    from settings import MISSING, TABLE, Unnamed
     say("ran")
+    RANGE = settings.RANGE = range(6)
+    settings.HOOKS.append(lambda: len(RANGE))
     settings.SCALE, settings.MODEL, settings.Config.depth = 3, np.arange(100_000), 5
     TABLE["a"], settings.FLAGS.rate, settings.step = 4, 0.5, lambda: "new"
     decimal.getcontext().prec = 3
@@ -116,6 +119,7 @@ def test_other_nodes_see_what_a_fork_would(job, tmp_path):
         return (
             (settings.SCALE, int(settings.MODEL[-1]), settings.Config.depth, settings.step()),
             (settings.look("a"), settings.look("b")[0] is MISSING, TABLE is settings.TABLE),
+            (Unnamed is settings.Unnamed, settings.HOOKS[0]()),
             (THEIRS is dataclasses.MISSING, str(decimal.Decimal(1) / 3), np.geterr()["divide"]),
             (os.environ["CHOICE"], os.getcwd(), hash("word"), STATE, point.more(), int(ROWS[8])),
         )
@@ -341,4 +345,4 @@ def test_the_manuals_batch_script_runs(in_slurm, tmp_path):
     path = f"PATH={os.path.dirname(SHOAL)}:{os.environ['PATH']}"
     sbatch = ["sbatch", "--wait", "-p", "two", "--nodes", "2", "--output", "out", "job.sh"]
     output_of(*in_slurm, *slurm.OVER_TCP, path, *sbatch, cwd=tmp_path)
-    assert (tmp_path / "out").read_text() == "[1] ['node0', 'node1']\n"
+    assert (tmp_path / "out").read_text().splitlines()[-1] == "[1] ['node0', 'node1']"

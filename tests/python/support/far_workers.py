@@ -1,17 +1,20 @@
 """A pytest plug-in for `shoal pool` on two nodes, under which all items run on the second.
 
 Left alone, the first node would finish most small maps before another could help. So it gets one
-further worker, which is kept busy until its pool is closed.
+further worker, which is kept busy until its pool ends.
 """
 
+import contextlib
 import itertools
+import math
 import os
 import tempfile
 import time
 
 from shoal._pool import calls, nodes, runtime
 
-divide, start, close = nodes.divide, runtime.PoolRuntime.__init__, runtime.PoolRuntime.close
+divide, start = nodes.divide, runtime.PoolRuntime.__init__
+close, join = runtime.PoolRuntime.close, runtime.PoolRuntime.join
 
 
 def divide_unfairly(processes):
@@ -20,8 +23,13 @@ def divide_unfairly(processes):
 
 
 def stay_busy(path):
-    while os.path.exists(path):
-        time.sleep(0.005)
+    """A pool that is closed may cancel its calls next, so only a join ends this at once."""
+    deadline = math.inf
+    with contextlib.suppress(FileNotFoundError):
+        while time.monotonic() < deadline:
+            if os.path.getsize(path):
+                deadline = min(deadline, time.monotonic() + 1)
+            time.sleep(0.005)
 
 
 def start_and_occupy(self, options, at_exit):
@@ -38,12 +46,19 @@ def start_and_occupy(self, options, at_exit):
         time.sleep(0.001)
 
 
-def release_and_close(self):
-    self.flag.close()
+def warn_and_close(self):
+    with contextlib.suppress(ValueError):  # It was joined before.
+        self.flag.truncate(1)
     close(self)
+
+
+def release_and_join(self):
+    self.flag.close()
+    join(self)
 
 
 def pytest_configure():
     nodes.divide = divide_unfairly
     runtime.PoolRuntime.__init__ = start_and_occupy
-    runtime.PoolRuntime.close = release_and_close
+    runtime.PoolRuntime.close = warn_and_close
+    runtime.PoolRuntime.join = release_and_join

@@ -28,8 +28,9 @@ class MainPickler(InitializerPickler):
         self._homes = {
             id(value): place
             for place, value in self._variables.items()
-            if type(value) not in _VALUES and not callable(value)
+            if type(value) not in _VALUES and not is_definition(value)
         }
+        self._imported: dict[str, module_state.Place] = {}
 
     def modules(self) -> object:
         """Unpickling it restores the state of the program's other modules."""
@@ -38,6 +39,10 @@ class MainPickler(InitializerPickler):
     def definitions(self) -> object:
         """Is unpickled as a dict of them."""
         return _Later(self._reduce_definitions)
+
+    def imports(self) -> object:
+        """Comes last. It is unpickled as the homes of the globals that are another module's too."""
+        return _Later(lambda: (dict, (self._imported.copy(),)))
 
     def _reduce_definitions(self) -> tuple[Any, ...]:
         names = self._definitions.namespace.copy()
@@ -66,6 +71,7 @@ class MainPickler(InitializerPickler):
         for place in refused:
             kind = type(self._variables[place]).__qualname__
             self._variables[place] = module_state.Withheld(kind)
+        self._imported.clear()
         return bool(refused) or self._withhold_globals(definitions=True)
 
     def _withhold_globals(self, *, definitions: bool) -> bool:
@@ -84,13 +90,17 @@ class MainPickler(InitializerPickler):
         sent = super()._globals_to_send(
             {name: used[name] for name in used if name not in self.withheld}
         )
-        self._seen.update(sent)
-        return {name: self._from_its_home(value) for name, value in sent.items()}
+        for name, value in sent.items():
+            if self._is_fork and (place := self._home_of(value)):
+                self._imported[name] = place
+            else:
+                self._seen[name] = value
+        return {name: value for name, value in sent.items() if name not in self._imported}
 
-    def _from_its_home(self, value: Any) -> Any:
-        """What was imported from another module stays one object with that module's."""
-        place = self._homes.get(id(value)) or module_state.find_marker(value)
-        return value if place is None else Reduced(module_state.look_up, place)
+    def _home_of(self, value: Any) -> module_state.Place | None:
+        place = self._homes.get(id(value))
+        is_withheld = place is not None and type(self._variables[place]) is module_state.Withheld
+        return None if is_withheld else place or module_state.find_marker(value)
 
     def _reduce_array(self, array: Any) -> Any:
         if _arrays().is_shared(array):
