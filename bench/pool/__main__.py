@@ -1,4 +1,4 @@
-"""shoal.Pool beside multiprocessing.Pool, ProcessPoolExecutor, joblib and mpire, and on two nodes."""
+"""shoal.Pool beside multiprocessing.Pool, ProcessPoolExecutor, joblib and mpire."""
 
 import argparse
 import contextlib

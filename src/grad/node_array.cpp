@@ -66,7 +66,7 @@ bool OwnView::differs(comm::Range range) const {
 }
 
 void OwnView::catch_up(comm::Range range) const {
-  for_copies_in(range, [&](comm::Range part) {
+  std::ignore = for_copies_in(range, [&](comm::Range part) {
     std::memcpy(data() + part.offset, array_->data() + part.offset, part.bytes);
     return true;
   });

@@ -61,7 +61,8 @@ class OwnView {
 
  private:
   /// Until it returns false.
-  bool for_copies_in(comm::Range range, os::FunctionRef<bool(comm::Range)> visit) const;
+  [[nodiscard]] bool for_copies_in(comm::Range range,
+                                   os::FunctionRef<bool(comm::Range)> visit) const;
 
   std::shared_ptr<const NodeArray> array_;
   os::Mapping mapping_;

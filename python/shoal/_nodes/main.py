@@ -1,4 +1,4 @@
-"""The start of each rank. The first runs the program, and one on each other node serves its pools."""
+"""The first rank runs the program, and one on each other node serves its pools."""
 
 from __future__ import annotations
 

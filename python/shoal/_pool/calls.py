@@ -96,6 +96,8 @@ class Call:
         self._error: tuple[int, BaseException] | None = None  # That with the lowest index.
         self._unsent: dict[int, BaseException] | None = None
         self._classes: object = None  # Those that went by value. Results may refer to them.
+        self._tether: _core.Tether | None
+        self._keep_here: Callable[[str], None] | None
         self._tether, self._keep_here = runtime.make_tether() if runtime.spread else (None, None)
 
     def start(self) -> None:

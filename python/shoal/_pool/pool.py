@@ -71,7 +71,7 @@ class Pool(multiprocessing.pool.Pool):
 
     @classmethod
     def _without_main(cls, processes: int) -> Pool:
-        """Its workers never import the main module, so that needs no guard. All are on this node."""
+        """Its workers never import the main module, so that needs no guard. It has one node."""
         pool = cls.__new__(cls)
         pool._launch(Options(processes=processes, shares_main=False, spans_nodes=False))
         return pool

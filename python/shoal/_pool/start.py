@@ -52,7 +52,7 @@ def known_method(method: str) -> str:
 def preparation_for(
     method: str, name: str, *, shares_main: bool
 ) -> tuple[dict[str, Any], Iterable[str]]:
-    """For a worker that is not forked from this process, and the main module's names that it gets."""
+    """For a worker that is not forked from here. Also the main module's names that it gets."""
     preparation = spawn.get_preparation_data(name) | {"start_method": method}
     if shares_main and not _is_frozen() and _is_main_importable(preparation):
         return preparation, names_after_import()

@@ -202,6 +202,7 @@ std::vector<std::uint64_t> Hosting::jobs_with_news() {
   return std::exchange(dispatcher_.jobs_with_news_, {});
 }
 
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): it needs the lock.
 void Hosting::take(Job& job, Results& results, std::vector<WorkersLap>& laps) {
   results.clear();
   laps.clear();

@@ -44,9 +44,9 @@ class Assigning {
   Outbound function_of(const Job& job, MappedBlob& holder) const;
   Snapshots& snapshots() { return dispatcher_.snapshots_; }
 
-  /// Job 0 stands for the node's whole engine, whose initializer has failed.
-  void accept(std::uint64_t job, const WireResult& result);
-  void accept(std::uint64_t job, const WorkersLap& lap);
+  /// `id` is a job's. Job 0 stands for the node's whole engine, whose initializer has failed.
+  void accept(std::uint64_t id, const WireResult& result);
+  void accept(std::uint64_t id, const WorkersLap& lap);
   void set_running(std::vector<RunningLap> laps) { own_.running = std::move(laps); }
   /// The node has not begun these, and never will.
   void take_back(ItemRange items);

@@ -60,10 +60,10 @@ class Results {
          read_ = bytes_.size() - rest.size()) {
       const auto index = take<std::uint64_t>(rest);
       const auto outcome = take<Outcome>(rest);
-      const char* const wire = rest.data();
+      const std::string_view from = rest;
       const MessageReader reader(rest);
       const auto buffers = std::span(buffers_).subspan(buffers_read_, reader.attachment_count());
-      use(WireResult{index, outcome, {wire, rest.data()}, buffers});
+      use(WireResult{index, outcome, from.substr(0, from.size() - rest.size()), buffers});
       std::ranges::fill(buffers, MappedBlob{});
       buffers_read_ += buffers.size();
     }

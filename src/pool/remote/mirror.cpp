@@ -53,7 +53,7 @@ void Mirror::open(const RemoteSettings& settings) {
     options.task_timeout = os::Seconds(settings.task_timeout);
   engine_ =
       Engine::create(options, settings.tasks_per_worker, {.first_worker = settings.first_worker});
-  imports_.emplace(engine_->segment(), engine_->writer().store());
+  imports_ = std::make_unique<Imports>(engine_->segment(), engine_->writer().store());
   MessageWriter nothing = engine_->writer();
   open_job(0, {}, nothing);
 }

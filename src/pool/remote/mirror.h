@@ -2,7 +2,6 @@
 
 #include <map>
 #include <memory>
-#include <optional>
 #include <set>
 
 #include "pool/parent/engine.h"
@@ -55,7 +54,7 @@ class Mirror {
   std::string node_name_;
   std::function<void(std::shared_ptr<Engine>)> start_;
   std::shared_ptr<Engine> engine_;
-  std::optional<Imports> imports_;
+  std::unique_ptr<Imports> imports_;
   /// By their ids on the program's node. Job 0 has no items, and hears why the engine stops.
   std::map<std::uint64_t, std::shared_ptr<Job>> jobs_;
   std::map<std::uint64_t, std::uint64_t> ids_there_;

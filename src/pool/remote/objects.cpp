@@ -35,9 +35,9 @@ std::uint64_t Exports::id_of(const Hold& hold, const Snapshots::Taken& arrays) {
 void Exports::write(Outbound& messages, std::uint64_t count, const Snapshots::Taken& arrays,
                     Bytes& to) {
   for (; count > 0; --count) {
-    const char* const start = messages.wire.data();
+    const std::string_view from = messages.wire;
     const std::size_t attachments = MessageReader(messages.wire).attachment_count();
-    to.append({start, messages.wire.data()});
+    to.append(from.substr(0, from.size() - messages.wire.size()));
     for (const Hold& hold : messages.holds.first(attachments)) to.put(id_of(hold, arrays));
     messages.holds = messages.holds.subspan(attachments);
   }

@@ -211,12 +211,12 @@ void Proxy::confirm(const Notice& notice) {
 }
 
 void Proxy::receive(Assigning& accounts, std::string_view frames) {
-  streams_.in.read(frames, [&](Frame frame) {
-    if (accounts.is_open()) accept(accounts, std::move(frame));
+  streams_.in.read(frames, [&](const Frame& frame) {
+    if (accounts.is_open()) accept(accounts, frame);
   });
 }
 
-void Proxy::accept(Assigning& accounts, Frame frame) {
+void Proxy::accept(Assigning& accounts, const Frame& frame) {
   std::string_view bytes = text_of(frame.contents);
   std::vector<RunningLap> running;
   switch (frame.kind) {
@@ -224,7 +224,7 @@ void Proxy::accept(Assigning& accounts, Frame frame) {
       ready_ = frame.id;
       return;
     case FrameKind::blob:
-      return buffers_.push_back(std::move(frame.contents));
+      return buffers_.push_back(frame.contents);
     case FrameKind::laps:
       return accept_laps(accounts, frame.id, bytes);
     case FrameKind::results:
@@ -280,10 +280,10 @@ void Proxy::accept_results(Assigning& accounts, std::uint64_t job, std::string_v
   for (; !bytes.empty() && accounts.is_open(); ++count) {
     const auto index = take<std::uint64_t>(bytes);
     const auto outcome = take<Outcome>(bytes);
-    const char* const wire = bytes.data();
+    const std::string_view from = bytes;
     const std::size_t attachments = MessageReader(bytes).attachment_count();
-    accounts.accept(job,
-                    {index, outcome, {wire, bytes.data()}, std::span(buffers).first(attachments)});
+    accounts.accept(job, {index, outcome, from.substr(0, from.size() - bytes.size()),
+                          std::span(buffers).first(attachments)});
   }
   if (const auto done = std::exchange(oldest_lap_, std::nullopt); done && *done > rested_at_) {
     smooth(trip_back_, os::now() - *done);

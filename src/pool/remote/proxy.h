@@ -69,7 +69,7 @@ class Proxy {
             Outbound messages);
   void send_run();
   void end_jobs();
-  void accept(Assigning& accounts, Frame frame);
+  void accept(Assigning& accounts, const Frame& frame);
   void accept_laps(Assigning& accounts, std::uint64_t job, std::string_view bytes);
   void accept_results(Assigning& accounts, std::uint64_t job, std::string_view bytes);
   void accept_returned(Assigning& accounts, std::string_view bytes);

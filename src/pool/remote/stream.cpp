@@ -63,7 +63,7 @@ void FrameWriter::take(std::span<std::byte> packet) {
   }
 }
 
-void FrameReader::read(std::string_view bytes, os::FunctionRef<void(Frame)> accept) {
+void FrameReader::read(std::string_view bytes, os::FunctionRef<void(const Frame&)> accept) {
   count_ += bytes.size();
   const auto fill = [&](void* to, std::size_t offset, std::size_t size) {
     const std::size_t copied = bytes.copy(static_cast<char*>(to) + offset, size - offset);

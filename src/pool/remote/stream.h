@@ -103,7 +103,7 @@ struct FrameHead {
 class FrameReader {
  public:
   /// Gives `accept` each frame that `bytes` complete. Its contents are aligned, and writable.
-  void read(std::string_view bytes, os::FunctionRef<void(Frame)> accept);
+  void read(std::string_view bytes, os::FunctionRef<void(const Frame&)> accept);
   [[nodiscard]] std::uint64_t count() const { return count_; }
 
  private:

@@ -14,7 +14,7 @@ namespace {
 using Counts = std::vector<std::uint64_t>;
 
 TEST(Frames, ArriveWholeHoweverTheyAreCutAndNeverPassTheWindow) {
-  std::mt19937_64 random(1);  // NOLINT(cert-msc51-cpp)
+  std::mt19937_64 random(testing::UnitTest::GetInstance()->random_seed());
   std::vector<std::string> sent;
   std::vector<std::string> received;
   FrameWriter writer;

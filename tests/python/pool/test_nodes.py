@@ -23,8 +23,8 @@ HELPERS = """
 
     def on_each_node(pool, function, item=None):
         '''The one result that each node gives.'''
-        found = set()
-        while len({node for node, _ in found}) < len(set(pool.map(abs, []) or pool.schedule().nodes)):
+        found = set(pool.map(abs, []))
+        while {node for node, _ in found} != set(pool.schedule().nodes):
             found.update(pool.starmap(placed, [(function, item)] * 12))
         assert len(dict(found)) == len(found), found
         return dict(found)
@@ -178,7 +178,11 @@ def test_a_shared_array_is_read_as_of_the_maps_start_and_never_written(job):
     assert "shared arrays from an iterator" in result.stderr
 
 
-def test_what_cannot_leave_keeps_its_calls_on_the_first_node(job):
+def test_what_cannot_leave_keeps_its_calls_on_the_first_node(job, tmp_path):
+    (tmp_path / "tallies.py").write_text(
+        "import multiprocessing\nTOTAL = multiprocessing.Value('i')\n"
+        "def count(_):\n    with TOTAL.get_lock():\n        TOTAL.value += 1\n"
+    )
     source = """
     import functools, mmap
     from multiprocessing import shared_memory
@@ -216,6 +220,11 @@ def test_what_cannot_leave_keeps_its_calls_on_the_first_node(job):
     block.unlink()
     with shoal.Pool(None, id, (LOCK,)) as pool:
         assert nodes_of(pool, abs) == {"node0"}
+    import tallies
+    with shoal.Pool() as pool:
+        assert nodes_of(pool, tallies.count) == {"node0"}
+    assert tallies.TOTAL.value == 40
+    del sys.modules["tallies"], tallies
     workers = shoal.cpu_count()
     with multiprocessing.Manager() as manager, shoal.Pool(workers) as pool:
         barrier = manager.Barrier(workers)
@@ -224,6 +233,7 @@ def test_what_cannot_leave_keeps_its_calls_on_the_first_node(job):
     result = run(*job(source))
     assert result.returncode == 0, result.stderr
     assert "it uses the global 'LOCK'" in result.stderr
+    assert "tallies.TOTAL is shared" in result.stderr
     assert "a pool runs on the first node alone" in result.stderr
 
 

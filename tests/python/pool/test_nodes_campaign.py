@@ -20,7 +20,8 @@ if ROUNDS:
 
 PROGRAM = """
     import contextlib, random, socket, subprocess, threading, numpy as np, shoal
-    fault, retries, dice, path = sys.argv[1], int(sys.argv[2]), random.Random(sys.argv[3]), sys.argv[4]
+    fault, retries, seed, path = sys.argv[1:]
+    retries, dice = int(retries), random.Random(seed)
     count, cost, size = dice.choice([(40_000, 0, 0), (600, 0.002, 0), (100, 0.002, 100_000)])
     chunksize, method = dice.choice([None, None, 7]), dice.choice(["map", "imap"])
     with open(path, "wb") as file:

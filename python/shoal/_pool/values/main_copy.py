@@ -66,13 +66,27 @@ class MainPickler(InitializerPickler):
         refused = [
             place
             for place, value in self._variables.items()
-            if type(value) not in _VALUES[:-2] and not self._can_dump(value)
+            if type(value) not in _VALUES[:-2] and not self._can_copy(place, value)
         ]
         for place in refused:
             kind = type(self._variables[place]).__qualname__
             self._variables[place] = module_state.Withheld(kind)
         self._imported.clear()
         return bool(refused) or self._withhold_globals(definitions=True)
+
+    def _can_copy(self, place: module_state.Place, value: Any) -> bool:
+        """Raises if forked workers would have it in common, since an import gives each node its own."""
+        try:
+            self._dump_once(value)
+        except Exception as error:
+            # multiprocessing's own objects, and mappings, have no other way to tell.
+            is_common = "through inheritance" in str(error) or "mmap.mmap" in str(error)
+            if is_interruption(error):
+                raise
+            if is_common or isinstance(error, _NodeBoundError):
+                raise TypeError(f"{place} is shared between this node's processes") from error
+            return False
+        return True
 
     def _withhold_globals(self, *, definitions: bool) -> bool:
         refused = {
@@ -120,5 +134,9 @@ class _Later:
         return self._reduce()
 
 
+class _NodeBoundError(TypeError):
+    pass
+
+
 def _refuse(what: str) -> NoReturn:
-    raise TypeError(what)
+    raise _NodeBoundError(what)

@@ -26,6 +26,9 @@ class Place(NamedTuple):
     """A class of the module, or nothing for the module itself."""
     name: str
 
+    def __str__(self) -> str:
+        return ".".join(filter(None, self))
+
 
 class Withheld(NamedTuple):
     """Stands for a value that cannot be copied."""
@@ -112,7 +115,7 @@ def _check_likeness(place: Place, own: Any, sent: Withheld) -> None:
     """A lock or a connection that the import has made serves as well as the program's."""
     if own is not Withheld and type(own).__qualname__ != sent.kind:
         raise Error(
-            f"{'.'.join(filter(None, place))} was set to a {sent.kind}, which cannot be copied to "
+            f"{place} was set to a {sent.kind}, which cannot be copied to "
             "the pool's other nodes. Set it in an initializer."
         )
 
