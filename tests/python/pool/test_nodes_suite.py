@@ -1,8 +1,10 @@
 """The pool's tests pass under `shoal pool` on two nodes.
 
-Each launcher gets some of them. With SHOAL_TEST_WHOLE, each gets all, in both ways.
+Each launcher gets some of them. With SHOAL_TEST_WHOLE, each gets all, and also runs them with
+the first node taking its part.
 """
 
+import itertools
 import os
 import re
 from pathlib import Path
@@ -19,17 +21,16 @@ SHARES = {
     "srun": ["pool_standard", "executor"],
     "torchrun": ["pool_faults"],
 }
-ALL = [*(name for share in SHARES.values() for name in share), "pool_objects"]
-IS_WHOLE = bool(os.environ.get("SHOAL_TEST_WHOLE"))
-WAYS = {"far": ["-p", "far_workers"]} | ({"mixed": []} if IS_WHOLE else {})
+CASES = [(launcher, names, "far") for launcher, names in SHARES.items()]
+if os.environ.get("SHOAL_TEST_WHOLE"):
+    CASES = list(itertools.product(SHARES, [*SHARES.values(), ["pool_objects"]], ["far", "mixed"]))
 
 
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("launcher", SHARES)
-def test_the_suites_of_one_node_pass(request, tmp_path, launcher, way):
-    names = ALL if IS_WHOLE else SHARES[launcher]
+@pytest.mark.parametrize(("launcher", "names", "way"), CASES, ids=str)
+def test_the_suites_of_one_node_pass(request, tmp_path, launcher, names, way):
+    plug_in = ["-p", "far_workers"] if way == "far" else []
     command = [
-        *(SHOAL, "pool", "-m", "pytest", "--color=no", "-p", "no:cacheprovider", *WAYS[way]),
+        *(SHOAL, "pool", "-m", "pytest", "--color=no", "-p", "no:cacheprovider", *plug_in),
         *("--basetemp", tmp_path, "--exitfirst", "--timeout=100", "-m", "not own_node"),
         *("-k", "not [standard and not concurrent"),
         *(Path(__file__).with_name(f"test_{name}.py") for name in names),

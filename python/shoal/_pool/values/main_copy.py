@@ -75,7 +75,7 @@ class MainPickler(InitializerPickler):
         return bool(refused) or self._withhold_globals(definitions=True)
 
     def _can_copy(self, place: module_state.Place, value: Any) -> bool:
-        """Raises if forked workers would have it in common, since an import gives each node its own."""
+        """Raises if forked workers would share it, since an import gives each node its own."""
         try:
             self._dump_once(value)
         except Exception as error:
