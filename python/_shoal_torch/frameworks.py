@@ -58,6 +58,17 @@ def _adapt_accelerate(state: Any) -> None:
     _around(state.PartialState, "_prepare_backend", _choose_accelerates_backend)
 
 
+def _adapt_accelerator(accelerator: Any) -> None:
+    """It would wrap shoal's DataParallel in DDP. `evaluation_mode` leaves out only that."""
+
+    def prepare_model(original: Any, self: object, model: object, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(model, getattr(sys.modules.get("shoal.torch"), "DataParallel", ())):
+            args, kwargs["evaluation_mode"] = args[:1], True
+        return original(self, model, *args, **kwargs)
+
+    _around(accelerator.Accelerator, "prepare_model", prepare_model)
+
+
 def _adapt_transformers(arguments: Any) -> None:
     """Only the command line has a list. The Trainer leaves the rest to Accelerate."""
     field = arguments.TrainingArguments.__dataclass_fields__["ddp_backend"]
@@ -135,6 +146,7 @@ def _adapt_mmengines_ddp(wrappers: Any) -> None:
 
 _ADAPTERS = {
     "accelerate.state": _adapt_accelerate,
+    "accelerate.accelerator": _adapt_accelerator,
     "transformers.training_args": _adapt_transformers,
     "ignite.distributed.comp_models.native": _adapt_ignite,
     "ignite.distributed.auto": _guard_ignite,

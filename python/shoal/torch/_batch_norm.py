@@ -69,7 +69,7 @@ class SyncBatchNorm(_BatchNorm):  # type: ignore[misc]
 
     def forward(self, input: Any) -> Any:
         if not self.training:
-            return super().forward(input)
+            return _BatchNorm.forward(self, input)
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self._train_on)(input)
         return self._train_on(input)
@@ -77,7 +77,7 @@ class SyncBatchNorm(_BatchNorm):  # type: ignore[misc]
     def _train_on(self, x: Any) -> Any:
         group = _find_once(self.process_group)
         if group.size == 1:
-            return super().forward(x)
+            return _BatchNorm.forward(self, x)
         self._check_input_dim(x)
         count, mean, variance = _statistics(x.detach(), group)
         if self.track_running_stats and self.running_mean is not None and count > 0:
@@ -92,11 +92,20 @@ class SyncBatchNorm(_BatchNorm):  # type: ignore[misc]
         return _Normalise.apply(x, weight, bias, mean, variance, self.eps, count, group)
 
 
+class _Adapted(SyncBatchNorm, torch.nn.SyncBatchNorm):  # type: ignore[misc]
+    """The program may look for its layers by their old class."""
+
+
+def has_synced_norms(module: Any) -> bool:
+    """Whether its forward pass is collective."""
+    return any(isinstance(each, SyncBatchNorm) and each.training for each in module.modules())
+
+
 def adapt_batch_norms(module: Any) -> None:
     """PyTorch's own SyncBatchNorm refuses the CPU."""
     for layer in module.modules():
         if type(layer) is torch.nn.SyncBatchNorm:
-            layer.__class__ = SyncBatchNorm
+            layer.__class__ = _Adapted
 
 
 def _find_once(group: Any) -> Group:
@@ -141,29 +150,52 @@ class _Normalise(torch.autograd.Function):  # type: ignore[misc]
         return _scale(x, weight, bias, mean, variance, context.eps)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(context: Any, gradient: Any) -> Any:
-        x, weight, mean, variance = context.saved_tensors
         wanted = context.needs_input_grad[:3]
-        # First as if the statistics were constants.
-        if x.numel() > 0:
-            found = torch.ops.aten.native_batch_norm_backward(
-                gradient,
-                x,
-                weight,
-                mean,
-                variance,
-                None,
-                None,
-                False,
-                context.eps,
-                [wanted[0], True, True],
-            )
-        else:
-            found = torch.zeros_like(x), torch.zeros_like(mean), torch.zeros_like(mean)
-        if wanted[0]:
-            sums = context.group.all_reduce(torch.stack(found[1:]))
-            sums *= weight * (variance + context.eps).rsqrt() / -max(context.count, 1)
-            found[0].add_(_scale(x, sums[0], sums[1], mean, variance, context.eps))
-        pairs = zip(found, wanted, strict=True)
+        derive = _derive_with_graph if torch.is_grad_enabled() else _derive
+        pairs = zip(derive(context, gradient, wanted[0]), wanted, strict=True)
         return *(each if is_wanted else None for each, is_wanted in pairs), *[None] * 5
+
+
+def _derive(context: Any, gradient: Any, wants_x: bool) -> Any:
+    x, weight, mean, variance = context.saved_tensors
+    # First as if the statistics were constants.
+    if x.numel() > 0:
+        found = torch.ops.aten.native_batch_norm_backward(
+            gradient, x, weight, mean, variance, None, None, False, context.eps, [wants_x, True, True]
+        )
+    else:
+        found = torch.zeros_like(x), torch.zeros_like(mean), torch.zeros_like(mean)
+    if wants_x:
+        sums = context.group.all_reduce(torch.stack(found[1:]))
+        sums *= weight * (variance + context.eps).rsqrt() / -max(context.count, 1)
+        found[0].add_(_scale(x, sums[0], sums[1], mean, variance, context.eps))
+    return found
+
+
+def _derive_with_graph(context: Any, gradient: Any, _wants_x: bool) -> Any:
+    """The same in steps that autograd can follow, for a second derivative."""
+    given, weight, mean, _ = context.saved_tensors
+    x, gradient = given.to(mean.dtype), gradient.to(mean.dtype)
+    axes = [0, *range(2, x.dim())]
+
+    def average(values: Any) -> Any:
+        return _Sum.apply(values.sum(axes, keepdim=True), context.group) / max(context.count, 1)
+
+    centred = x - average(x)
+    factor = (average(centred.square()) + context.eps).rsqrt()
+    normal = centred * factor
+    rest = gradient - average(gradient) - normal * average(gradient * normal)
+    of_x = rest * factor * weight.view(factor.shape)
+    return of_x.to(given.dtype), (gradient * normal).sum(axes), gradient.sum(axes)
+
+
+class _Sum(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, x: Any, group: Group) -> Any:
+        context.group = group
+        return group.all_reduce(x.detach().clone())
+
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> Any:
+        return _Sum.apply(gradient, context.group), None

@@ -169,6 +169,7 @@ class DataParallel(DistributedDataParallel):  # type: ignore[misc]
         joining = Joining(
             self._replica,
             divides_by_all=divide_by_initial_world_size,
+            sends_buffers=self.forward_sync_buffers,
             throws=throw_on_early_termination,
         )
         self._replica.set_joining(joining)
@@ -185,6 +186,7 @@ class DataParallel(DistributedDataParallel):  # type: ignore[misc]
         self._join_hook = Joining(
             self._replica,
             divides_by_all=options.get("divide_by_initial_world_size", True),
+            sends_buffers=self.forward_sync_buffers,
             notify=functools.partial(Join.notify_join_context, weakref.proxy(self)),
         )
         return self._join_hook

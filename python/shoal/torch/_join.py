@@ -27,13 +27,15 @@ class Event(enum.IntEnum):
     FORWARD = enum.auto()
     """A step is to follow."""
     LONE_FORWARD = enum.auto()
+    SYNCED_NORMS = enum.auto()
+    """A rank that has joined can take no part in those."""
     STEP_AFTER_BACKWARD = enum.auto()
     STEP_ON_READ = enum.auto()
 
 
 _STEPS = {Cause.BACKWARD: Event.STEP_AFTER_BACKWARD, Cause.READ: Event.STEP_ON_READ}
 _CAUSES = {event: cause for cause, event in _STEPS.items()}
-_WITHIN_ITERATION = Event.BUFFERS, Event.FORWARD
+_WITHIN_ITERATION = Event.BUFFERS, Event.FORWARD, Event.SYNCED_NORMS
 
 
 class Joining(JoinHook):  # type: ignore[misc]
@@ -44,11 +46,13 @@ class Joining(JoinHook):  # type: ignore[misc]
         replica: Replica,
         *,
         divides_by_all: bool,
+        sends_buffers: bool,
         throws: bool = False,
         notify: Callable[[], object] = lambda: None,
     ) -> None:
         self._replica: Replica = weakref.proxy(replica)  # Which holds this.
         self._divides_by_all = divides_by_all
+        self._sends_buffers = sends_buffers
         self._throws = throws
         self._notify = notify
         self._is_in_iteration = False
@@ -82,6 +86,11 @@ class Joining(JoinHook):  # type: ignore[misc]
             raise MismatchError(
                 "DataParallel.join: the ranks that still have batches make different passes."
             )
+        if events[self.source] == Event.SYNCED_NORMS and len(active) < len(events):
+            raise Error(
+                f"DataParallel.join: rank {events.argmin()} has exhausted its inputs, but the "
+                "model's SyncBatchNorm needs all ranks. Give all as many batches."
+            )
         return Event(events[self.source])
 
     def main_hook(self) -> bool:
@@ -95,4 +104,4 @@ class Joining(JoinHook):  # type: ignore[misc]
         return event is not Event.JOINED
 
     def post_hook(self, is_last_joiner: bool) -> None:
-        self._replica.take_all_from(self.source)
+        self._replica.take_all_from(self.source, self._sends_buffers)

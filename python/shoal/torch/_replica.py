@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from shoal._comm.group import Group
 from shoal._errors import Error, MismatchError
+from shoal.torch._batch_norm import has_synced_norms
 from shoal.torch._census import Census
 from shoal.torch._gradients import Gradients
 from shoal.torch._groups import find_group
@@ -92,7 +94,7 @@ class Replica:
     def make_static(self) -> None:
         self.is_static = self.gradients.is_static = True
 
-    def take_all_from(self, root: int, with_buffers: bool = True) -> None:
+    def take_all_from(self, root: int, with_buffers: bool) -> None:
         self.flush()
         buffers = self._census.buffers() if with_buffers else {}
         tensors = [*self._census.params.values(), *buffers.values()]
@@ -121,12 +123,19 @@ class Replica:
         if is_training and self._gradients is None:
             is_training = any(each.requires_grad for each in self._modules["module"].parameters())
         if is_training:
+            if self._weights is not None and DistributedDataParallel._active_ddp_module is not None:
+                raise Error(
+                    "shard: this model is inside a DistributedDataParallel, which would sync its "
+                    "gradients again, and find none. Leave out that wrapper."
+                )
             self.follow_model().expect_backward()
         if sends_buffers and self._has_buffers:
             if self.buffers_are_due:
                 self.send_buffers(self._announce_buffers())
             self.buffers_are_due = has_grad and not self._is_paused
         if self.joining is not None:
+            if has_synced_norms(self._modules["module"]):
+                self.joining.announce(Event.SYNCED_NORMS)
             is_owed = self.gradients.owes_backward
             self.joining.announce(Event.FORWARD if is_owed else Event.LONE_FORWARD)
         return is_training

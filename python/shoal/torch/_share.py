@@ -19,7 +19,8 @@ from torch.utils.hooks import RemovableHandle
 from shoal import _core
 from shoal._errors import Error
 from shoal.torch._groups import check_group, find_group, node_of
-from shoal.torch._shard.store import lay_out
+from shoal.torch._shard.agreement import compare
+from shoal.torch._shard.store import digest_of, lay_out
 
 Module = TypeVar("Module")
 
@@ -41,6 +42,7 @@ def share(build: Callable[[], Module], group: Any = None) -> Module:
     check_group("share", group)
     group = find_group(group)
     node = node_of(group)
+    draws_alike = not compare(node, [digest_of(torch.get_rng_state())])
     try:
         outline, storages = _take_apart(build()) if node.rank == 0 else (b"", [])
     except Exception as error:
@@ -50,6 +52,8 @@ def share(build: Callable[[], Module], group: Any = None) -> Module:
         if failure is not None:
             raise Error(f"share: the module could not be built on rank {rank}. {failure}")
 
+    if draws_alike:  # As they still would if each had built its own.
+        torch.set_rng_state(node.broadcast(torch.get_rng_state()))
     sizes = [each.nbytes() for each in storages]
     outline, sizes, next_id = node.broadcast_object((outline, sizes, RemovableHandle.next_id))
     # Or a later hook could take the place of one that `build` has registered.

@@ -47,6 +47,32 @@ def test_it_equals_one_process_on_the_whole_batch(g):
             )
 
 
+@on_ranks(3)
+def test_its_second_derivative_is_that_of_one_process(g):
+    import torch
+    from torch import nn
+
+    import shoal.torch
+
+    def derived(net, x, slope):
+        x = x.clone().requires_grad_()
+        (first,) = torch.autograd.grad((net(x) * slope).sum(), x, create_graph=True)
+        return first, torch.autograd.grad(first.square().sum(), [x, *net.parameters()])
+
+    torch.manual_seed(0)
+    plain = nn.Sequential(nn.Conv1d(2, 4, 1), nn.BatchNorm1d(4), nn.Tanh()).double()
+    nn.init.normal_(plain[1].weight)
+    synced = shoal.torch.SyncBatchNorm.convert(copy.deepcopy(plain), g)
+    x, slope = torch.randn(7, 2, 3).double(), torch.randn(7, 4, 3).double()
+    own = slice(*[0, 5, 5, 7][g.rank : g.rank + 2])
+    first, (of_x, *of_params) = derived(plain, x, slope)
+    found, (found_x, *found_params) = derived(synced, x[own], slope[own])
+    torch.testing.assert_close(
+        [found, found_x, [g.all_reduce(each) for each in found_params]],
+        [first[own], of_x[own], of_params],
+    )
+
+
 @on_ranks(2)
 def test_it_trains_under_each_wrapper(g):
     import torch
@@ -79,6 +105,13 @@ def test_it_trains_under_each_wrapper(g):
     ]:
         expected = trained(lambda net, _: net, slice(None))
         torch.testing.assert_close(trained(wrap, slice(g.rank, None, 2)), expected)
+    model = shoal.torch.DataParallel(nn.Sequential(nn.SyncBatchNorm(2)))
+    assert isinstance(model.module[0], nn.SyncBatchNorm)
+    with model.join():
+        model(torch.randn(4, 2)).sum().backward()
+    with pytest.raises(shoal.Error, match="SyncBatchNorm needs all ranks"), model.join():
+        for _ in range(1 + g.rank):
+            model(torch.randn(4, 2)).sum().backward()
     dist.destroy_process_group()
 
 

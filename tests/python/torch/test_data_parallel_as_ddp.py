@@ -115,6 +115,10 @@ def with_uneven_batches(wrap, rank):
                         optimizer.step()
                         optimizer.zero_grad()
             results.append([each.detach().clone() for each in model.parameters()])
+    model = wrap(make_net(rank), broadcast_buffers=False)
+    with model.join():
+        results.append(train(model, steps=1 + rank)["module.1.running_mean"])
+    results.append(model.state_dict())
     model = wrap(make_net(rank))
     with (
         pytest.raises(RuntimeError, match="exhausted"),

@@ -293,13 +293,12 @@ def test_an_unknown_optimizer_may_keep_and_clear_tensors(g):
     class Odd(torch.optim.Optimizer):
         def __init__(self, params):
             super().__init__(params, {})
-            self.gradients = {}
 
         def step(self):
             for at, p in enumerate(self.param_groups[0]["params"]):
                 state, gradient = self.state[p], p.grad
                 state["previous"] = state.get("current", torch.zeros_like(p))
-                state["current"] = gradient + self.gradients.get(p, 0) + 0.1 * state.get("old", 0)
+                state["current"] = gradient + state.get("gradient", 0) + 0.1 * state.get("old", 0)
                 state["old"], p.data = (
                     p.data,
                     p.data - 0.1 * (state["current"] - 0.5 * state["previous"]),
@@ -307,7 +306,7 @@ def test_an_unknown_optimizer_may_keep_and_clear_tensors(g):
                 if at == 0:
                     gradient.zero_()
                 else:
-                    self.gradients[p], p.grad = gradient, None
+                    state["gradient"], p.grad = gradient, None
 
     def trained(is_sharded):
         model, _ = make(g, is_sharded=False)
@@ -321,6 +320,134 @@ def test_an_unknown_optimizer_may_keep_and_clear_tensors(g):
         return model.state_dict(), optimizer.state_dict()["state"]
 
     torch.testing.assert_close(trained(True), trained(False))
+
+
+@on_ranks(2)
+def test_an_unknown_optimizer_leaves_all_ranks_the_same_attributes(g):
+    import warnings
+
+    import torch
+
+    class Counts(torch.optim.SGD):
+        def __init__(self, params):
+            super().__init__(params, 0.5)
+            self.kept, self.rank = [], g.rank
+
+        def step(self):
+            super().step()
+            self.kept.append(len(self.kept))
+
+    class Collects(Counts):
+        def step(self):
+            super().step()
+            self.kept[-1] = self.param_groups[0]["params"][0].detach().clone()
+
+    class Averages(Counts):
+        def __init__(self, params):
+            super().__init__(params)
+            self.kept = [torch.zeros(300)]
+
+        def step(self):
+            torch.optim.SGD.step(self)
+            self.kept[0].data.lerp_(self.param_groups[0]["params"][1].data, 0.5)
+
+    class Talks(Counts):
+        def step(self):
+            super().step()
+            self.kept[-1] = g.all_reduce(self.rank)
+
+    def trained(kind, is_sharded):
+        model, _ = make(g, is_sharded=False)
+        optimizer = kind(model.parameters())
+        train(model, model.shard(optimizer) if is_sharded else optimizer, g.rank, steps=3)
+        return model.state_dict(), optimizer.kept, optimizer.rank
+
+    for kind in Counts, Collects, Averages, Talks:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.testing.assert_close(trained(kind, True), trained(kind, False))
+        assert any("every rank takes" in str(x.message) for x in caught) == (kind is not Counts)
+
+
+@on_ranks(2)
+def test_ranks_may_have_different_numbers_of_threads(g):
+    import torch
+
+    pairs = [make(g, "SGD", 2048, is_sharded=each, momentum=0.9) for each in (True, False)]
+    for threads in 1 + 2 * g.rank, 2 - g.rank, 1:
+        torch.set_num_threads(threads)
+        for pair in pairs:
+            train(*pair, g.rank, steps=1)
+    torch.testing.assert_close(*(each.state_dict()["state"] for _, each in pairs), atol=1e-9, rtol=1e-3)
+    torch.testing.assert_close(*(model.state_dict() for model, _ in pairs))
+
+
+@on_ranks(2)
+def test_a_gradient_that_is_kept_in_every_step_costs_only_its_own_memory(g):
+    import os
+
+    import torch
+
+    logs = []
+    for is_sharded in True, False:
+        model, optimizer = make(g, is_sharded=is_sharded)
+        logs.append([])
+        for step in range(12):
+            if step == 5:
+                descriptors = len(os.listdir("/proc/self/fd"))
+            train(model, optimizer, step + 20 * g.rank, steps=1)
+            logs[-1].append(model.module[0].bias.grad.detach().numpy())
+        assert len(os.listdir("/proc/self/fd")) <= descriptors
+    torch.testing.assert_close(*logs)
+
+
+@on_ranks(2)
+def test_other_processes_see_the_weights_as_they_would_without_shard(g):
+    import multiprocessing
+
+    import torch
+
+    model, optimizer = make(g)
+    train(model, optimizer, g.rank)
+    checkpoint = model.state_dict(), optimizer.state_dict()["state"]
+    expected, context = copy.deepcopy(checkpoint), multiprocessing.get_context("fork")
+
+    def compare():
+        torch.set_num_threads(1)
+        assert has_trained.wait(60)
+        torch.testing.assert_close(checkpoint, expected, rtol=0, atol=0)
+
+    has_trained = context.Event()
+    (child := context.Process(target=compare)).start()
+    train(model, optimizer, g.rank)
+    has_trained.set()
+    child.join()
+    assert child.exitcode == 0
+    assert checkpoint[1][0]["step"] == 4
+
+    actors = model.share_memory().state_dict()
+    train(model, optimizer, g.rank)
+    assert actors["module.0.weight"].is_shared()
+    torch.testing.assert_close(actors, model.state_dict(), rtol=0, atol=0)
+
+
+@on_ranks(2)
+def test_a_framework_does_not_sync_a_sharded_model_again(g):
+    import accelerate
+    import torch
+
+    import shoal
+
+    torch.distributed.init_process_group("gloo")
+    pairs = [make(g, is_sharded=each) for each in (True, False)]
+    model, optimizer = accelerate.Accelerator(cpu=True).prepare(*pairs[0])
+    assert model is pairs[0][0]
+    train(model, optimizer, g.rank)
+    train(*pairs[1], g.rank)
+    torch.testing.assert_close(model.state_dict(), pairs[1][0].state_dict())
+    with pytest.raises(shoal.Error, match="inside a DistributedDataParallel"):
+        torch.nn.parallel.DistributedDataParallel(model)(torch.ones(300))
+    torch.distributed.barrier()
 
 
 @on_ranks(2)

@@ -79,3 +79,16 @@ def test_the_node_holds_one_copy(script):
         say((used(1024) - before) / 128)
     """)
     assert 0.9 < float(output_of(SHOAL, "run", "-n", 3, program).split()[0]) < 1.2
+
+
+@on_ranks(2)
+def test_ranks_that_drew_alike_still_do(g):
+    import torch
+
+    import shoal.torch
+
+    for seed in 0, g.rank:
+        torch.manual_seed(seed)
+        shoal.torch.share(lambda: torch.nn.Linear(8, 8), g)
+        first, second = g.all_gather(torch.rand(1))
+        assert (first == second) == (g.all_reduce(seed) == 0)

@@ -89,6 +89,8 @@ class Means:
         self._views = _Views(self._array, self._ranges, self._forms)
         self._earlier_views: _Views | None = None
         self._staying: set[int] = set()  # They had a gradient of the program's before the step.
+        # The program has kept these for several steps. Each would hold on to a whole set of views.
+        self._collected: set[int] = set()
         self.is_in_step = False
         self.expect = self._core.announce
 
@@ -112,7 +114,9 @@ class Means:
     def _switch_views(self) -> None:
         """A loop's variable often keeps one gradient for one more step. Two sets then alternate."""
         views = self._earlier_views
-        if views is None or views.find_kept([False] * len(self._params)):
+        kept = views.find_kept([False] * len(self._params)) if views else []
+        self._collected.update(kept)
+        if views is None or kept:
             views = _Views(self._array, self._ranges, self._forms)
         self._earlier_views, self._views = self._views, views
 
@@ -141,6 +145,8 @@ class Means:
             mean.noted = ()
             if index in self._staying and self._is_held(index):
                 param.grad.detach().copy_(self._shared[index].whole)
+            elif index in self._collected:
+                param.grad = self._shared[index].whole.clone()
             else:
                 param.grad = mean
         self.is_in_step = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from shoal._errors import Error
 from shoal.torch import _optimizers
 from shoal.torch._census import Census
+from shoal.torch._shard import unknown
 from shoal.torch._shard.pieces import Cut
 from shoal.torch._shard.step import Stepper
 from shoal.torch._shard.weights import Weights, shareable
@@ -34,6 +36,7 @@ class _Sharded:
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         self._shoal_stepper.weights.check_whole()
+        self._shoal_stepper.state.lend(list(vars(self)["state"].values()))
         return self._plain_class.state_dict(self, *args, **kwargs)
 
     @torch.optim.Optimizer.profile_hook_step  # type: ignore[untyped-decorator]
@@ -44,6 +47,8 @@ class _Sharded:
         weights.check_whole()
         loss = None
         if cut is Cut.NONE:
+            if need := unknown.need_for_all_ranks(self, self._plain_class):
+                return _step_on_own_copy(self, need, closure)
             _check_unknown(self, self._plain_class, weights.ids, closure)
         if closure is not None:
             with torch.enable_grad():
@@ -54,6 +59,15 @@ class _Sharded:
 
     # Neither the optimizer nor a scheduler need wrap it.
     vars(step).update(hooked=True, _wrapped_by_lr_sched=True)
+
+
+def _step_on_own_copy(optimizer: Any, need: str, closure: Any) -> Any:
+    kind = optimizer._plain_class
+    warnings.warn(
+        f"shard: {kind.__name__} {need}, so every rank takes its whole step, on a copy of its own.",
+        stacklevel=1,
+    )
+    return _optimizers.bare_step(kind)(optimizer, *([] if closure is None else [closure]))
 
 
 def _check_unknown(optimizer: Any, kind: type, shared: frozenset[int], closure: Any) -> None:
@@ -88,7 +102,7 @@ def check_shardable(optimizer: Any, census: Census) -> None:
         raise ValueError(f"shard: the step of this {name} has been replaced. Shard it before that.")
     if {*map(id, _optimizers.params_of(optimizer))}.isdisjoint(map(id, census.params.values())):
         raise ValueError("shard: the optimizer has none of this model's parameters.")
-    if _cut_for(kind) is Cut.NONE:
+    if _cut_for(kind) is Cut.NONE and not unknown.need_for_all_ranks(optimizer, kind):
         _check_unknown(optimizer, kind, frozenset(map(id, shareable(census))), None)
 
 

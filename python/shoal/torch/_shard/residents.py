@@ -22,12 +22,17 @@ _is_set_to = torch.Tensor.is_set_to
 
 
 class Place:
-    def __init__(self, view: _core.OwnView, own: Any, shared: store.Shared) -> None:
-        self.view = view
+    def __init__(self, view: _core.OwnView, offset: int, own: Any, shared: store.Shared) -> None:
+        self.view, self.offset = view, offset
         self.own = own
         """An alias of the program's tensor, as long as that stays here."""
         self.address = _address_of(own)
         self.shared = shared
+        self.mirror: Any = None
+        """Where the tensor was, if other processes may be reading it there."""
+
+    def hold(self) -> None:
+        self.view.hold(self.offset, self.own.nbytes)
 
     def holds(self, tensor: Any) -> bool:
         return _address_of(tensor) == self.address and bool(_is_set_to(tensor, self.own))
@@ -40,6 +45,7 @@ class Place:
             storage._swap_data_ptr_(self.own.untyped_storage())
             self.own = tensor.data
         else:
+            self.mirror = tensor.data if storage.is_shared() else None
             tensor.data = self.own
 
 
@@ -60,6 +66,7 @@ class Residents:
         self.version += 1
         places = [self.places[id(each)] for each in self.tensors if id(each) in self.places]
         self._views = list(dict.fromkeys(each.view for each in places))
+        self._mirrored = [each for each in places if each.mirror is not None]
         shaped = [each for each in self.tensors if id(each) in self.places and each.dim()]
         self._shaped = shaped, [self.places[id(each)].own for each in shaped]
         self._addresses = [each.address for each in places]
@@ -140,7 +147,7 @@ class Residents:
         own, shared = view.bytes(), array.bytes()
         ranges = [slice(at, at + form.nbytes) for at, form in zip(offsets, forms, strict=True)]
         return [
-            Place(view, store.tensor_on(own[each], form), store.Shared(shared[each], form))
+            Place(view, each.start, store.tensor_on(own[each], form), store.Shared(shared[each], form))
             for each, form in zip(ranges, forms, strict=True)
         ]
 
@@ -160,6 +167,8 @@ class Residents:
         """Lets the program see what the ranks have written."""
         for view in self._views:
             view.refresh()
+        for place in self._mirrored:
+            place.mirror.copy_(place.own)
 
     def spoil(self) -> None:
         for view in {each.view for each in self.places.values()}:

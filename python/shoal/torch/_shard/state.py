@@ -15,6 +15,7 @@ import torch
 
 from shoal import _core
 from shoal._comm.group import Group
+from shoal.torch._holders import holders, references
 from shoal.torch._shard import store
 from shoal.torch._shard.pieces import Cut, Piece
 from shoal.torch._shard.residents import Residents
@@ -45,11 +46,28 @@ class State:
         self.residents = Residents(node)
         self._values: list[Any] = []
         self._tensors: list[Any] = []
+        self._lent: list[dict[Any, Any]] = []
+        self._own_holders: int | None = None
+        """Of the tables and tensors, before the first `state_dict` since the last step."""
+
+    def lend(self, tables: list[dict[Any, Any]]) -> None:
+        if self._own_holders is None:
+            self._lent = tables
+            self._own_holders = self._count_holders()
+
+    def hold_if_lent(self) -> None:
+        if self._own_holders is not None and self._count_holders() > self._own_holders:
+            for place in self.residents.places.values():
+                place.hold()
+
+    def _count_holders(self) -> int:
+        return references(self._lent) + holders(self.residents.tensors)
 
     def follow(
         self, params: Sequence[Any], tables: Sequence[dict[Any, Any]], *, anew: bool
     ) -> None:
         """`tables` has each parameter's entries. With `anew`, the parameters may have changed."""
+        self._lent, self._own_holders = [], None
         values = values_in(tables)
         is_same = len(values) == len(self._values) and all(map(operator.is_, values, self._values))
         if not is_same:

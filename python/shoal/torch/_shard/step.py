@@ -44,7 +44,8 @@ class Stepper:
     def __init__(self, weights: Weights, cut: Cut) -> None:
         self.weights, self.cut = weights, cut
         self._node = weights.node
-        self._state = State(weights.node, cut)
+        self.state = State(weights.node, cut)
+        weights.states.add(self.state)
         self._outcome = np.zeros(1, np.int32)
         self._listed: list[Any] = []  # Keeps the ids in the listing valid.
         self._listing: Any = None
@@ -90,18 +91,21 @@ class Stepper:
 
     def _agree(self, optimizer: Any, codes: list[int]) -> set[int]:
         """Returns the positions at which the codes differ."""
-        weights, state = self.weights.residents, self._state.residents
+        weights, state = self.weights.residents, self.state.residents
         if have_moved := not weights.are_in_place(self.weights.params):
             weights.follow(self.weights.params)
         # By identity, since hashing a tensor is a call into Python.
         tables = dict(zip(map(id, optimizer.state), optimizer.state.values(), strict=True))
         self._tables = list(map(tables.get, map(id, self._params), itertools.repeat(_NO_ENTRIES)))
-        self._state.follow(self._params, self._tables, anew=have_moved)
+        self.state.follow(self._params, self._tables, anew=have_moved)
         settings = agreement.settings_of(optimizer)
+        is_fused = all(group.get("fused") for group in optimizer.param_groups)
+        self._tile_bytes = _tile_bytes(torch.get_num_threads(), is_fused)
         facts = [
             self._names_digest ^ agreement.digest_of_text(settings),
             weights.find_changes(),
             state.find_changes(),
+            self._tile_bytes,
         ]
         differences = agreement.compare(self._node, facts + codes)
         if 0 in differences:
@@ -112,16 +116,16 @@ class Stepper:
             )
         if 2 in differences:
             state.resolve_difference(lambda _: "the optimizer's state")
+        if 3 in differences:  # Each rank deals the pieces by itself, so all need the same size.
+            self._tile_bytes = int(self._node.all_reduce(self._tile_bytes, "max"))
         weights.bring_in_strays()
         state.bring_in_strays()
         return {each - len(facts) for each in differences if each >= len(facts)}
 
     def _find_work(self, optimizer: Any, codes: list[int], sources: list[Any]) -> Work:
-        is_fused = all(group.get("fused") for group in optimizer.param_groups)
-        tile_bytes = _tile_bytes(torch.get_num_threads(), is_fused)
-        is_used = list(map(bool, codes))
+        tile_bytes, is_used = self._tile_bytes, list(map(bool, codes))
         residents = self.weights.residents
-        key = residents.version, self._state.residents.version, tile_bytes, is_used, sources
+        key = residents.version, self.state.residents.version, tile_bytes, is_used, sources
         if self._work is None or self._work[0] != key:
             sizes = tuple(
                 (position, param.numel(), param.itemsize)
@@ -132,7 +136,7 @@ class Stepper:
             places = [residents.places[id(each)] for each in self._params]
             inputs = Inputs(self._params, places, self._tables, sources)
             kind = WholeWork if self.cut is Cut.NONE else Work
-            self._work = key, kind(optimizer, inputs, self._state, pieces)
+            self._work = key, kind(optimizer, inputs, self.state, pieces)
         return self._work[1]
 
     def _write_or_give_up(
@@ -142,7 +146,7 @@ class Stepper:
             self._write(optimizer, work, gradients)
         except BaseException:
             self.weights.give_up()
-            self._state.residents.spoil()
+            self.state.residents.spoil()
             raise
         if self.cut is not Cut.NONE:
             triples = zip(self._params, gradients, sources, strict=True)
@@ -155,7 +159,7 @@ class Stepper:
         torch._C._increment_version([param for param, gradient in pairs if gradient is not None])
 
     def _write(self, optimizer: Any, work: Work, gradients: list[Any]) -> None:
-        weights, state = self.weights.residents, self._state.residents
+        weights, state = self.weights.residents, self.state.residents
         self._node.barrier()
         if weights.publish() | state.publish():
             self._node.barrier()
@@ -184,6 +188,6 @@ class Stepper:
         news = {position: entries for each, _ in told for position, entries in each.items()}
         tables = {position: optimizer.state[self._params[position]] for position in sorted(news)}
         self._work = None
-        self._state.take_news(news, tables, list(zip(work.pieces, work.entries, strict=True)))
+        self.state.take_news(news, tables, list(zip(work.pieces, work.entries, strict=True)))
         if (rest := told[0][1]) is not None:
             rest.repeat_on(optimizer, self._params)

@@ -10,10 +10,12 @@ from shoal._comm.group import Group
 from shoal._errors import Error
 from shoal.torch._census import Census
 from shoal.torch._groups import node_of
+from shoal.torch._holders import aliases
 from shoal.torch._shard import store
 from shoal.torch._shard.barring import bar
 from shoal.torch._shard.means import Means
 from shoal.torch._shard.residents import Residents
+from shoal.torch._shard.state import State
 
 _TORN = (
     "shard: a step of the optimizer failed halfway, so some weights are neither those before it "
@@ -27,6 +29,17 @@ _FORKED = (
 _all: weakref.WeakSet[Weights] = weakref.WeakSet()
 
 
+def _prepare_fork() -> None:
+    """A child may save a `state_dict` of the program's, and must find it as it is now."""
+    for weights in _all:
+        if weights.trouble is None:
+            for place in weights.residents.places.values():
+                if aliases([place.own]) > 1:  # One is the parameter.
+                    place.hold()
+            for state in weights.states:
+                state.hold_if_lent()
+
+
 def _bar_in_child() -> None:
     for weights in _all:
         if weights.trouble is None:
@@ -34,7 +47,7 @@ def _bar_in_child() -> None:
             bar([each for each in weights.params if each.requires_grad], _FORKED)
 
 
-os.register_at_fork(after_in_child=_bar_in_child)
+os.register_at_fork(before=_prepare_fork, after_in_child=_bar_in_child)
 
 
 class Weights:
@@ -45,6 +58,7 @@ class Weights:
         self.trouble: str | None = None
         """Why they can no longer be used."""
         self.means: Means
+        self.states: weakref.WeakSet[State] = weakref.WeakSet()
         self.version = 0
         self.follow(census)
         _all.add(self)

@@ -15,13 +15,12 @@ import torch
 from shoal._errors import Error
 from shoal.torch._holders import aliases
 from shoal.torch._optimizers import bare_step, plain_twin
-from shoal.torch._shard import store
+from shoal.torch._shard import store, unknown
 from shoal.torch._shard.mean import take_steps
 from shoal.torch._shard.pieces import Piece
 from shoal.torch._shard.residents import Place
 from shoal.torch._shard.state import News, State, values_in
 
-_NUMBERS = bool, int, float
 _HOOKS = "_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"
 
 
@@ -111,6 +110,7 @@ class WholeWork(Work):
         twin.state = collections.defaultdict(dict, twin.state)
         twin.state.update(zip(params, map(dict, self.entries), strict=True))
         vars(twin).update({name: {} for name in _HOOKS})
+        before = unknown.copy_attributes(twin)
         holders = [aliases([each.shared.whole]) for each in places]
         try:
             for param, place in zip(params, places, strict=True):
@@ -127,7 +127,7 @@ class WholeWork(Work):
         }
         vars(optimizer).update(attributes)
         return self._report(), Rest(
-            {name: each for name, each in attributes.items() if type(each) in _NUMBERS},
+            unknown.pack_attributes(twin, before, params),
             {key: each for key, each in twin.state.items() if not torch.is_tensor(key)},
             [{key: group[key] for key in group if key != "params"} for group in twin.param_groups],
             {at: each.grad is None for at, each in enumerate(params) if _is_cleared(each.grad)},
@@ -154,14 +154,14 @@ class WholeWork(Work):
 class Rest(NamedTuple):
     """What a `WholeWork` has done beside the weights and their state."""
 
-    attributes: dict[str, Any]
+    attributes: bytes
     state: dict[Any, Any]
     groups: list[dict[str, Any]]
     cleared: dict[int, bool]
     """By the parameter's position: whether its gradient is None, rather than zero."""
 
     def repeat_on(self, optimizer: Any, params: list[Any]) -> None:
-        vars(optimizer).update(self.attributes)
+        vars(optimizer).update(unknown.unpack_attributes(self.attributes, params))
         optimizer.state.update(self.state)
         for group, new in zip(optimizer.param_groups, self.groups, strict=True):
             group.update(new)
