@@ -18,16 +18,15 @@ constexpr double least_gain = 0.02;
 }  // namespace
 
 std::vector<std::uint64_t> divide_workers(std::optional<std::uint64_t> workers,
-                                          std::span<const std::uint64_t> cpus, bool fills_first) {
+                                          std::span<const std::uint64_t> cpus) {
   if (!workers) return {cpus.begin(), cpus.end()};
   const std::uint64_t all = std::reduce(cpus.begin(), cpus.end());
-  const std::uint64_t least = fills_first ? std::min(*workers, cpus.front()) : 0;
   std::vector<std::uint64_t> shares;
   std::uint64_t cpus_so_far = 0;
   std::uint64_t given = 0;
   for (const std::uint64_t each : cpus) {
     cpus_so_far += each;
-    const std::uint64_t due = std::max(((*workers * cpus_so_far) + all - 1) / all, least);
+    const std::uint64_t due = ((*workers * cpus_so_far) + all - 1) / all;
     shares.push_back(due - given);
     given = due;
   }

@@ -10,10 +10,8 @@
 namespace shoal::sched {
 
 /// In proportion to their `cpus`. The first node gets at least one. By default, one for each CPU.
-/// With `fills_first`, the others get none until that has one for each of its CPUs.
 std::vector<std::uint64_t> divide_workers(std::optional<std::uint64_t> workers,
-                                          std::span<const std::uint64_t> cpus,
-                                          bool fills_first = false);
+                                          std::span<const std::uint64_t> cpus);
 
 /// What one node has shown of one kind of task.
 class Pace {

@@ -82,10 +82,10 @@ void bind_pool_nodes(nb::module_& module) {
       .def("__init__", make_head)
       .def(
           "divide",
-          [](const PythonHead& head, std::optional<std::uint64_t> workers, bool fills_first) {
-            return value_without_gil([&] { return head.end->divide(workers, fills_first); });
+          [](const PythonHead& head, std::optional<std::uint64_t> workers) {
+            return value_without_gil([&] { return head.end->divide(workers); });
           },
-          any, plain)
+          any)
       .def("make_engine", make_spread_engine, plain, any, any, any, plain)
       .def("spread", spread)
       .def("leave", [](const PythonHead& head) {

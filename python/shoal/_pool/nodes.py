@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import multiprocessing
 import os
 import sys
@@ -10,10 +11,13 @@ from typing import Any
 
 from shoal import _core
 from shoal._pool import start, worker
+from shoal._pool.inherited.main_copy import MainPickler
+from shoal._pool.inherited.module_state import ModuleState
+from shoal._pool.inherited.package_state import PackageState
+from shoal._pool.inherited.source import Kind, Source
 from shoal._pool.interrupts import is_interruption
-from shoal._pool.values import module_arrays, module_state
-from shoal._pool.values.definitions import Definitions, is_in_main_block
-from shoal._pool.values.main_copy import MainPickler
+from shoal._pool.values import module_arrays
+from shoal._pool.values.definitions import Definitions, is_in_main_block, main_namespace
 from shoal._pool.values.pickling import Reduced
 
 _head: _core.PoolHead | None = None
@@ -33,12 +37,7 @@ def divide(processes: Any) -> list[int]:
     is_valid = processes is None or (isinstance(processes, int) and 0 < processes < 2**31)
     if _head is None or not is_valid:
         return []
-    # Calls that use a manager stay here, and may need each other to run at the same time.
-    managers = sys.modules.get("multiprocessing.managers")
-    has_manager = managers is not None and any(
-        "Manager-" in each.name for each in multiprocessing.active_children()
-    )
-    return _head.divide(processes, has_manager)
+    return _head.divide(processes)
 
 
 def default_workers() -> int:
@@ -49,7 +48,11 @@ class Spread:
     """All that a pool's workers on other nodes need. Making it takes a copy of the main module."""
 
     def __init__(
-        self, workers: list[int], method: str, initializer: worker.Initializer, shares_main: bool
+        self,
+        workers: list[int],
+        method: str,
+        initializer: worker.Initializer,
+        shares_main: bool,
     ) -> None:
         assert _head is not None
         self._head, self._workers = _head, workers
@@ -66,29 +69,29 @@ class Spread:
         is_fork = method == "fork"
         copies_main = shares_main and is_fork
         pickler = MainPickler(Definitions(same, initializer.function), is_fork=is_fork)
-        settings = module_state.settings() if is_fork else []
-        definitions = pickler.definitions() if copies_main else {}
-        process = Reduced(
-            _make_process,
-            method,
-            pickler.modules(),
-            settings,
-            definitions,
-            initializer,
-            pickler.imports(),
-        )
-        self._greeting = (
-            pickler.dumps(Reduced(_with_variables, _changed_variables(), preparation)),
-            pickler.dumps(process),
-            pickler.dumps(is_fork),
-        )
+        self._source = Source()
+        first = pickler.dumps(Reduced(_with_variables, _changed_variables(), preparation))
+        if is_fork:
+            process, modules = _copy_as_a_fork(pickler, self._source, initializer, copies_main)
+        else:
+            process = pickler.dumps(Reduced(worker.WorkerProcess, method, initializer))
+            modules = pickler.dumps(None)
+        self._greeting = first, process, pickler.dumps(is_fork), modules
         self.has_standing_arrays = pickler.has_sent_shared_array
         self.only_here = pickler.withheld if copies_main else None
         """The main module's names that other nodes lack. None if they import it, or need none."""
+        self._meeting_places = [f"the global {each!r}" for each in sorted(pickler.meeting_places)]
         if copies_main and (
             names := Definitions(()).named_by(initializer.function) & pickler.withheld
         ):
             raise TypeError(f"its initializer uses the global {min(names)!r}")
+
+    def _find_meeting_place(self) -> str | None:
+        """Something of this node's, through which one call may wait for another."""
+        effects = self._source.effects_of_program()
+        made = (f"what {x.line} makes" for x in effects if x.kind is Kind.MAKES_MEETING_PLACE)
+        managers = ("a manager" for x in multiprocessing.active_children() if "Manager-" in x.name)
+        return next(itertools.chain(self._meeting_places, made, managers), None)
 
     @classmethod
     def plan(cls, processes: Any, *arguments: Any) -> Spread | None:
@@ -96,15 +99,21 @@ class Spread:
         if not any(workers[1:]):
             return None
         try:
-            return cls(workers, *arguments)
+            spread = cls(workers, *arguments)
         except Exception as error:
             if is_interruption(error):
                 raise
-            _warn(
-                "a pool runs on the first node alone",
-                f"its workers need something that cannot leave it ({error})",
+            reason = f"its workers need something that cannot leave it ({error})"
+        else:
+            # Calls that stay here must have as many workers as they would on one node.
+            if processes is None or not (place := spread._find_meeting_place()):
+                return spread
+            reason = (
+                f"its {processes} workers may wait for each other through {place}. "
+                "Give it no number of workers, to let calls without that use all nodes"
             )
-            return None
+        _warn("a pool runs on the first node alone", reason)
+        return None
 
     def make_engine(self, *options: Any) -> _core.PoolEngine:
         return self._head.make_engine(self._workers, *options)
@@ -144,16 +153,34 @@ def _with_variables(changes: dict[str, str | None], preparation: dict[str, Any])
     return preparation
 
 
+def _copy_as_a_fork(
+    pickler: MainPickler, source: Source, initializer: worker.Initializer, copies_main: bool
+) -> tuple[Any, Any]:
+    """The pickle of the workers' process, and that of the modules, which is loaded first."""
+    for each in source.effects_of_imports():
+        if each.kind is Kind.WRITES_FILE:
+            raise TypeError(f"{each.line} writes a file, and another node's import would repeat it")
+    effects = [x for x in source.effects_of_program() if copies_main or "__main__" not in x.place]
+    packages = PackageState(effects, source.effects_of(initializer.function))
+    modules = ModuleState(list(main_namespace().values()), packages.assigned)
+    definitions = pickler.definitions() if copies_main else {}
+    while True:
+        pickler.homes = modules.homes()
+        process = pickler.dumps(
+            Reduced(_make_process, modules.with_main(), definitions, packages.calls, initializer)
+        )
+        if not modules.take_along(pickler.last_memo):
+            pickler.homes = {}
+            return process, pickler.dumps(modules.before_main())
+
+
 def _make_process(
-    method: str,
     _modules: None,
-    settings: list[Callable[[], object]],
     definitions: dict[str, Any],
+    settings: list[Callable[[], object]],
     initializer: worker.Initializer,
-    imports: dict[str, module_state.Place],
 ) -> worker.WorkerProcess:
+    vars(sys.modules["__main__"]).update(definitions)
     for repeat in settings:
         repeat()
-    imported = {name: module_state.look_up(place) for name, place in imports.items()}
-    vars(sys.modules["__main__"]).update(definitions | imported)
-    return worker.WorkerProcess(method, initializer)
+    return worker.WorkerProcess("fork", initializer)

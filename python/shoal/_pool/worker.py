@@ -28,6 +28,9 @@ from shoal._pool.values import module_arrays, tensor_writes
 from shoal._pool.values.definitions import main_namespace
 from shoal._pool.values.pickling import ResultPickler, initialized_names
 
+# The messages of a greeting. Only other nodes get the last two.
+_PREPARATION, _PROCESS, _IS_FORK, _MODULES = range(4)
+
 
 class Initializer(NamedTuple):
     function: Callable[..., object] | None
@@ -145,11 +148,11 @@ class _Inheritance:
         """On another node. Under fork, the fork server stands for the program, so that its workers
         share one copy of the globals."""
         module_arrays.are_copies = True
-        if not greeting(2):
+        if not greeting(_IS_FORK):
             return
         before = dict(os.environ)
         try:
-            self.process = _receive_process(greeting)
+            self.process = _receive_process(greeting, with_modules=True)
         except BaseException as error:
             self.error = error
         self.programs_variables = {name for name, _ in os.environ.items() - before.items()}
@@ -191,11 +194,13 @@ def _guard(inherited: list[int], process: WorkerProcess | None, blocked: set[int
     return 1
 
 
-def _receive_process(greeting: Callable[[int], Any]) -> WorkerProcess:
+def _receive_process(greeting: Callable[[int], Any], with_modules: bool = False) -> WorkerProcess:
     # With this mark, a main module that makes a pool as it is imported gets the usual advice.
     vars(multiprocessing.current_process())["_inheriting"] = True
-    spawn.prepare(greeting(0))
-    process: WorkerProcess = greeting(1)
+    spawn.prepare(greeting(_PREPARATION))
+    if with_modules:
+        greeting(_MODULES)
+    process: WorkerProcess = greeting(_PROCESS)
     module_arrays.share(process.parents_arrays)
     del vars(multiprocessing.current_process())["_inheriting"]
     return process

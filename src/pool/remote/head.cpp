@@ -29,14 +29,14 @@ Head::Head(const comm::AddressMap& addresses, std::vector<Peer> peers, os::Secon
   thread_ = os::start_thread("shoal-nodes", [this] { run(); });
 }
 
-std::vector<std::uint64_t> Head::divide(std::optional<std::uint64_t> workers, bool fills_first) {
+std::vector<std::uint64_t> Head::divide(std::optional<std::uint64_t> workers) {
   const std::scoped_lock lock(mutex_);
   std::vector<std::uint64_t> cpus;
   for (std::size_t peer = 0; peer < peers_.size(); ++peer) {
     const bool is_there = peer == 0 || (!watches_[peer].is_lost && !is_leaving_);
     cpus.push_back(is_there ? peers_[peer].cpus : 0);
   }
-  return sched::divide_workers(workers, cpus, fills_first);
+  return sched::divide_workers(workers, cpus);
 }
 
 std::vector<sched::Node> Head::nodes_of(std::span<const std::uint64_t> workers) const {

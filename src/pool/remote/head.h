@@ -22,8 +22,7 @@ class Head {
   ~Head() { leave(); }
 
   /// How many workers each node gets, in a pool with that many in all.
-  [[nodiscard]] std::vector<std::uint64_t> divide(std::optional<std::uint64_t> workers,
-                                                  bool fills_first);
+  [[nodiscard]] std::vector<std::uint64_t> divide(std::optional<std::uint64_t> workers);
   /// The nodes that have some of those, for the engine.
   [[nodiscard]] std::vector<sched::Node> nodes_of(std::span<const std::uint64_t> workers) const;
   /// Starts those on the other nodes. They are sent `greeting`.

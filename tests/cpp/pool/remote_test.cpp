@@ -63,7 +63,6 @@ TEST(NodeShare, WorkersFollowTheCpusAndTheFirstNodeHasOne) {
   EXPECT_EQ(sched::divide_workers(std::nullopt, cpus), cpus);
   EXPECT_EQ(sched::divide_workers(40, cpus), (Counts{2, 0, 32, 6}));
   EXPECT_EQ(sched::divide_workers(1, cpus), (Counts{1, 0, 0, 0}));
-  EXPECT_EQ(sched::divide_workers(5, cpus, true), (Counts{4, 0, 1, 0}));
 }
 
 TEST(NodeShare, ANodeHoldsMoreForASlowLinkAndLessOfLongOrLargeTasks) {

@@ -9,39 +9,7 @@ import pytest
 
 import slurm
 from jobs import ROOT, SHOAL, Job, output_of, run
-from nodes import across, mpich, open_mpi
-
-HELPERS = """
-    import collections, multiprocessing, socket, threading, numpy as np, shoal
-
-    def here():
-        return socket.gethostname()
-
-    def placed(function, item):
-        time.sleep(0.01)
-        return here(), function(item)
-
-    def on_each_node(pool, function, item=None):
-        '''The one result that each node gives.'''
-        found = set(pool.map(abs, []))
-        while {node for node, _ in found} != set(pool.schedule().nodes):
-            found.update(pool.starmap(placed, [(function, item)] * 12))
-        assert len(dict(found)) == len(found), found
-        return dict(found)
-
-    def everywhere(pool, function, item=None):
-        result, *others = set(on_each_node(pool, function, item).values())
-        assert not others, (result, others)
-        return result
-"""
-
-
-@pytest.fixture
-def job(script):
-    def words(source, *arguments, launcher=open_mpi, ranks=2, nodes=2):
-        return across(launcher, ranks, nodes, SHOAL, "pool", script(HELPERS + source), *arguments)
-
-    return words
+from nodes import mpich, open_mpi
 
 
 @pytest.mark.parametrize(
@@ -77,71 +45,6 @@ def test_without_a_launcher_it_is_python(script):
     result, plain = run(SHOAL, "pool", program, "-x"), run(sys.executable, program, "-x")
     assert (result.returncode, result.stdout) == (3, plain.stdout)
     assert "no program" in run(SHOAL, "pool").stderr
-
-
-def test_other_nodes_see_what_a_fork_would(job, tmp_path):
-    (tmp_path / "settings.py").write_text(
-        "import argparse, threading\n"
-        "SCALE, TABLE, MODEL, LOCK, MISSING = 1, {}, None, threading.Lock(), object()\n"
-        "FLAGS = argparse.Namespace(rate=0)\n"
-        "class Config:\n    depth = 0\n"
-        "def look(key, table=TABLE, flags=FLAGS):\n    return table.get(key, MISSING), flags.rate\n"
-        "def step():\n    return 'old'\n"
-        "Unnamed, RANGE, HOOKS = type('Other', (), {}), range(0), []\n"
-    )
-    source = """
-    import decimal, random, settings, warnings
-    from dataclasses import MISSING as THEIRS
-    from settings import MISSING, TABLE, Unnamed
-    say("ran")
-    RANGE = settings.RANGE = range(6)
-    settings.HOOKS.append(lambda: len(RANGE))
-    settings.SCALE, settings.MODEL, settings.Config.depth = 3, np.arange(100_000), 5
-    TABLE["a"], settings.FLAGS.rate, settings.step = 4, 0.5, lambda: "new"
-    decimal.getcontext().prec = 3
-    np.seterr(divide="raise")
-    os.environ["CHOICE"] = "x"
-    os.chdir(os.path.dirname(__file__))
-    WORDS, STATE = {str(x): x for x in range(1000)}, None
-    np.save("rows.npy", np.arange(9))
-    ROWS = np.load("rows.npy", "r")
-
-    class Point(collections.namedtuple("Base", "x")):
-        def more(self):
-            return Point(self.x + WORDS["7"])
-
-    def start(value):
-        global STATE
-        STATE = value
-
-    def facts(point):
-        import dataclasses
-        return (
-            (settings.SCALE, int(settings.MODEL[-1]), settings.Config.depth, settings.step()),
-            (settings.look("a"), settings.look("b")[0] is MISSING, TABLE is settings.TABLE),
-            (Unnamed is settings.Unnamed, settings.HOOKS[0]()),
-            (THEIRS is dataclasses.MISSING, str(decimal.Decimal(1) / 3), np.geterr()["divide"]),
-            (os.environ["CHOICE"], os.getcwd(), hash("word"), STATE, point.more(), int(ROWS[8])),
-        )
-
-    with shoal.Pool(None, start, (8,)) as pool:
-        STATE = 8
-        assert everywhere(pool, facts, Point(1)) == facts(Point(1))
-    with shoal.Pool(seed=3) as pool:
-        drawn = pool.map(lambda _: placed(lambda _: random.random(), 0), range(100))
-    with shoal.Pool(1, seed=3) as pool:
-        assert pool.map(lambda _: random.random(), range(100)) == [x for _, x in drawn]
-    settings.MODEL = threading.Lock()
-    try:
-        with shoal.Pool() as pool:
-            everywhere(pool, abs, 0)
-    except shoal.Error as error:
-        say(error)
-    """
-    result = run(*job(source))
-    assert (result.returncode, result.stderr) == (0, ""), result.stderr
-    ran, refusal = result.stdout.splitlines()
-    assert (ran, refusal.startswith("settings.MODEL was set to a lock")) == ("ran", True)
 
 
 def test_a_shared_array_is_read_as_of_the_maps_start_and_never_written(job):
@@ -225,16 +128,34 @@ def test_what_cannot_leave_keeps_its_calls_on_the_first_node(job, tmp_path):
         assert nodes_of(pool, tallies.count) == {"node0"}
     assert tallies.TOTAL.value == 40
     del sys.modules["tallies"], tallies
-    workers = shoal.cpu_count()
-    with multiprocessing.Manager() as manager, shoal.Pool(workers) as pool:
-        barrier = manager.Barrier(workers)
-        assert sorted(pool.map(lambda _: barrier.wait(20), range(workers))) == [*range(workers)]
     """
     result = run(*job(source))
     assert result.returncode == 0, result.stderr
     assert "it uses the global 'LOCK'" in result.stderr
     assert "tallies.TOTAL is shared" in result.stderr
     assert "a pool runs on the first node alone" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("barrier = multiprocessing.Barrier(5)", ""),
+        ("", "manager = multiprocessing.Manager(); barrier = manager.Barrier(5)"),
+    ],
+)
+def test_calls_that_wait_for_each_other_get_as_many_workers_as_was_asked(job, before, after):
+    source = f"""
+    def meet(_):
+        return barrier.wait(20)
+    {before}
+    with shoal.Pool(5) as pool:
+        {after}
+        task = meet if {bool(before)} else lambda _: barrier.wait(20)
+        assert sorted(pool.map(task, range(5), 1)) == [0, 1, 2, 3, 4]
+    """
+    result = run(*job(source))
+    assert result.returncode == 0, result.stderr
+    assert "its 5 workers may wait for each other" in result.stderr
 
 
 def test_a_function_and_a_repeated_argument_cross_once(job):

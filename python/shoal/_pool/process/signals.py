@@ -16,7 +16,7 @@ _FATAL = {
 }
 # A child inherits no timer, so these come only from one that a task has set. Programs install
 # handlers for them at module level, for their tasks' timeouts.
-_TIMERS = {signal.SIGALRM, signal.SIGPROF, signal.SIGVTALRM, signal.SIGXCPU}
+TIMERS = {signal.SIGALRM, signal.SIGPROF, signal.SIGVTALRM, signal.SIGXCPU}
 
 
 def block_all() -> set[int]:
@@ -31,7 +31,7 @@ def block_only(numbers: Iterable[int]) -> None:
 def drop_parents_handlers() -> None:
     """For a forked child, while its signals are blocked."""
     signal.set_wakeup_fd(-1)
-    for number in signal.valid_signals() - _TIMERS:
+    for number in signal.valid_signals() - TIMERS:
         handler = signal.getsignal(number)
         if number in (signal.SIGTERM, signal.SIGCHLD) or (number in _FATAL and callable(handler)):
             signal.signal(number, signal.SIG_DFL)

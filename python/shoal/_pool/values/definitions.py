@@ -38,7 +38,7 @@ def _main_source() -> ast.Module:
 
 
 def is_in_main_block(line: int) -> bool:
-    guards = _main_guards(_main_source())
+    guards = main_guards(_main_source())
     return any(each.lineno <= line <= (each.body[-1].end_lineno or 0) for each in guards)
 
 
@@ -46,7 +46,7 @@ def names_after_import() -> set[str]:
     """Those whose values workers get by importing the main module, which skips its main block."""
     names = set(main_namespace())
     tree = _main_source()
-    guarded = (each for guard in _main_guards(tree) for each in guard.body)
+    guarded = (each for guard in main_guards(tree) for each in guard.body)
     rebound = (each.names for each in ast.walk(tree) if isinstance(each, ast.Global))
     return names.difference(*map(_bound_by, guarded), *rebound)
 
@@ -76,7 +76,7 @@ class Definitions:
     def __init__(self, same: Iterable[str], initializer: object = None) -> None:
         """Workers have today's values of the names in `same`."""
         self.namespace = main_namespace()
-        functions = list(self._reached_from(_function_in(initializer)))
+        functions = list(self._reached_from(function_in(initializer)))
         self._set_at_start, self._read_at_start = (
             set().union(*(_globals_of(each.__code__, operation) for each in functions))
             for operation in ("STORE_GLOBAL", "LOAD_GLOBAL")
@@ -165,7 +165,7 @@ def _parts_of(value: Any) -> Iterable[object]:
     return () if issubclass(kind, types.ModuleType | types.FrameType) else gc.get_referents(value)
 
 
-def _function_in(value: Any) -> object:
+def function_in(value: Any) -> object:
     while isinstance(value, functools.partial):
         value = value.func
     return getattr(value, "__func__", value)
@@ -178,13 +178,13 @@ def _globals_of(code: types.CodeType, operation: str) -> frozenset[str]:
     return frozenset(own).union(*(_globals_of(each, operation) for each in inner))
 
 
-def _main_guards(node: ast.AST) -> Iterator[ast.If]:
+def main_guards(node: ast.AST) -> Iterator[ast.If]:
     tests = ("__name__ == '__main__'", "'__main__' == __name__")
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.If) and any(each in ast.unparse(child.test) for each in tests):
             yield child
         elif isinstance(child, ast.If | ast.Try | ast.With):
-            yield from _main_guards(child)
+            yield from main_guards(child)
 
 
 def _bound_by(node: ast.AST) -> Iterator[str]:
