@@ -162,7 +162,16 @@ def _derive(context: Any, gradient: Any, wants_x: bool) -> Any:
     # First as if the statistics were constants.
     if x.numel() > 0:
         found = torch.ops.aten.native_batch_norm_backward(
-            gradient, x, weight, mean, variance, None, None, False, context.eps, [wants_x, True, True]
+            gradient,
+            x,
+            weight,
+            mean,
+            variance,
+            None,
+            None,
+            False,
+            context.eps,
+            [wants_x, True, True],
         )
     else:
         found = torch.zeros_like(x), torch.zeros_like(mean), torch.zeros_like(mean)

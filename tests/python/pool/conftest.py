@@ -16,7 +16,7 @@ HELPERS = """
     def on_each_node(pool, function, item=None):
         '''The one result that each node gives.'''
         found = set(pool.map(abs, []))
-        while {node for node, _ in found} != set(pool.schedule().nodes):
+        while len(dict(found)) < len(set(pool.schedule().nodes)):
             found.update(pool.starmap(placed, [(function, item)] * 12))
         assert len(dict(found)) == len(found), found
         return dict(found)

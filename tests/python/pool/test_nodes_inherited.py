@@ -31,7 +31,7 @@ def test_other_nodes_see_what_a_fork_would(job, tmp_path):
         "def look(key, table=TABLE, flags=FLAGS):\n    return table.get(key, MISSING), flags.rate\n"
         "def step():\n    return 'old'\n"
         "Unnamed, RANGE, HOOKS = type('Other', (), {}), range(0), []\n"
-        "def connect():\n    global MODEL\n    MODEL = open(__file__)\n"
+        "FILE = None\ndef connect():\n    global FILE\n    FILE = open(__file__)\n"
     )
     source = """
     import decimal, random, settings, warnings
@@ -85,7 +85,7 @@ def test_other_nodes_see_what_a_fork_would(job, tmp_path):
     result = run(*job(source))
     assert (result.returncode, result.stderr) == (0, ""), result.stderr
     ran, refusal = result.stdout.splitlines()
-    assert (ran, refusal.startswith("settings.MODEL is a TextIOWrapper")) == ("ran", True)
+    assert (ran, refusal.startswith("settings.FILE is a TextIOWrapper")) == ("ran", True)
 
 
 LIBRARY = """

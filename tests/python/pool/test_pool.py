@@ -5,6 +5,7 @@ import itertools
 import multiprocessing
 import random
 import re
+import sys
 import threading
 
 import numpy as np
@@ -12,7 +13,7 @@ import pytest
 
 import pools
 import shoal
-from jobs import wait_for
+from jobs import output_of, wait_for
 from pools import echo, invert, pid_of, square
 
 pytestmark = pytest.mark.usefixtures("leaves_nothing")
@@ -222,6 +223,21 @@ def test_each_worker_has_its_own_random_streams():
     with shoal.Pool(2, maxtasksperchild=1) as pool:
         numbers = [*itertools.chain(*pool.map(draw, range(6), 1)), *draw(0)]
     assert len(set(numbers)) == len(numbers)
+
+
+def test_a_lambda_draws_from_them_through_imported_names_too(script):
+    program = script("""
+        import shoal
+        from random import gauss, random
+        from numpy.random import normal
+        def columns(workers, seed):
+            with shoal.Pool(workers, maxtasksperchild=1, seed=seed) as pool:
+                rows = pool.map(lambda _: (random(), gauss(0, 1), normal()), range(6), 1)
+            return list(zip(*rows))
+        assert [len(set(each)) for each in columns(2, None)] == [6, 6, 6]
+        assert columns(2, 1) == columns(1, 1) != columns(1, 2)
+    """)
+    output_of(sys.executable, program)
 
 
 def test_seeded_numbers_depend_on_the_seed_and_the_index_alone():

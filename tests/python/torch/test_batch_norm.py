@@ -107,11 +107,15 @@ def test_it_trains_under_each_wrapper(g):
         torch.testing.assert_close(trained(wrap, slice(g.rank, None, 2)), expected)
     model = shoal.torch.DataParallel(nn.Sequential(nn.SyncBatchNorm(2)))
     assert isinstance(model.module[0], nn.SyncBatchNorm)
-    with model.join():
-        model(torch.randn(4, 2)).sum().backward()
-    with pytest.raises(shoal.Error, match="SyncBatchNorm needs all ranks"), model.join():
-        for _ in range(1 + g.rank):
-            model(torch.randn(4, 2)).sum().backward()
+
+    def train_joined(steps):
+        with model.join():
+            for _ in range(steps):
+                model(torch.randn(4, 2)).sum().backward()
+
+    train_joined(1)
+    with pytest.raises(shoal.Error, match="SyncBatchNorm needs all ranks"):
+        train_joined(1 + g.rank)
     dist.destroy_process_group()
 
 

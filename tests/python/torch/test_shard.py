@@ -378,7 +378,9 @@ def test_ranks_may_have_different_numbers_of_threads(g):
         torch.set_num_threads(threads)
         for pair in pairs:
             train(*pair, g.rank, steps=1)
-    torch.testing.assert_close(*(each.state_dict()["state"] for _, each in pairs), atol=1e-9, rtol=1e-3)
+    torch.testing.assert_close(
+        *(each.state_dict()["state"] for _, each in pairs), atol=1e-9, rtol=1e-3
+    )
     torch.testing.assert_close(*(model.state_dict() for model, _ in pairs))
 
 

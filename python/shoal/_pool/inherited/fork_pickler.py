@@ -34,7 +34,7 @@ class ForkPickler(InitializerPickler):
         self._is_fork = is_fork
 
     def clear_memo(self) -> None:
-        self.last_memo = self.memo.copy()  # type: ignore[has-type]
+        self.last_memo = self.memo.copy()
         self.memo: Any = {}  # Clearing would take as long as the largest pickle so far.
 
     def reference_to(self, value: Any) -> Any:

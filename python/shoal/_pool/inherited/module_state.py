@@ -62,7 +62,9 @@ class _Surveyor(ForkPickler):
 
     def reducer_override(self, value: Any) -> Any:
         main = self._definitions.namespace
-        if is_definition(value) or (type(value) is types.FunctionType and value.__globals__ is main):
+        if is_definition(value) or (
+            type(value) is types.FunctionType and value.__globals__ is main
+        ):
             self.needs_main = True
             return object, ()
         if type(value) is types.CodeType:  # Later formats vary with the counts of references.
@@ -195,7 +197,9 @@ def _contents_of(value: Any) -> Iterator[tuple[Place, Any]]:
         yield from (((Key(key),), each) for key, each in value.items() if type(key) in PLAIN[:-2])
     elif issubclass(kind, list | tuple):
         yield from (((Key(index),), each) for index, each in enumerate(value))
-    elif kind.__module__ in ("argparse", "types") or places.is_own(sys.modules.get(kind.__module__)):
+    elif kind.__module__ in ("argparse", "types") or places.is_own(
+        sys.modules.get(kind.__module__)
+    ):
         for name, each in getattr(value, "__dict__", {}).items():
             yield ("__dict__", Key(name)), each
 
@@ -228,7 +232,8 @@ def _import(name: str, path: str) -> None:
         importlib.import_module(name)
         return
     spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
+    if spec is None or spec.loader is None:
+        raise ImportError(name)
     sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[name])
 

@@ -125,7 +125,9 @@ def _read_registrations() -> Calls:
     for module in places.own_modules().values():
         for each in list(vars(module).values()):
             if type(each) is types.FunctionType and vars(each).keys() >= {"registry", "dispatch"}:
-                added = {kind: it for kind, it in vars(each)["registry"].items() if kind is not object}
+                added = {
+                    kind: it for kind, it in vars(each)["registry"].items() if kind is not object
+                }
                 yield partial(_register, each, added)
 
 

@@ -132,7 +132,7 @@ def in_packages(named: set[int]) -> dict[int, Place]:
 
 
 def _is_marker(value: Any) -> bool:
-    kind = type(value)
+    kind: Any = type(value)
     is_bare = kind.__base__ is object and kind.__getattribute__ is object.__getattribute__
     return kind is object or (is_bare and kind.__dictoffset__ != 0 and not vars(value))
 

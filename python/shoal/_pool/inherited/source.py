@@ -178,7 +178,9 @@ class _Reader:
         kind, place = self._change_by(node)
         if len(place) < 2:
             kind, place = _kind_of_call(node) if isinstance(node, ast.Call) else None, ()
-        return [Effect(kind, place, f"{os.path.basename(self._path)}:{node.lineno}")] if kind else []
+        return (
+            [Effect(kind, place, f"{os.path.basename(self._path)}:{node.lineno}")] if kind else []
+        )
 
     def _change_by(self, node: ast.AST) -> tuple[Kind | None, Place]:
         match node:

@@ -1,4 +1,4 @@
-"""Finds all that the program's own modules hold: in themselves, their classes and their functions."""
+"""Finds all that the program's own modules hold, also in their classes and their functions."""
 
 from __future__ import annotations
 
@@ -46,7 +46,9 @@ class Variables:
         if issubclass(kind, type):
             home = (value.__module__, *value.__qualname__.split("."))
             # One that a factory has named otherwise is found here just as well.
-            is_misnamed = find_all([home]).get(home) is not value and id(value) not in self._assigned
+            is_misnamed = (
+                find_all([home]).get(home) is not value and id(value) not in self._assigned
+            )
             return home == place or (is_misnamed and home[0] == place[0])
         if kind is property:
             value = value.fget

@@ -237,6 +237,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # A copy of the globals would miss what an initializer has set.
         make, (code, _, *arguments), (attributes, slots), *rest = reduced
         sent = self._globals_to_send(slots["__globals__"]) if is_in_main else {}
+        sent = {name: _on_own_stream(value) for name, value in sent.items()}
         slots["__globals__"] = Reduced(_received_globals, Reduced(_count_watched), sent)
         namespace = self._namespace("__main__" if is_in_main else function.__globals__["__name__"])
         return make, (code, namespace, *arguments), (attributes, slots), *rest
@@ -372,6 +373,16 @@ class Reduced:
 def _globals_of_module(name: str, is_copy: bool) -> dict[str, Any]:
     names = main_namespace() if name == "__main__" else vars(importlib.import_module(name))
     return dict(names) if is_copy else names
+
+
+def _on_own_stream(value: Any) -> Any:
+    """A copy of `random.random` has a copy of its generator, so all workers would draw alike."""
+    if type(value) in (types.MethodType, types.BuiltinMethodType):
+        name = getattr(value, "__name__", "")
+        for module in map(sys.modules.get, ("random", "numpy.random")):
+            if getattr(module, name, None) is value:
+                return Reduced(getattr, module, name)
+    return value
 
 
 def _count_watched() -> int:

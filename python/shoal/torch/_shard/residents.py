@@ -147,7 +147,9 @@ class Residents:
         own, shared = view.bytes(), array.bytes()
         ranges = [slice(at, at + form.nbytes) for at, form in zip(offsets, forms, strict=True)]
         return [
-            Place(view, each.start, store.tensor_on(own[each], form), store.Shared(shared[each], form))
+            Place(
+                view, each.start, store.tensor_on(own[each], form), store.Shared(shared[each], form)
+            )
             for each, form in zip(ranges, forms, strict=True)
         ]
 
