@@ -42,3 +42,6 @@ def test_the_suites_of_one_node_pass(request, tmp_path, launcher, names, way):
     out = output_of(*job, env={"PYTHONPATH": str(ROOT / "tests/python/support")})
     assert int(re.search(r"(\d+) passed", out)[1]) > 15
     assert "goes on without" not in out
+    if plug_in:
+        spread, made = map(int, re.search(r"(\d+) of (\d+) pools used", out).groups())
+        assert spread > 0.8 * made

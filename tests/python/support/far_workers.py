@@ -15,6 +15,7 @@ from shoal._pool import calls, nodes, runtime
 
 divide, start = nodes.divide, runtime.PoolRuntime.__init__
 close, join = runtime.PoolRuntime.close, runtime.PoolRuntime.join
+is_spread = []
 
 
 def divide_unfairly(processes):
@@ -35,7 +36,8 @@ def stay_busy(path):
 def start_and_occupy(self, options, at_exit):
     start(self, options, at_exit)
     self.flag = tempfile.NamedTemporaryFile()  # noqa: SIM115
-    if self.workers == self.local_workers:
+    is_spread.append(self.workers > self.local_workers)
+    if not is_spread[-1]:
         return
     self.workers -= 1
     with runtime.on_this_node():
@@ -55,6 +57,10 @@ def warn_and_close(self):
 def release_and_join(self):
     self.flag.close()
     join(self)
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.line(f"{sum(is_spread)} of {len(is_spread)} pools used the second node")
 
 
 def pytest_configure():
