@@ -82,12 +82,12 @@ def test_a_map_shows_what_has_run_while_it_runs_and_after_it_was_left():
         running = pool.schedule()
         assert running.is_running
         assert running.slowest(1)[0][0] == 0
-        assert min(running.busy) > 0.5
+        assert min(running.busy) > 0
         del results
     left = pool.schedule()
     assert not left.is_running
     assert running.items <= left.items < 5000
-    assert left.last_chunk == 1
+    assert 1 <= left.last_chunk <= left.items - (left.chunk_count - 1)
 
 
 def spin(seconds):

@@ -23,6 +23,8 @@ ROOT = Path(__file__).parents[3]
 TEST_FOLDERS = [str(each) for each in (ROOT / "tests/python").glob("[a-z]*/")]
 SHOAL = str(Path(sys.executable).with_name("shoal"))
 DEADLINE = 200
+# Open MPI's launcher prints this if its child, which makes the same call, has been quicker.
+OPEN_MPI_RACE = re.compile(r"\[\S+\] plm:rsh: Warning: setpgid.* failed in parent .*\n")
 
 
 def wait_for(condition, what="the condition"):
@@ -105,6 +107,7 @@ class Job:
     def finish(self, stdin=None):
         out, err = self.process.communicate(stdin, timeout=DEADLINE)
         wait_for(lambda: not self.survivors(), "the job's processes to end")
+        err = err and OPEN_MPI_RACE.sub("", err)
         return subprocess.CompletedProcess(self.process.args, self.process.returncode, out, err)
 
 
