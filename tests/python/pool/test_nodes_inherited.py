@@ -226,7 +226,7 @@ def test_imported_names_draw_from_each_workers_own_streams(job, save):
 
 def test_settings_of_installed_packages_are_those_of_the_program(job, tmp_path):
     source = """
-    import csv, json, logging, mimetypes, sklearn, string
+    import csv, json, logging, matplotlib, mimetypes, pandas, sklearn, string
     from mpmath import *
 
     def ring(*_):
@@ -237,6 +237,7 @@ def test_settings_of_installed_packages_are_those_of_the_program(job, tmp_path):
         mimetypes.suffix_map.update({".a": ".b"})
         sklearn.set_config(assume_finite=True)
         np.set_printoptions(precision=2)
+        pandas.set_option("display.precision", 1), matplotlib.rc("font", size=7)
         csv.field_size_limit(5), os.umask(0o27), signal.signal(signal.SIGALRM, ring)
         os.environ["TZ"] = "UTC-3"
         time.tzset()
@@ -252,7 +253,8 @@ def test_settings_of_installed_packages_are_those_of_the_program(job, tmp_path):
         return (
             (root, string.digits, mimetypes.suffix_map[".a"], str(np.array([1 / 3]))),
             (sklearn.get_config()["assume_finite"], csv.field_size_limit(), os.umask(0o27)),
-            time.localtime(0).tm_hour,
+            (time.localtime(0).tm_hour, str(pandas.Series([1 / 3]))),
+            matplotlib.rcParams["font.size"],
         )
 
     configure()
