@@ -122,12 +122,13 @@ def descriptors(pid="self"):
 
 def shared_bytes():
     """In all pools' files for large data that this process has open."""
-    total = 0
+    sizes = {}
     for path, target in descriptors().items():
         with contextlib.suppress(OSError):
             if "shoal-pool-data" in target:
-                total += path.stat().st_blocks * 512
-    return total
+                status = path.stat()
+                sizes[status.st_ino] = status.st_blocks * 512
+    return sum(sizes.values())
 
 
 @contextlib.contextmanager
