@@ -32,7 +32,7 @@ struct WireResult {
 class Results {
  public:
   /// If the message in `wire` has attachments, attach() must follow.
-  void push(std::uint64_t index, Outcome outcome, std::string_view wire) {
+  [[gnu::always_inline]] void push(std::uint64_t index, Outcome outcome, std::string_view wire) {
     bytes_.put(index, outcome);
     bytes_.append(wire);
   }

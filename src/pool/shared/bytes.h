@@ -28,15 +28,17 @@ class Bytes {
     return {data() + start, size_ - start};
   }
 
-  /// Returns where the new bytes begin.
-  char* extend(std::size_t count) {
+  /// Returns where the new bytes begin. Each item and result passes through this.
+  [[gnu::always_inline]] char* extend(std::size_t count) {
     if (size_ + count > capacity_) [[unlikely]] {
       reallocate(std::max(size_ + count + spare, 2 * capacity_));
     }
     return data() + std::exchange(size_, size_ + count);
   }
 
-  void append(std::string_view text) { text.copy(extend(text.size()), text.size()); }
+  [[gnu::always_inline]] void append(std::string_view text) {
+    text.copy(extend(text.size()), text.size());
+  }
 
   template <class... Values>
   void put(const Values&... values) {

@@ -163,8 +163,8 @@ inline std::string_view text_of(const MappedBlob& buffer) {
 /// A message in wire form, with its attachments not yet opened.
 class MessageReader {
  public:
-  /// Takes the first message off `wire`.
-  explicit MessageReader(std::string_view& wire)
+  /// Takes the first message off `wire`. A call would be a large part of a tiny item's time.
+  [[gnu::always_inline]] explicit MessageReader(std::string_view& wire)
       : word_(take<std::uint32_t>(wire)), body_(take(wire, body_size()).data()) {
     if (!has_attachments()) return;
     count_ = take<std::uint64_t>(wire);
