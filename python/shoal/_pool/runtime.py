@@ -92,7 +92,7 @@ class PoolRuntime:
             options.initializer, tuple(options.initargs), options.logger
         )
         self.spread = spread = (
-            nodes.Spread.plan(options.processes, method, initializer, options.shares_main)
+            nodes.plan(options.processes, method, initializer, options.shares_main)
             if options.spans_nodes
             else None
         )
