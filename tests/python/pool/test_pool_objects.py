@@ -280,7 +280,7 @@ def test_an_object_in_every_item_is_stored_once(place, wrap, monkeypatch):
         before = pools.shared_bytes()  # For other nodes, it holds this module's arrays.
         used = pool.map(lambda _: pools.shared_bytes(), wrap(items))
     assert Counted.reductions == 2
-    assert max(used) - before == pytest.approx(8 * MIB, abs=MIB)
+    assert 8 * MIB <= max(used) - before < 9 * MIB
 
 
 def test_objects_that_only_neighbours_have_in_common_are_not_kept_to_the_end():

@@ -82,7 +82,7 @@ def test_a_map_shows_what_has_run_while_it_runs_and_after_it_was_left():
         running = pool.schedule()
         assert running.is_running
         assert running.slowest(1)[0][0] == 0
-        assert min(running.busy) > 0
+        assert min(running.busy) > 0.5
         del results
     left = pool.schedule()
     assert not left.is_running
