@@ -1,4 +1,4 @@
-"""What `shard` refuses, what it saves, and what it does when a step fails."""
+"""What `shard` shares, what it refuses, and what it saves."""
 
 import copy
 import io
@@ -7,36 +7,9 @@ import sys
 
 import pytest
 
-from jobs import SHOAL, on_ranks, output_of, run
+from jobs import on_ranks, output_of
 from nodes import across, by_hand
-
-
-def make(g, kind="AdamW", width=300, is_sharded=True, **options):
-    import torch
-    from torch import nn
-
-    import shoal.torch
-
-    torch.manual_seed(0)
-    net = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, width, bias=False))
-    model = shoal.torch.DataParallel(net, group=g)
-    params = [each for each in net.parameters() if kind != "Muon" or each.dim() == 2]
-    optimizer = getattr(torch.optim, kind)(params, lr=0.01, **options)
-    return model, model.shard(optimizer) if is_sharded else optimizer
-
-
-def backward(model, seed):
-    import torch
-
-    x = torch.randn(4, model.module[0].in_features, generator=torch.Generator().manual_seed(seed))
-    model(x).square().mean().backward()
-
-
-def train(model, optimizer, seed, steps=2):
-    for step in range(steps):
-        model.zero_grad()
-        backward(model, seed + 100 * step)
-        optimizer.step()
+from sharding import backward, make, train
 
 
 def saved(value):
@@ -287,89 +260,6 @@ def test_parameters_that_cannot_move_train_as_before(g):
 
 
 @on_ranks(2)
-def test_an_unknown_optimizer_may_keep_and_clear_tensors(g):
-    import torch
-
-    class Odd(torch.optim.Optimizer):
-        def __init__(self, params):
-            super().__init__(params, {})
-
-        def step(self):
-            for at, p in enumerate(self.param_groups[0]["params"]):
-                state, gradient = self.state[p], p.grad
-                state["previous"] = state.get("current", torch.zeros_like(p))
-                state["current"] = gradient + state.get("gradient", 0) + 0.1 * state.get("old", 0)
-                state["old"], p.data = (
-                    p.data,
-                    p.data - 0.1 * (state["current"] - 0.5 * state["previous"]),
-                )
-                if at == 0:
-                    gradient.zero_()
-                else:
-                    state["gradient"], p.grad = gradient, None
-
-    def trained(is_sharded):
-        model, _ = make(g, is_sharded=False)
-        optimizer = Odd(model.parameters())
-        if is_sharded:
-            model.shard(optimizer)
-        for step in range(4):
-            backward(model, step + 10 * g.rank)
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
-            optimizer.step()
-        return model.state_dict(), optimizer.state_dict()["state"]
-
-    torch.testing.assert_close(trained(True), trained(False))
-
-
-@on_ranks(2)
-def test_an_unknown_optimizer_leaves_all_ranks_the_same_attributes(g):
-    import warnings
-
-    import torch
-
-    class Counts(torch.optim.SGD):
-        def __init__(self, params):
-            super().__init__(params, 0.5)
-            self.kept, self.rank = [], g.rank
-
-        def step(self):
-            super().step()
-            self.kept.append(len(self.kept))
-
-    class Collects(Counts):
-        def step(self):
-            super().step()
-            self.kept[-1] = self.param_groups[0]["params"][0].detach().clone()
-
-    class Averages(Counts):
-        def __init__(self, params):
-            super().__init__(params)
-            self.kept = [torch.zeros(300)]
-
-        def step(self):
-            torch.optim.SGD.step(self)
-            self.kept[0].data.lerp_(self.param_groups[0]["params"][1].data, 0.5)
-
-    class Talks(Counts):
-        def step(self):
-            super().step()
-            self.kept[-1] = g.all_reduce(self.rank)
-
-    def trained(kind, is_sharded):
-        model, _ = make(g, is_sharded=False)
-        optimizer = kind(model.parameters())
-        train(model, model.shard(optimizer) if is_sharded else optimizer, g.rank, steps=3)
-        return model.state_dict(), optimizer.kept, optimizer.rank
-
-    for kind in Counts, Collects, Averages, Talks:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            torch.testing.assert_close(trained(kind, True), trained(kind, False))
-        assert any("every rank takes" in str(x.message) for x in caught) == (kind is not Counts)
-
-
-@on_ranks(2)
 def test_ranks_may_have_different_numbers_of_threads(g):
     import torch
 
@@ -526,88 +416,6 @@ def test_a_forked_child_cannot_read_weights_that_are_being_written(g):
 
     assert list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=collate)) == [1]
     train(model, optimizer, g.rank)
-
-
-FAILING = """
-    import io, torch, shoal, shoal.torch
-    rank, case = shoal.world().rank, sys.argv[1]
-    model = shoal.torch.DataParallel(torch.nn.Linear(2048, 2048))
-    optimizer = model.shard(torch.optim.Adam(model.parameters(), foreach=False))
-    alias = model.module.weight.detach()
-    def die(*_):
-        if rank == 1:
-            os.kill(os.getpid(), signal.SIGKILL) if case != "raises" else 1 / 0
-    def attempt(action):
-        try:
-            action()
-        except Exception as error:
-            return type(error).__name__
-        return "works"
-    def step():
-        optimizer.zero_grad()
-        if case == "before forward" and optimizer.state:
-            die()
-        model(torch.ones(2048)).sum().backward()
-        if case == "before the step" and optimizer.state:
-            die()
-        optimizer.step()
-    step()
-    if case in ("in the step", "raises"):
-        sqrt = torch.Tensor.sqrt
-        torch.Tensor.sqrt = lambda x: die() or sqrt(x)
-    actions = step, model.state_dict, optimizer.state_dict, lambda: torch.save(model, io.BytesIO())
-    results = [*map(attempt, actions), alias.isnan().all().item()]
-    if rank == 0:
-        say(*results)
-"""
-
-
-@pytest.mark.parametrize(
-    ("case", "expected"),
-    [
-        ("before forward", "PeerError works works works False"),
-        ("before the step", "PeerError works works works False"),
-        ("in the step", "PeerError Error Error Error True"),
-        ("raises", "Error Error Error Error True"),
-    ],
-)
-def test_only_whole_weights_can_be_saved_after_a_failure(script, case, expected):
-    # Through a shell that ignores its rank's fate, so that the launcher lets the survivor speak.
-    words = "sh", "-c", '"$@"; true', "sh", sys.executable, script(FAILING), case
-    assert run(SHOAL, "run", "-n", 2, *words).stdout.strip() == expected
-
-
-def test_a_handler_never_sees_half_a_step(script):
-    program = script("""
-        import torch, shoal, shoal.torch
-        model = shoal.torch.DataParallel(torch.nn.Linear(1024, 1024, bias=False))
-        torch.nn.init.zeros_(weight := model.module.weight)
-        optimizer = model.shard(torch.optim.SGD(model.parameters(), 1))
-        model(torch.ones(1024)).sum().backward()
-        signal.signal(signal.SIGTERM, lambda *_: say(weight.unique().tolist()))
-        add, calls = torch.Tensor.add_, []
-        def slow_add(*args, **options):
-            if not calls:
-                calls.append(os.kill(os.getpid(), signal.SIGTERM))
-                time.sleep(1.3 * shoal.world().rank)
-            return add(*args, **options)
-        torch.Tensor.add_ = slow_add
-        optimizer.step()
-    """)
-    assert output_of(SHOAL, "run", "-n", 2, program) == "[-1.0]\n" * 2
-
-
-@on_ranks(2)
-def test_a_rank_with_fewer_batches_is_an_error(g):
-    import shoal
-
-    for width in (8, 2048):  # A rank stages all of the first, and waits for room with the second.
-        group = g.split(0)
-        model, optimizer = make(group, "SGD", width)
-        with pytest.raises((shoal.MismatchError, shoal.PeerError)):  # noqa: PT012
-            train(model, optimizer, 0, steps=1 + g.rank)
-            group.barrier()
-        g.barrier()
 
 
 def test_gradients_cross_between_nodes_once(script):
